@@ -1,0 +1,100 @@
+"""Data, scoring and process helpers that the benchmarks share."""
+
+import multiprocessing
+import os
+import runpy
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+DATA_HELP = "folder with payments/, timezones/, flights/ and longtail.py (see docs/benchmarks.md)"
+SETS = ("payments", "timezones", "flights", "longtail")
+
+
+def as_frame(X, y):
+    return pd.DataFrame(X, columns=[f"x{i}" for i in range(X.shape[1])]).assign(label=y)
+
+
+def longtail(folder, n_rows, draw=0):
+    make = runpy.run_path(str(Path(folder, "longtail.py")))["make_longtail"]
+    return as_frame(*make(n_rows, draw=draw))
+
+
+def load(folder, name):
+    """Train, validation and test frames, each with a `label` column."""
+    if name == "longtail":
+        return [longtail(folder, n, draw) for draw, n in enumerate((100_000, 20_000, 40_000))]
+    return [pd.read_parquet(Path(folder, name, f"{s}.parquet")) for s in ("train", "val", "test")]
+
+
+def blobs(n_rows, n_features, n_classes, draw=0):
+    """Overlapping Gaussian classes with Zipf shares, for benchmarks that need only a shape."""
+    centres = np.random.default_rng(0).normal(0, 5 / n_features**0.5, (n_classes, n_features))
+    rng = np.random.default_rng(draw + 1)
+    shares = 1 / np.arange(1, n_classes + 1)
+    y = rng.choice(n_classes, n_rows, p=shares / shares.sum())
+    y[:n_classes] = np.arange(n_classes)
+    X = rng.standard_normal((n_rows, n_features), np.float32)
+    X += centres.astype(np.float32)[y]
+    return X, y
+
+
+def macro_recall(truth, predicted, known):
+    """Over the classes that occur both in `truth` and in `known`."""
+    recall = pd.Series(np.asarray(truth) == np.asarray(predicted)).groupby(np.asarray(truth)).mean()
+    return float(recall[recall.index.isin(known)].mean())
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_growth(work, measure=None):
+    """The result of `work()`, and how far `measure()`, by default resident memory, rose."""
+    process = psutil.Process()
+    measure = measure or (lambda: process.memory_info().rss)
+    samples, done = [measure()], threading.Event()
+
+    def watch():
+        while not done.wait(0.005):
+            samples.append(measure())
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        return work(), max(samples) - samples[0]
+    finally:
+        done.set()
+
+
+def timed(work):
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def stay_on_loopback():
+    """Keep Ray and S3 clients from asking cloud metadata addresses. Call before importing Ray."""
+    home = tempfile.mkdtemp()
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(
+        HOME=home,
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

@@ -1,0 +1,124 @@
+"""Dask collections and Ray Datasets. Neither library is imported until one of them is passed."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from . import memory
+from .source import MATRIX, Partition, Source, read_table
+
+Engine = Literal["dask", "ray"]
+
+
+def engine_of(data: Any) -> Engine | None:
+    if isinstance(data, Source):
+        homes = {partition.home for partition in data.partitions}
+        return "dask" if "dask" in homes else "ray" if "ray" in homes else None
+    if hasattr(type(data), "__dask_graph__"):
+        return "dask"
+    return "ray" if type(data).__module__.startswith("ray.data") else None
+
+
+def with_whole_rows(array: Any, name: str) -> Any:
+    """A Dask array whose every block holds all the columns."""
+    if array.ndim != 2:
+        raise ValueError(f"{name} must have 2 dimensions but has {array.ndim}.")
+    return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
+
+
+def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None) -> Source:
+    import dask
+
+    if hasattr(collection, "columns"):
+        columns = tuple(map(str, collection.columns))
+        source = Source(name, columns, (), is_named=memory.has_names(collection))
+    else:
+        collection = with_whole_rows(collection, name)
+        source = Source(
+            name,
+            (MATRIX,),
+            (),
+            is_named=False,
+            matrix_width=collection.shape[1],
+            is_sparse=memory.library_of(collection._meta) == "scipy",
+        )
+    convert = dask.delayed(memory.to_table, pure=True)
+    partitions = (
+        Partition(f"partition {index} of {name}", convert(piece, wanted), _read_delayed, "dask")
+        for index, piece in enumerate(_pieces(collection))
+    )
+    return replace(source, partitions=tuple(partitions))
+
+
+def lines_up(source: Source, values: Any) -> bool:
+    """Whether `values` is a Dask column that can join the source partition by partition."""
+    return (
+        engine_of(source) == engine_of(values) == "dask"
+        and values.ndim == 1
+        and values.npartitions == len(source.partitions)
+    )
+
+
+def attach_dask_column(source: Source, name: str, values: Any, what: str) -> Source:
+    import dask
+
+    append = dask.delayed(_append, pure=True)
+    partitions = (
+        replace(part, content=append(part.content, piece, name, f"{what} in {part.name}"))
+        for part, piece in zip(source.partitions, _pieces(values), strict=True)
+    )
+    return replace(source, columns=(*source.columns, name), partitions=tuple(partitions))
+
+
+def persist_dask(source: Source) -> Source:
+    """Compute once, because a graph that shuffles or samples may give other rows the next time."""
+    import dask
+
+    persisted = dask.persist(*(partition.content for partition in source.partitions))
+    pairs = zip(source.partitions, persisted, strict=True)
+    return replace(source, partitions=tuple(replace(part, content=new) for part, new in pairs))
+
+
+def _pieces(collection: Any) -> list[Any]:
+    pieces = collection.to_delayed()
+    return list(pieces if isinstance(pieces, list) else pieces.ravel())
+
+
+def _append(table: pa.Table, values: Any, name: str, what: str) -> pa.Table:
+    if len(values) != len(table):
+        raise ValueError(
+            f"{what} has {len(values):,} rows where the features have {len(table):,}. "
+            "Partition them alike, or keep them in one frame and pass the column's name."
+        )
+    return table.append_column(name, [memory.to_column(values, what)])
+
+
+def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    return read_table(delayed.compute(), columns)
+
+
+def in_row_order(dataset: Any) -> Any:
+    """A copy of a Ray Dataset whose blocks keep their order. By default they race."""
+    ordered = type(dataset).copy(dataset, _deep_copy=True)
+    ordered.context.execution_options.preserve_order = True
+    return ordered
+
+
+def open_ray(dataset: Any, name: str) -> Source:
+    """Materialise now: later, the training actors may hold every CPU that Ray could read with."""
+    materialised = in_row_order(dataset).materialize()
+    partitions = (
+        Partition(f"block {index} of {name}", block, read_block, "ray")
+        for index, block in enumerate(materialised.to_arrow_refs())
+    )
+    return Source(name, tuple(materialised.columns() or ()), tuple(partitions))
+
+
+def read_block(reference: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    import ray
+
+    block = ray.get(reference)
+    if len(block):  # an empty block may have no columns
+        yield from read_table(block, columns)

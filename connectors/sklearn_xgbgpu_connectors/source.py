@@ -1,0 +1,120 @@
+"""A table as an ordered list of lazy, picklable reads."""
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import pyarrow as pa
+
+# The one column of a source that is a dense or sparse matrix (see matrices.py).
+MATRIX = "__matrix__"
+PARTITION_ROWS = 2**17
+
+Home = Literal["anywhere", "driver", "dask", "ray"]
+
+
+def batch_rows(n_columns: int) -> int:
+    """How many rows to handle at a time: about 16 MB of float32."""
+    return max(64, min(2**16, 2**22 // max(n_columns, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Rows that can be read as often as asked, always in the same order."""
+
+    name: str
+    content: Any
+    read: Callable[[Any, Sequence[str]], Iterator[pa.RecordBatch]]
+    home: Home
+    n_rows: int | None = None
+    attached: pa.Table | None = None
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        attached = self.attached if self.attached is not None else pa.table({})
+        position = 0
+        for batch in self.read(
+            self.content, [c for c in columns if c not in attached.schema.names]
+        ):
+            for name in attached.schema.names:
+                values = attached[name].slice(position, batch.num_rows).combine_chunks()
+                batch = batch.append_column(name, values)
+            position += batch.num_rows
+            if batch.num_rows:
+                yield batch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """An opened table. Nothing is read until it is trained on or predicted for.
+
+    Types are taken from the rows as they are read, because they may differ between partitions.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    partitions: tuple[Partition, ...]
+    is_named: bool = True
+    matrix_width: int | None = None
+    is_sparse: bool = False
+
+    def __post_init__(self) -> None:
+        repeated = [name for name, count in Counter(self.columns).items() if count > 1]
+        if repeated:
+            raise ValueError(f"{self.name} has two columns named {repeated[0]!r}. Rename one.")
+
+    def __repr__(self) -> str:
+        width = self.matrix_width or len(self.columns)
+        return f"<Source {self.name}: {width} columns, {len(self.partitions)} partitions>"
+
+    def require(self, names: Iterable[str]) -> None:
+        present = set(self.columns)
+        missing = [name for name in names if name not in present]
+        if not missing:
+            return
+        by_lower_case = {name.lower(): name for name in self.columns}
+        similar = difflib.get_close_matches(missing[0].lower(), by_lower_case, n=1, cutoff=0.8)
+        hint = (
+            f"Did you mean {by_lower_case[similar[0]]!r}?"
+            if similar
+            else f"Its columns are {_listed(self.columns)}."
+        )
+        raise ValueError(f"{self.name} has no column {_listed(missing)}. {hint}")
+
+    def attach(self, name: str, values: pa.Array, what: str) -> "Source":
+        """Add a column that the user holds apart. Every partition's row count must be known."""
+        counts = [partition.n_rows or 0 for partition in self.partitions]
+        if sum(counts) != len(values):
+            raise ValueError(
+                f"Found inconsistent numbers of samples: {self.name} has {sum(counts):,} rows "
+                f"but {what} has {len(values):,}."
+            )
+        partitions, start = [], 0
+        for partition, count in zip(self.partitions, counts, strict=True):
+            # A copy, because a pickled slice carries its parent's whole buffer.
+            own = pa.concat_arrays([values.slice(start, count)])
+            before = partition.attached
+            attached = (
+                pa.table({name: own}) if before is None else before.append_column(name, [own])
+            )
+            partitions.append(replace(partition, attached=attached))
+            start += count
+        return replace(self, columns=(*self.columns, name), partitions=tuple(partitions))
+
+
+def _listed(names: Sequence[str], most: int = 12) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
+def read_table(table: pa.Table, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    width = len(columns)
+    if MATRIX in columns:
+        width = getattr(table.schema.field(MATRIX).type, "list_size", 1)
+    yield from table.select(columns).to_batches(batch_rows(width))
+
+
+def table_partitions(table: pa.Table, name: str) -> tuple[Partition, ...]:
+    pieces = (table.slice(start, PARTITION_ROWS) for start in range(0, len(table), PARTITION_ROWS))
+    return tuple(Partition(name, piece, read_table, "driver", len(piece)) for piece in pieces)

@@ -1,0 +1,1 @@
+"""Where a function runs. Nothing here knows about boosting."""

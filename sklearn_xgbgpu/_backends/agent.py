@@ -1,0 +1,129 @@
+"""The worker's side of a cluster session.
+
+Jobs run in a thread of their own, so the worker keeps answering the driver, and a rank that is
+stuck behind a frozen peer holds none of the engine's task slots.
+"""
+
+import ctypes
+import gc
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+from xgboost.core import XGBoostError
+
+from sklearn_xgbgpu_connectors.source import Partition
+
+from .base import Workspace
+
+_PORTABLE_ERRORS = (MemoryError, FileNotFoundError, TimeoutError, OSError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception in a form that always pickles."""
+
+    kind: type[Exception]
+    message: str
+    traceback: str
+    # A broken connection between ranks is the effect of another rank's failure.
+    is_echo: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        kind = next((kind for kind in _PORTABLE_ERRORS if isinstance(error, kind)), RuntimeError)
+        text = str(error).partition("\nStack trace:")[0].strip()
+        is_echo = isinstance(error, XGBoostError) and "/collective/" in text
+        message = text if type(error) is kind else f"{type(error).__name__}: {text}"
+        formatted = "".join(traceback.format_exception(error))
+        return cls(RuntimeError if is_echo else kind, message, formatted, is_echo)
+
+
+@dataclass
+class Status:
+    messages: list[Any] = field(default_factory=list)
+    is_finished: bool = False
+    result: Any = None
+    failure: Failure | None = None
+
+
+class Agent:
+    """Runs one session's jobs in turn. It ends by itself if the driver is silent for `lease`."""
+
+    def __init__(self, lease: float) -> None:
+        self._lease = lease
+        self._last_heard = time.monotonic()
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
+        self._status = Status()
+        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="sklearn_xgbgpu", daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        return not self._closed.is_set() and time.monotonic() - self._last_heard < self._lease
+
+    def start(
+        self, function: Callable[..., Any], partitions: Sequence[Partition], arguments: tuple
+    ) -> None:
+        self._jobs.put((function, partitions, arguments))
+
+    def renew(self) -> None:
+        if not self.is_open:
+            raise ConnectionError(f"it heard nothing from the driver for {self._lease:g} s")
+        self._last_heard = time.monotonic()
+
+    def poll(self) -> Status:
+        """Everything that happened since the last call."""
+        self.renew()
+        with self._lock:
+            status, self._status = self._status, Status()
+        return status
+
+    def close(self) -> None:
+        self._closed.set()
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        workspace = Workspace(self._report, self._raise_if_cancelled)
+        while self.is_open:
+            try:
+                self._run(workspace, self._jobs.get(timeout=1))
+            except queue.Empty:
+                continue
+        workspace.clear()
+        self._status = Status()
+        _return_memory()
+
+    def _run(self, workspace: Workspace, job: Any) -> None:
+        if job is None:
+            return
+        function, partitions, arguments = job
+        result = failure = None
+        try:
+            result = function(workspace, partitions, *arguments)
+        except BaseException as error:
+            failure = Failure.of(error)
+        with self._lock:
+            self._status = Status(self._status.messages, True, result, failure)
+
+    def _report(self, message: Any) -> None:
+        with self._lock:
+            self._status.messages.append(message)
+
+    def _raise_if_cancelled(self) -> None:
+        if not self.is_open:
+            raise InterruptedError("The fit was cancelled.")
+
+
+def _return_memory() -> None:
+    """Allocators keep freed pages, which Dask would count against a long-lived worker."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)

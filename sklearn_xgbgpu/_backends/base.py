@@ -1,0 +1,177 @@
+"""The seam between a fit and the machines that run it."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import xgboost
+
+from sklearn_xgbgpu_connectors.source import Partition, Source
+
+from .._planning import devices, host
+from .._version import __version__
+
+
+class WorkerLostError(RuntimeError):
+    """A worker process died. The fit may go on without it."""
+
+
+def ignore(*_: Any) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a fit asks for. `None` takes what is there."""
+
+    device: str = "cpu"
+    n_workers: int | None = None
+    threads: int | None = None
+    # After a worker's death, the fit goes on with fewer than `n_workers`.
+    accepts_fewer: bool = False
+    reads_twice: bool = True
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    host: str
+    threads: int
+    # Free on the worker's machine, which other ranks may share, and under the worker's own limit.
+    host_memory: int
+    own_memory: float
+    gpu: devices.Gpu | None
+    why_no_cuda: str | None
+    has_cupy: bool
+    versions: str
+
+    @classmethod
+    def here(cls, name: str, address: str, threads: int, device: str) -> "Worker":
+        """Describe this process. Its GPU is the first visible one, as Dask-CUDA and Ray arrange."""
+        gpus = [] if device == "cpu" else devices.visible_gpus()
+        problem = None if device == "cpu" else devices.why_no_cuda()
+        versions = f"sklearn_xgbgpu {__version__} and XGBoost {xgboost.__version__}"
+        gpu, has_cupy = (gpus[0], devices.has_cupy()) if gpus else (None, False)
+        return cls(
+            name, address, threads, host.free_memory(), math.inf, gpu, problem, has_cupy, versions
+        )
+
+
+def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worker]:
+    """One worker per GPU, or else all of them with `gpu=None`."""
+    for worker in candidates:
+        if worker.versions != candidates[0].versions:
+            raise RuntimeError(
+                f"Worker {worker.name} has {worker.versions}, but worker {candidates[0].name} has "
+                f"{candidates[0].versions}. Install the same versions everywhere."
+            )
+    candidates = [replace(w, threads=request.threads or w.threads) for w in candidates]
+    per_gpu: dict[str, Worker] = {}
+    for worker in candidates:
+        if worker.gpu and not worker.why_no_cuda:
+            per_gpu.setdefault(worker.gpu.uuid, worker)
+    if per_gpu:
+        if len(per_gpu) < (request.n_workers or 0) and not request.accepts_fewer:
+            raise RuntimeError(
+                f"n_workers={request.n_workers} needs as many GPUs, but the workers have "
+                f"{len(per_gpu)} between them, and ranks cannot share one. Give each worker its "
+                "own, as dask-cuda does, or lower n_workers, or pass device='cpu'."
+            )
+        return list(per_gpu.values())
+
+    blocked = next((worker for worker in candidates if worker.gpu), candidates[0])
+    cause = f"on worker {blocked.name}, {blocked.why_no_cuda}"
+    if request.device == "cuda":
+        raise RuntimeError(f"device='cuda' is not possible: {cause}")
+    if blocked.gpu:
+        warnings.warn(f"Training on the CPU although there is a GPU: {cause}", stacklevel=2)
+    return [replace(worker, gpu=None) for worker in candidates]
+
+
+@dataclass
+class Workspace:
+    """What a job has on its worker. It lasts from one job to the next, until the session ends."""
+
+    report: Callable[[Any], None]
+    raise_if_cancelled: Callable[[], None]
+    kept: dict[str, Any] = field(default_factory=dict)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+
+    def clear(self) -> None:
+        self.kept.clear()
+        self.cleanup.close()
+
+
+@dataclass(frozen=True)
+class Job:
+    """`function(workspace, partitions, *arguments)`, on the worker with this index."""
+
+    worker: int
+    function: Callable[..., Any]
+    partitions: Sequence[Partition] = ()
+    arguments: tuple[Any, ...] = ()
+    rank: int | None = None
+
+
+class Session(ABC):
+    """Workers that are reserved for one fit or prediction."""
+
+    workers: list[Worker]
+
+    @abstractmethod
+    def stage(self, source: Source, columns: Sequence[str]) -> Source:
+        """The same rows, in partitions that these workers can read."""
+
+    @abstractmethod
+    def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
+        """Run the jobs together, at most one a worker. The first failure raises its cause."""
+
+    def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
+        """For each staged partition, the workers that already have its rows."""
+        return [()] * len(partitions)
+
+    def map(
+        self,
+        function: Callable[..., list[Any]],
+        partitions: Sequence[Partition],
+        *arguments: Any,
+        notes: Sequence[Any] | None = None,
+    ) -> list[Any]:
+        """One result a partition, in order. Each worker gets the arguments once.
+
+        The function takes the workspace, the worker's partitions, its threads, those partitions'
+        `notes` if there are any, and the arguments.
+        """
+        shares: dict[int, list[int]] = {}
+        for index, holders in enumerate(self.holders(partitions)):
+            worker = min(holders, default=index * len(self.workers) // len(partitions))
+            shares.setdefault(worker, []).append(index)
+        jobs = []
+        for worker, share in shares.items():
+            own_notes = [] if notes is None else [[notes[index] for index in share]]
+            given = (self.workers[worker].threads, *own_notes, *arguments)
+            jobs.append(Job(worker, function, [partitions[index] for index in share], given))
+        results = {}
+        for share, of_worker in zip(shares.values(), self.run(jobs), strict=True):
+            results.update(zip(share, of_worker, strict=True))
+        return [results[index] for index in range(len(partitions))]
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    tracker_host: str | None = None
+    tracker_port: int = 0
+    max_restarts: int = 0
+    startup_timeout: float = 60.0
+
+    @abstractmethod
+    def is_running(self) -> bool:
+        """Whether there is a cluster to use, without starting one."""
+
+    @abstractmethod
+    def connect(self, request: Request) -> AbstractContextManager[Callable[[Request], Any]]:
+        """Find or start the cluster. Yields a function that opens a `Session` on it."""

@@ -1,0 +1,152 @@
+"""The driver's side of a cluster session: it starts jobs and watches every worker."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.source import Partition, Source
+
+from .agent import Failure, Status
+from .base import Backend, Job, Session, WorkerLostError, ignore
+
+# How long to look for the real cause once a rank reports a broken connection.
+_CAUSE_SECONDS = 10.0
+_LONGEST_PAUSE = 0.25
+
+
+@dataclass(kw_only=True, eq=False)
+class ClusterBackend(Backend):
+    tracker_host: str | None = None
+    tracker_port: int = 0
+    startup_timeout: float = 60.0
+    heartbeat_timeout: float = 60.0
+    queue_timeout: float = 3600.0
+    max_restarts: int = 2
+
+    def __post_init__(self) -> None:
+        for name in (
+            field.name for field in fields(ClusterBackend) if field.name != "tracker_host"
+        ):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or value < 0 or (value == 0 and "timeout" in name):
+                raise ValueError(f"{name} must be a positive number, not {value!r}.")
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """scikit-learn's `clone` deep-copies parameters, and a live client cannot be copied."""
+        return replace(self)
+
+
+@dataclass
+class _Watch:
+    job: Job
+    start: Any
+    answer: Future[Status]
+    asked_at: float
+
+
+class ClusterSession(Session):
+    home: ClassVar[str]
+    backend: ClusterBackend
+
+    @abstractmethod
+    def _start(self, job: Job) -> Any:
+        """Hand the job to its worker's agent. Returns something with `done` and `result`."""
+
+    @abstractmethod
+    def _poll(self, worker: int) -> Future[Status]: ...
+
+    @abstractmethod
+    def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition: ...
+
+    def _has_left(self, worker: int) -> bool:
+        """For engines whose calls to a dead worker wait instead of failing."""
+        return False
+
+    def stage(self, source: Source, columns: Sequence[str]) -> Source:
+        if engines.engine_of(source) == "dask" != self.home:
+            source = engines.persist_dask(source)
+        staged = []
+        for index, partition in enumerate(source.partitions):
+            if partition.home in ("anywhere", self.home):
+                staged.append(partition)
+            elif batches := list(partition.batches(columns)):
+                table = pa.Table.from_batches(batches)
+                worker = index * len(self.workers) // len(source.partitions)
+                bare = replace(partition, n_rows=len(table), attached=None)
+                staged.append(self._upload(bare, table, worker))
+        return replace(source, partitions=tuple(staged))
+
+    def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
+        began = time.monotonic()
+        watches = [_Watch(job, self._start(job), self._poll(job.worker), began) for job in jobs]
+        results: dict[int, Any] = {}
+        echo: Exception | None = None
+        give_up_at = float("inf")
+        while watches and time.monotonic() < give_up_at:
+            time.sleep(min(_LONGEST_PAUSE, 0.003 + (time.monotonic() - began) / 20))
+            for watch in list(watches):
+                status = self._status(watch, began)
+                for message in status.messages:
+                    on_message(message)
+                if status.failure and not status.failure.is_echo:
+                    raise self._error(watch.job, status.failure)
+                if status.failure and echo is None:
+                    echo = self._error(watch.job, status.failure)
+                    give_up_at = time.monotonic() + _CAUSE_SECONDS
+                if status.is_finished:
+                    results[watch.job.worker] = status.result
+                    watches.remove(watch)
+        if echo:
+            raise echo
+        return [results[job.worker] for job in jobs]
+
+    def _status(self, watch: _Watch, began: float) -> Status:
+        """The worker's latest answer, or an empty one if it is not due yet."""
+        who, now = self._describe(watch.job), time.monotonic()
+        if not watch.answer.done():
+            if now - watch.asked_at > 1 and self._has_left(watch.job.worker):
+                raise WorkerLostError(f"{who} left the cluster.")
+            if now - watch.asked_at > self.backend.heartbeat_timeout:
+                raise TimeoutError(
+                    f"{who} has not answered for {self.backend.heartbeat_timeout:g} s. It is "
+                    "frozen, swapping or cut off. Restart it, or raise heartbeat_timeout."
+                )
+            return Status()
+        try:
+            status = watch.answer.result()
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise WorkerLostError(f"{who} was lost: {reason.rstrip('.')}.") from error
+        if watch.start.done():
+            self._check_start(watch, who)
+        elif now - began > self.backend.queue_timeout:
+            raise TimeoutError(f"{who} had no free thread for {self.backend.queue_timeout:g} s.")
+        if not status.is_finished:
+            watch.answer, watch.asked_at = self._poll(watch.job.worker), now
+        return status
+
+    def _check_start(self, watch: _Watch, who: str) -> None:
+        started, watch.start = watch.start, Future()
+        watch.start.set_result(None)
+        try:
+            started.result()
+        except Exception as error:
+            if self._has_left(watch.job.worker):
+                raise WorkerLostError(f"{who} left the cluster.") from error
+            raise RuntimeError(f"{who} could not start its job: {error}") from error
+
+    def _describe(self, job: Job) -> str:
+        rank = "" if job.rank is None else f" (rank {job.rank})"
+        return f"Worker {self.workers[job.worker].name}{rank}"
+
+    def _error(self, job: Job, failure: Failure) -> Exception:
+        error = failure.kind(f"{self._describe(job)}: {failure.message}")
+        error.__cause__ = RuntimeError(f"On the worker:\n{failure.traceback}")
+        return error

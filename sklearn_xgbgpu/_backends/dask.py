@@ -1,0 +1,312 @@
+"""Dask and Dask-CUDA clusters."""
+
+import asyncio
+import concurrent.futures
+import logging
+import random
+import sys
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from sklearn_xgbgpu_connectors.source import Partition, Source, read_table
+
+from .._planning import devices, host
+from .agent import Agent, Status
+from .base import Job, Request, Session, Worker, ignore, usable_workers
+from .cluster import ClusterBackend, ClusterSession
+
+_EXTENSION = "sklearn_xgbgpu"
+# Dask's nanny ends a worker at 95% of its memory limit.
+_USABLE_SHARE_OF_LIMIT = 0.9
+
+
+@dataclass(eq=False)
+class DaskBackend(ClusterBackend):
+    """Train on a Dask or Dask-CUDA cluster, with one rank per worker or GPU.
+
+    Parameters
+    ----------
+    client : distributed.Client or str, optional
+        A client or a scheduler's address. By default the current client; if there is none, a
+        cluster is started on loopback for the fit and closed afterwards.
+    tracker_host, tracker_port : optional
+        Where XGBoost's tracker listens. It runs beside rank 0, by default on that worker's
+        address and any free port.
+    startup_timeout : float
+        Seconds to wait for workers to appear and for the tracker to start.
+    heartbeat_timeout : float
+        Seconds without an answer after which a worker, or the driver, counts as frozen.
+    queue_timeout : float
+        Seconds to wait for workers that another fit is using.
+    max_restarts : int
+        How often to go on from the last checkpoint after a worker dies.
+    """
+
+    name = "dask"
+    client: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A client does not pickle; its scheduler's address stands in."""
+        scheduler = getattr(self.client, "scheduler", None)
+        address = (
+            self.client if isinstance(self.client, str) else getattr(scheduler, "address", None)
+        )
+        return {**vars(self), "client": address}
+
+    def is_running(self) -> bool:
+        client = self.client or current_client()
+        return client is not None and getattr(client, "status", "running") == "running"
+
+    @contextmanager
+    def connect(self, request: Request) -> Iterator[Callable[[Request], Any]]:
+        from distributed import Client
+
+        with ExitStack() as stack:
+            client = self.client or current_client() or stack.enter_context(_embedded(request))
+            if not isinstance(client, Client):
+                client = Client(client, timeout=self.startup_timeout, set_as_default=False)
+                stack.enter_context(client)
+            if client.status != "running":
+                raise RuntimeError(f"The Dask client is {client.status}. Pass a live one.")
+            yield partial(_session, self, client)
+
+
+def current_client() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.default_client()
+    return None
+
+
+def _embedded(request: Request) -> Any:
+    from distributed import LocalCluster
+
+    n_gpus = 0 if request.device == "cpu" else len(devices.visible_gpus())
+    n_workers = request.n_workers or n_gpus or 1
+    cluster_type = LocalCluster
+    if min(n_gpus, n_workers) > 1:
+        if not find_spec("dask_cuda"):
+            raise ImportError(
+                f"Using {n_gpus} GPUs through Dask needs dask-cuda. Install the `cuda` extra, or "
+                "pass n_workers=1."
+            )
+        from dask_cuda import LocalCUDACluster as cluster_type
+
+    return cluster_type(
+        n_workers=n_workers,
+        threads_per_worker=request.threads or max(1, host.usable_threads() // n_workers),
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        memory_limit=None,
+        silence_logs=logging.ERROR,
+    )
+
+
+@contextmanager
+def _session(backend: DaskBackend, client: Any, request: Request) -> Iterator[Session]:
+    session = _DaskSession(backend, client)
+    try:
+        session.reserve(request)
+        threading.Thread(target=session.keep_leases, daemon=True).start()
+        yield session
+    finally:
+        session.closed.set()
+        session.release()
+
+
+class _DaskSession(ClusterSession):
+    home = "dask"
+
+    def __init__(self, backend: DaskBackend, client: Any) -> None:
+        self.backend = backend
+        self.workers = []
+        self.closed = threading.Event()
+        self._client = client
+        self._key = uuid.uuid4().hex
+        self._silent: set[str] = set()
+
+    def reserve(self, request: Request) -> None:
+        """Take all the workers at once or none, so that two fits cannot hold half each."""
+        began = time.monotonic()
+        while True:
+            candidates = self._answering_workers(request)
+            usable = usable_workers([worker for worker, _ in candidates], request)
+            wanted = min(request.n_workers or len(usable), len(usable))
+            busy = {worker.name for worker, is_busy in candidates if is_busy}
+            idle = [worker for worker in usable if worker.name not in busy]
+            if len(idle) >= wanted:
+                self.workers = idle[:wanted]
+                taken = self._ask_all(_take, self._key, self.backend.heartbeat_timeout)
+                if list(taken.values()) == [True] * wanted:
+                    return
+                self.release()
+            if time.monotonic() - began > self.backend.queue_timeout:
+                raise TimeoutError(
+                    f"Another fit has held the Dask workers for {self.backend.queue_timeout:g} s. "
+                    "Raise queue_timeout, or give each fit its own workers with n_workers."
+                )
+            time.sleep(random.uniform(0.1, 0.5))
+
+    def _answering_workers(self, request: Request) -> list[tuple[Worker, bool]]:
+        least = 1 if request.accepts_fewer else request.n_workers or 1
+        deadline = time.monotonic() + self.backend.startup_timeout
+        while True:
+            addresses = sorted(set(self._client.nthreads()) - self._silent)
+            answers = {}
+            if len(addresses) >= least:
+                answers = self._ask_all(_describe, request.device, addresses=addresses)
+                for address in set(addresses) - set(answers):
+                    self._silent.add(address)
+                    warnings.warn(f"Dask worker {address} does not answer.", stacklevel=2)
+            if len(answers) >= least:
+                return list(answers.values())
+            if time.monotonic() > deadline:
+                silent = f" ({', '.join(self._silent)} did not answer)" if self._silent else ""
+                raise TimeoutError(
+                    f"The fit needs {least} Dask worker(s), but after "
+                    f"{self.backend.startup_timeout:g} s the cluster has "
+                    f"{len(set(addresses) - self._silent)}{silent}. Add workers, lower n_workers, "
+                    "or raise startup_timeout."
+                )
+            time.sleep(0.2)
+
+    def keep_leases(self) -> None:
+        while not self.closed.wait(self.backend.heartbeat_timeout / 5):
+            for worker in self.workers:
+                self._ask(worker.name, _call_agent, self._key, "renew")
+
+    def release(self) -> None:
+        """Does not wait for long: a worker that misses this lets its lease run out."""
+        present = self._client.nthreads() if self._client.status == "running" else {}
+        names = [worker.name for worker in self.workers if worker.name in present]
+        concurrent.futures.wait([self._ask(name, _release, self._key) for name in names], timeout=2)
+
+    def _ask(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run on the worker's event loop, which answers even when all its threads are busy."""
+
+        async def call() -> Any:
+            answers = await self._client.run(function, *arguments, workers=[address])
+            return answers[address]
+
+        return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
+
+    def _ask_all(
+        self, function: Callable[..., Any], *arguments: Any, addresses: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The answers of those workers that give one in time."""
+        addresses = addresses or [worker.name for worker in self.workers]
+        asked = {address: self._ask(address, function, *arguments) for address in addresses}
+        deadline = time.monotonic() + self.backend.heartbeat_timeout
+        while concurrent.futures.wait(asked.values(), timeout=1).not_done:
+            present = self._client.nthreads() if time.monotonic() < deadline else {}
+            asked = {a: answer for a, answer in asked.items() if answer.done() or a in present}
+        return {
+            address: answer.result()
+            for address, answer in asked.items()
+            if not isinstance(answer.exception(), OSError)
+        }
+
+    def stage(self, source: Source, columns: Sequence[str]) -> Source:
+        from distributed import wait
+
+        lazy = [partition for partition in source.partitions if partition.home == "dask"]
+        if not lazy:
+            return super().stage(source, columns)
+        futures = self._client.compute([partition.content for partition in lazy])
+        while not all(future.done() for future in futures):
+            try:
+                wait(futures, timeout=1)
+            except TimeoutError:
+                self.run([Job(worker, ignore) for worker in range(len(self.workers))])
+        for future in futures:
+            if future.status != "finished":
+                future.result()
+        pairs = zip(lazy, futures, strict=True)
+        computed = (replace(partition, content=held, read=read_table) for partition, held in pairs)
+        return replace(source, partitions=tuple(computed))
+
+    def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
+        keys = [p.content.key if p.home == "dask" else None for p in partitions]
+        futures = [partition.content for partition in partitions if partition.home == "dask"]
+        places = self._client.who_has(futures) if futures else {}
+        index_of = {worker.name: index for index, worker in enumerate(self.workers)}
+        return [[index_of[at] for at in places.get(key, ()) if at in index_of] for key in keys]
+
+    def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
+        [held] = self._client.scatter([table], workers=[self.workers[worker].name], hash=False)
+        return replace(partition, content=held, read=read_table, home="dask")
+
+    def _start(self, job: Job) -> Any:
+        address = self.workers[job.worker].name
+        held = [partition.content for partition in job.partitions if partition.home == "dask"]
+        if not held:
+            arguments = (job.function, job.partitions, job.arguments)
+            return self._ask(address, _call_agent, self._key, "start", *arguments)
+        # Only a task can have Dask bring the rows to the worker.
+        bare = [replace(p, content=None) if p.home == "dask" else p for p in job.partitions]
+        [parcel] = self._client.scatter(
+            [replace(job, partitions=bare)], workers=[address], hash=False
+        )
+        return self._client.submit(
+            _start_with_tables, self._key, parcel, held, workers=[address], pure=False, priority=100
+        )
+
+    def _poll(self, worker: int) -> concurrent.futures.Future[Status]:
+        return self._ask(self.workers[worker].name, _call_agent, self._key, "poll")  # type: ignore[no-any-return]
+
+    def _has_left(self, worker: int) -> bool:
+        return self.workers[worker].name not in self._client.nthreads()
+
+
+def _agents(dask_worker: Any) -> dict[str, Agent]:
+    agents: dict[str, Agent] = dask_worker.extensions.setdefault(_EXTENSION, {})
+    return agents
+
+
+def _is_busy(dask_worker: Any) -> bool:
+    return any(agent.is_open for agent in _agents(dask_worker).values())
+
+
+def _describe(device: str, dask_worker: Any) -> tuple[Worker, bool]:
+    address = "127.0.0.1" if dask_worker.address.startswith("inproc") else dask_worker.ip
+    worker = Worker.here(dask_worker.address, address, dask_worker.state.nthreads, device)
+    if limit := dask_worker.memory_manager.memory_limit:
+        room = _USABLE_SHARE_OF_LIMIT * limit - host.resident_memory()
+        worker = replace(worker, own_memory=max(0, room))
+    return worker, _is_busy(dask_worker)
+
+
+def _take(key: str, lease: float, dask_worker: Any) -> bool:
+    if _is_busy(dask_worker):
+        return False
+    dask_worker.extensions[_EXTENSION] = {key: Agent(lease)}
+    return True
+
+
+def _release(key: str, dask_worker: Any) -> None:
+    if agent := _agents(dask_worker).pop(key, None):
+        agent.close()
+
+
+def _call_agent(key: str, method: str, *arguments: Any, dask_worker: Any) -> Any:
+    if key not in _agents(dask_worker):
+        raise ConnectionError("it restarted, or its lease ran out")
+    return getattr(_agents(dask_worker)[key], method)(*arguments)
+
+
+def _start_with_tables(key: str, job: Job, tables: list[pa.Table]) -> None:
+    from distributed import get_worker
+
+    held = iter(tables)
+    partitions = [replace(p, content=next(held)) if p.home == "dask" else p for p in job.partitions]
+    _call_agent(key, "start", job.function, partitions, job.arguments, dask_worker=get_worker())

@@ -1,0 +1,55 @@
+"""One rank, in the calling thread."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.source import Source
+
+from .._planning import host
+from .._threads import openmp_limit
+from .base import Backend, Job, Request, Session, Worker, Workspace, ignore, usable_workers
+
+
+class LocalBackend(Backend):
+    name = "local"
+
+    def is_running(self) -> bool:
+        return True
+
+    def connect(self, request: Request) -> nullcontext[Any]:
+        if request.n_workers not in (None, 1):
+            raise ValueError(
+                f"backend='local' has one worker, not {request.n_workers}. Use n_jobs for "
+                "threads, or backend='dask' or 'ray' for workers."
+            )
+        return nullcontext(local_session)
+
+
+@contextmanager
+def local_session(request: Request) -> Iterator[Session]:
+    session = _LocalSession(request)
+    try:
+        yield session
+    finally:
+        session.workspace.clear()
+
+
+class _LocalSession(Session):
+    def __init__(self, request: Request) -> None:
+        threads = min(host.usable_threads(), openmp_limit() or sys.maxsize)
+        worker = Worker.here("local", "127.0.0.1", threads, request.device)
+        self._reads_twice = request.reads_twice
+        self.workers = usable_workers([worker], request)
+        self.workspace = Workspace(report=ignore, raise_if_cancelled=ignore)
+
+    def stage(self, source: Source, columns: Sequence[str]) -> Source:
+        if self._reads_twice and engines.engine_of(source) == "dask":
+            return engines.persist_dask(source)
+        return source
+
+    def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
+        self.workspace.report = on_message
+        return [job.function(self.workspace, job.partitions, *job.arguments) for job in jobs]

@@ -1,0 +1,234 @@
+"""Ray clusters."""
+
+import math
+import os
+import sys
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.source import Partition
+
+from .._planning import host
+from .agent import Agent, Status
+from .base import Job, Request, Session, Worker, usable_workers
+from .cluster import ClusterBackend, ClusterSession
+
+_GROUP_PREFIX = "sklearn_xgbgpu-"
+
+
+@dataclass(eq=False)
+class RayBackend(ClusterBackend):
+    """Train on a Ray cluster, with one rank per GPU, or else one per node.
+
+    Parameters
+    ----------
+    address : str, optional
+        The cluster to connect to for the fit. By default the current Ray session; if there is
+        none, Ray is started on this machine for the fit and shut down afterwards.
+    tracker_host, tracker_port, startup_timeout, heartbeat_timeout, queue_timeout, max_restarts
+        As for `DaskBackend`.
+    """
+
+    name = "ray"
+    address: str | None = None
+
+    def is_running(self) -> bool:
+        return self.address is not None or has_ray_session()
+
+    @contextmanager
+    def connect(self, request: Request) -> Iterator[Callable[[Request], Any]]:
+        if not find_spec("ray"):
+            raise ImportError("backend='ray' needs Ray. Install the `ray` extra.")
+        with ExitStack() as stack:
+            if not has_ray_session():
+                stack.enter_context(_connected(self.address, request))
+            yield partial(_session, self)
+
+
+def has_ray_session() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+@contextmanager
+def _connected(address: str | None, request: Request) -> Iterator[None]:
+    import ray
+
+    with ExitStack() as stack:
+        if address:
+            ray.init(address)
+        else:
+            stack.enter_context(_on_loopback())
+            n_cpus = max(host.usable_threads(), (request.n_workers or 1) * (request.threads or 1))
+            ray.init("local", num_cpus=n_cpus, include_dashboard=False, logging_level="error")
+        stack.callback(ray.shutdown)
+        yield
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray's single-machine mode. It has no argument for this, and reads the variable at import."""
+    from ray._private import ray_constants
+
+    variable = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+    before, was_enabled = os.environ.get(variable), ray_constants.ENABLE_RAY_CLUSTER
+    os.environ[variable], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+        if before is None:
+            del os.environ[variable]
+        else:
+            os.environ[variable] = before
+
+
+@contextmanager
+def _session(backend: RayBackend, request: Request) -> Iterator[Session]:
+    import ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    bundles = _bundles(request)
+    # One group reserves every rank at once, so two fits cannot hold half of the cluster each.
+    group = ray.util.placement_group(bundles, "SPREAD", name=_GROUP_PREFIX + uuid.uuid4().hex)
+    with ExitStack() as stack:
+        stack.callback(ray.util.remove_placement_group, group)
+        _wait_for(group, bundles, backend)
+        actors = []
+        for index, bundle in enumerate(bundles):
+            actor_type = ray.remote(_RayAgent).options(
+                num_cpus=bundle["CPU"],
+                num_gpus=bundle.get("GPU", 0),
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
+            )
+            actors.append(actor_type.remote())
+            stack.callback(ray.kill, actors[-1])
+        device = request.device if "GPU" in bundles[0] else "cpu"
+        asked = [actor.describe.remote(int(bundles[0]["CPU"]), device) for actor in actors]
+        try:
+            described = ray.get(asked, timeout=max(backend.startup_timeout, 30))
+        except ray.exceptions.GetTimeoutError as error:
+            raise TimeoutError("Ray's actors did not start. Raise startup_timeout.") from error
+        actor_of = {
+            w.name: (actor, node) for actor, (w, node) in zip(actors, described, strict=True)
+        }
+        workers = usable_workers([worker for worker, _ in described], request)
+        yield _RaySession(backend, workers, [actor_of[worker.name] for worker in workers])
+
+
+def _bundles(request: Request) -> list[dict[str, float]]:
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    on_gpus = request.device != "cpu" and any(node.get("GPU") for node in nodes)
+    if request.device == "cuda" and not on_gpus and not request.n_workers:
+        raise RuntimeError(
+            "device='cuda' is not possible: the Ray cluster has no GPU. Pass device='cpu', or "
+            "set n_workers to wait for an autoscaler."
+        )
+    on_gpus = on_gpus or request.device == "cuda"
+    nodes = [node for node in nodes if node.get("GPU" if on_gpus else "CPU")]
+    most = int(sum(node["GPU" if on_gpus else "CPU"] for node in nodes))
+    n_workers = request.n_workers or max(1, most if on_gpus else len(nodes))
+    if request.accepts_fewer:
+        n_workers = max(1, min(n_workers, most if on_gpus else most // (request.threads or 1)))
+
+    per_node = math.ceil(n_workers / max(1, len(nodes)))
+    room = [node.get("CPU", 0) // (node["GPU"] if on_gpus else per_node) for node in nodes]
+    threads = request.threads or max(1, min(min(room, default=1), _free_cpus() // n_workers))
+    return [{"CPU": threads, **({"GPU": 1} if on_gpus else {})}] * n_workers
+
+
+def _free_cpus() -> float:
+    """Counts the CPUs of other fits, which will come free, and not those of the calling task."""
+    import ray
+
+    total = float(ray.cluster_resources().get("CPU", 0))
+    for _ in range(10):  # Ray's count lags behind a release
+        free = float(ray.available_resources().get("CPU", 0))
+        if free == total or _another_fit_runs():
+            return total
+        time.sleep(0.1)
+    return free
+
+
+def _another_fit_runs() -> bool:
+    import ray
+
+    groups = ray.util.placement_group_table().values()
+    return any(g["name"].startswith(_GROUP_PREFIX) and g["state"] == "CREATED" for g in groups)
+
+
+def _wait_for(group: Any, bundles: list[dict[str, float]], backend: RayBackend) -> None:
+    import ray
+
+    began = last_queued = time.monotonic()
+    while not group.wait(0.5):
+        now = time.monotonic()
+        if _another_fit_runs() and now - began < backend.queue_timeout:
+            last_queued = now
+        elif now - last_queued > backend.startup_timeout:
+            free = {kind: ray.available_resources().get(kind, 0) for kind in bundles[0]}
+            raise TimeoutError(
+                f"The fit needs {len(bundles)} Ray worker(s) with {bundles[0]} each, but after "
+                f"{now - began:.0f} s the cluster has {free} free. Add nodes, lower n_workers or "
+                "n_jobs, or raise startup_timeout."
+            )
+
+
+class _RayAgent(Agent):
+    def __init__(self) -> None:
+        super().__init__(lease=math.inf)  # Ray ends an actor together with its driver
+
+    def describe(self, threads: int, device: str) -> tuple[Worker, str]:
+        import ray
+
+        address = ray.util.get_node_ip_address()
+        worker = Worker.here(f"{address} pid {os.getpid()}", address, threads, device)
+        return worker, ray.get_runtime_context().get_node_id()
+
+
+class _RaySession(ClusterSession):
+    home = "ray"
+
+    def __init__(
+        self, backend: RayBackend, workers: list[Worker], placed: list[tuple[Any, str]]
+    ) -> None:
+        self.backend = backend
+        self.workers = workers
+        self._actors, self._nodes = zip(*placed, strict=True)
+
+    def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
+        import ray
+
+        if len(set(self._nodes)) == 1:  # one object store: every rank is as near
+            return super().holders(partitions)
+        blocks = [partition.content for partition in partitions if partition.home == "ray"]
+        places = ray.experimental.get_object_locations(blocks)
+        nodes = [
+            places.get(p.content, {}).get("node_ids", ()) if p.home == "ray" else ()
+            for p in partitions
+        ]
+        return [[i for i, node in enumerate(self._nodes) if node in held] for held in nodes]
+
+    def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
+        import ray
+
+        return replace(partition, content=ray.put(table), read=engines.read_block, home="ray")
+
+    def _start(self, job: Job) -> Any:
+        actor = self._actors[job.worker]
+        return actor.start.remote(job.function, job.partitions, job.arguments).future()
+
+    def _poll(self, worker: int) -> Future[Status]:
+        answer: Future[Status] = self._actors[worker].poll.remote().future()
+        return answer

@@ -1,0 +1,95 @@
+"""Joining the ranks: XGBoost's tracker, in a process of its own, and its all-reduce."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from sklearn_xgbgpu_connectors.source import Partition
+
+from .._backends.base import Workspace
+
+# The tracker can abort its process, so it never shares one. It lives until its input is closed,
+# and a little longer, for ranks that are still leaving.
+_TRACKER = """
+import json, os, sys, threading, time
+sys.path[:], n_ranks, host, port = json.loads(sys.argv[1])
+sys.modules.update(sklearn=None, pandas=None)  # XGBoost starts much sooner without them
+from xgboost.tracker import RabitTracker
+
+def leave_with_parent():
+    sys.stdin.read()
+    time.sleep(5)
+    os._exit(0)
+
+threading.Thread(target=leave_with_parent, daemon=True).start()
+try:
+    tracker = RabitTracker(n_ranks, host, port, sortby="task")
+    tracker.start()
+    print(json.dumps(tracker.worker_args()), flush=True)
+    tracker.wait_for()
+except Exception as error:
+    print(json.dumps(" ".join(str(error).partition("Stack trace")[0].split())), flush=True)
+os._exit(0)
+"""
+
+
+def launch_tracker(workspace: Workspace, n_ranks: int, host: str, port: int) -> None:
+    """Returns at once, so that the tracker starts while the rows load."""
+    process = subprocess.Popen(
+        [
+            sys.executable,
+            "-c",
+            _TRACKER,
+            json.dumps([list(map(str, sys.path)), n_ranks, host, port]),
+        ],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C in a terminal must not take it from under the ranks
+    )
+    workspace.kept["tracker"] = process, f"{host}:{port or 'any port'}"
+    # Leaving the `Popen` context closes its input and waits for it.
+    reaper = threading.Thread(target=process.__exit__, args=(None,) * 3, daemon=True)
+    workspace.cleanup.callback(reaper.start)
+
+
+def tracker_address(workspace: Workspace, _: Sequence[Partition], timeout: float) -> dict[str, Any]:
+    process, address = workspace.kept["tracker"]
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            answer = json.loads(pool.submit(process.stdout.readline).result(timeout) or '"it died"')
+        except TimeoutError:
+            process.kill()
+            answer = f"it was not up after {timeout:g} s"
+    if isinstance(answer, str):
+        raise ConnectionError(
+            f"XGBoost's tracker cannot listen on {address}. tracker_host must be an address of "
+            f"this worker's machine, and tracker_port must be free. Cause: {answer}"
+        )
+    return dict(answer)
+
+
+@contextmanager
+def joined(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
+    if tracker is None:
+        yield
+        return
+    # Task ids sort as text. The default timeout stays: the driver watches for frozen ranks.
+    with xgboost.collective.CommunicatorContext(**tracker, dmlc_task_id=f"{rank:06d}"):
+        yield
+
+
+def summed(array: np.ndarray) -> np.ndarray:
+    """The sum over all ranks."""
+    if not xgboost.collective.is_distributed():
+        return array
+    total = xgboost.collective.allreduce(array, xgboost.collective.Op.SUM)
+    return np.asarray(total).reshape(array.shape)

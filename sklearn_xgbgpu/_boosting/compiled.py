@@ -1,0 +1,174 @@
+"""The loops over rows x classes, compiled by Numba.
+
+They release the GIL and are threaded by the caller. Numba's own `parallel=True` is avoided: its
+default threading layer aborts the process when two fits call it at once.
+"""
+
+import numpy as np
+from numba import njit
+
+# Smaller odds would multiply into denormals, which are a hundred times slower.
+ODDS_FLOOR = np.float32(1e-18)
+
+# Reassociation lets sums vectorise. The flags that assume away NaN stay off: NaN is "missing".
+_kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_ROWS_IN_FLIGHT = 128
+
+
+@_kernel
+def walk(
+    features: np.ndarray,
+    column: np.ndarray,
+    threshold: np.ndarray,
+    children: np.ndarray,
+    set_of_node: np.ndarray,
+    category_sets: np.ndarray,
+    leaf_of_node: np.ndarray,
+    depth: int,
+    leaves: np.ndarray,
+) -> None:
+    """Find each row's leaf. `children` holds left, right and missing; a leaf is its own child."""
+    nodes = np.empty(_ROWS_IN_FLIGHT, np.uint32)
+    for start in range(0, len(features), _ROWS_IN_FLIGHT):
+        tile = features[start : start + _ROWS_IN_FLIGHT]
+        nodes[:] = 0
+        # A level at a time, so that the rows' loads overlap and no branch depends on a value.
+        for _ in range(depth):
+            for row in range(len(tile)):
+                node = nodes[row]
+                value = tile[row, column[node]]
+                side = np.uint32(value >= threshold[node])
+                if set_of_node[node] >= 0 and value == value:
+                    code = np.uint32(value)
+                    side = np.uint32(category_sets[set_of_node[node], code >> 3] >> (code & 7) & 1)
+                nodes[row] = children[node, side + np.uint32(2) * np.uint32(value != value)]
+        for row in range(len(tile)):
+            leaves[start + row] = leaf_of_node[nodes[row]]
+
+
+@_kernel
+def sum_by_leaf(
+    odds: np.ndarray,
+    scales: np.ndarray,
+    leaves: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Per leaf and class, add the probability that its own rows lack and that other rows claim."""
+    for row in range(len(odds)):
+        own, label = odds[row], labels[row]
+        claimed = sums[1, leaves[row]]
+        weight = np.float64(weights[row]) * np.float64(scales[row])
+        for k in range(len(own)):
+            claimed[k] += weight * own[k]
+        claimed[label] -= weight * own[label]
+        sums[0, leaves[row], label] += weights[row] - weight * own[label]
+
+
+@_kernel
+def rescale_and_sketch(
+    odds: np.ndarray,
+    scales: np.ndarray,
+    leaves: np.ndarray,
+    labels: np.ndarray,
+    sketch: np.ndarray,
+    factors: np.ndarray,
+    direction: np.ndarray,
+) -> None:
+    """Multiply each row by its leaf's factors, and project its new gradient on `direction`.
+
+    A row's probabilities are `odds * scale`. Keeping the scale apart puts off the normalisation
+    until the next visit, so one loop reads and writes each number once.
+    """
+    for row in range(len(odds)):
+        own, factor, scale = odds[row], factors[leaves[row]], scales[row]
+        total = projected = np.float32(0)
+        for k in range(len(own)):
+            new = own[k] * scale * factor[k]
+            new = new if new > ODDS_FLOOR else ODDS_FLOOR
+            own[k] = new
+            total += new
+            projected += new * direction[k]
+        scales[row] = np.float32(1) / total
+        sketch[row] = projected / total - direction[labels[row]]
+
+
+@_kernel
+def add_leaf_values(margins: np.ndarray, leaves: np.ndarray, values: np.ndarray) -> None:
+    for row in range(len(margins)):
+        margin = margins[row]
+        value = values[leaves[row]]
+        for k in range(len(margin)):
+            margin[k] += value[k]
+
+
+@_kernel
+def _ordered_bits(value: np.float32) -> np.int32:
+    """An integer that sorts as the float does. An integer maximum vectorises; a float one won't."""
+    bits = np.float32(value).view(np.int32)
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@_kernel
+def _argmax(margin: np.ndarray, offset: np.ndarray) -> int:
+    top = np.int32(-(2**31))
+    for k in range(len(margin)):
+        top = max(top, _ordered_bits(margin[k] + offset[k]))
+    first = np.int32(len(margin))
+    for k in range(len(margin)):
+        is_top = _ordered_bits(margin[k] + offset[k]) == top
+        first = min(first, np.int32(k if is_top else len(margin)))
+    return int(first)
+
+
+@_kernel
+def _exp_of_negative(x: np.float32) -> np.float32:
+    """exp(x) for x <= 0, to about 1e-7. Unlike the library call, this vectorises."""
+    x = x if x > np.float32(-80) else np.float32(-80)
+    halvings = np.int32(x * np.float32(1.442695) - np.float32(0.5))
+    r = x - np.float32(halvings) * np.float32(0.6931472)
+    series = np.float32(1 / 720)
+    series = series * r + np.float32(1 / 120)
+    series = series * r + np.float32(1 / 24)
+    series = series * r + np.float32(1 / 6)
+    series = series * r + np.float32(1 / 2)
+    series = (series * r + np.float32(1)) * r + np.float32(1)
+    return series * np.int32((halvings + 127) << 23).view(np.float32)
+
+
+@_kernel
+def count(
+    margins: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Under each offset of the margins, add up hits, predictions and log loss per class.
+
+    `sums` is 3 x offsets x classes. The offsets lie in order along one line, starting at zero and
+    never negative, so a class that wins at both ends wins in between.
+    """
+    n_classes = margins.shape[1]
+    boosts = np.exp(offsets)
+    odds = np.empty(n_classes, np.float32)
+    for row in range(len(margins)):
+        margin, label, weight = margins[row], labels[row], weights[row]
+        winner = _argmax(margin, offsets[0])
+        last = _argmax(margin, offsets[-1]) if len(offsets) > 1 else winner
+        top = margin[winner]
+        for k in range(n_classes):
+            odds[k] = _exp_of_negative(margin[k] - top)
+        for step in range(len(offsets)):
+            if step and winner != last:
+                winner = _argmax(margin, offsets[step])
+            sums[1, step, winner] += weight
+            if winner == label:
+                sums[0, step, label] += weight
+            if label < n_classes:
+                boost, total = boosts[step], np.float32(0)
+                for k in range(n_classes):
+                    total += odds[k] * boost[k]
+                loss = np.log(total) + top - margin[label] - offsets[step, label]
+                sums[2, step, label] += weight * loss

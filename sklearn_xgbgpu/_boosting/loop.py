@@ -1,0 +1,274 @@
+"""The two jobs of a rank, on any backend: load its rows, then train with its peers."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from sklearn_xgbgpu_connectors.source import Partition
+
+from .._backends.base import Workspace
+from .._data.matrix import build_matrix
+from .._data.rows import Rows, Shard
+from .._data.schema import Schema
+from .._planning import devices, host
+from .._planning.buffers import Layout
+from .._stopping import StoppingPolicy, Tracked
+from .._threads import openmp_threads
+from . import collective
+from .per_class import PerClass
+from .place import Place, PlacedRows
+from .scoring import Scoring
+from .shared import Shared
+from .strategy import Materials, Strategy
+
+STRATEGIES: dict[str, type[Strategy]] = {"per_class": PerClass, "shared": Shared}
+# A checkpoint waits until it would take no more than this share of the time.
+_CHECKPOINT_SHARE = 0.03
+
+
+@dataclass
+class Progress:
+    """A model in training. Sent to the driver it is a checkpoint, and at the end the result."""
+
+    booster: xgboost.Booster | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
+    # For each round that the policy may choose: hits, predictions and loss per class.
+    counts: dict[int, np.ndarray] = field(default_factory=dict)
+    # Earlier rounds belong to the fit that a warm start began from, and to its data.
+    first_round: int = 0
+
+
+@dataclass(frozen=True)
+class Loading:
+    schema: Schema
+    class_weights: np.ndarray
+    block_rows: int
+    threads: int
+    shards: Sequence[Shard]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Per class code, what a rank's training and validation rows add up to."""
+
+    rows: np.ndarray
+    weight: np.ndarray
+
+
+def load(
+    workspace: Workspace, partitions: Sequence[Partition], task: Loading, tracker: Any
+) -> Loaded:
+    """The first shard is for training, less its held-out rows. A second is for validation."""
+    if tracker:
+        collective.launch_tracker(workspace, *tracker)
+    training, validation = sets = Rows(task.block_rows), Rows(task.block_rows)
+    workspace.kept["rows"] = sets
+    for rows in sets:
+        workspace.cleanup.callback(rows.features.close)
+    remaining = list(partitions)
+    for shard, rows in zip(task.shards, sets, strict=False):
+        own, remaining = remaining[: len(shard.pieces)], remaining[len(shard.pieces) :]
+        batches = shard.encoded(own, task.schema, task.threads, workspace.raise_if_cancelled)
+        for features, codes, weights, held in batches:
+            if held.any():
+                validation.append(features[held], codes[held], weights[held])
+                features, codes, weights = features[~held], codes[~held], weights[~held]
+            rows.append(features, codes, weights)
+    for rows in sets:
+        rows.finish()
+    training.weights *= task.class_weights.astype(np.float32)[training.labels]
+    n_codes = len(task.shards[-1].reader.classes)
+    return Loaded(
+        np.array([np.bincount(rows.labels, minlength=n_codes) for rows in sets]),
+        np.array([np.bincount(rows.labels, rows.weights, n_codes) for rows in sets]),
+    )
+
+
+@dataclass(frozen=True)
+class Training:
+    schema: Schema
+    strategy: str
+    params: dict[str, Any]
+    n_rounds: int
+    layout: Layout
+    intercept: np.ndarray
+    is_weighted: bool
+    totals: Loaded
+    policy: StoppingPolicy | None
+    corrections: tuple[float, ...]
+    progress: Progress
+    sends_checkpoints: bool
+    sends_last_checkpoint: bool
+    seconds_so_far: float
+    tracker: dict[str, Any] | None
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What a prior correction of 1 adds to the margins. A class of no weight stays out."""
+        has_weight = self.totals.weight[0, : len(self.intercept)] > 0
+        return np.where(has_weight, -self.intercept, np.float32(0))
+
+    @property
+    def scoring(self) -> Scoring | None:
+        rows, weight = self.totals.rows, self.totals.weight
+        if not rows[1].any():
+            return None
+        return Scoring(Tracked.of(self.policy), self.corrections, self.offsets, rows[0], weight[1])
+
+
+def train(
+    workspace: Workspace,
+    _: Sequence[Partition],
+    task: Training,
+    rank: int,
+    threads: int,
+    gpu: devices.Gpu | None,
+) -> Progress | None:
+    """Rank 0 reports each round, and returns the model cut at its best round."""
+    began = time.perf_counter() - task.seconds_so_far
+    with ExitStack() as stack:
+        stack.enter_context(openmp_threads(threads))
+        on_gpu = task.layout.leaf_step_on_gpu
+        place = stack.enter_context(closing(Place.gpu() if on_gpu else Place.host(threads)))
+        meter = stack.enter_context(devices.gpu_meter(gpu.uuid)) if gpu else None
+        stack.enter_context(xgboost.config_context(verbosity=task.params.get("verbosity", 1)))
+        with collective.joined(task.tracker, rank):
+            strategy, validation = _set_up(workspace, task, place, threads, stack)
+            progress = _Loop(workspace, task, strategy, validation, rank, meter, began).run()
+        validation.close()
+        strategy.release()
+        del validation
+    if rank:
+        return None
+    progress.booster = strategy.export(_best_round(task, progress) + 1)
+    return progress
+
+
+def _set_up(
+    workspace: Workspace, task: Training, place: Place, threads: int, stack: ExitStack
+) -> tuple[Strategy, PlacedRows]:
+    rows, validation_rows = workspace.kept.pop("rows")
+    params = task.params | {"nthread": threads}
+    cache = None
+    if task.layout.matrix_on_disk:
+        cache = (
+            workspace.cleanup.enter_context(TemporaryDirectory(prefix="sklearn_xgbgpu-")) + "/page"
+        )
+    # `shared` hands XGBoost its weights every round, as the Hessian.
+    is_weighted = task.is_weighted and task.strategy == "per_class"
+    matrix = build_matrix(rows, task.schema, params, is_weighted, task.layout.sketch_on_gpu, cache)
+    budget = 0 if task.layout.probabilities_on_disk else float("inf")
+    validation = PlacedRows(validation_rows, place, task.intercept, budget)
+    materials = Materials(
+        params,
+        task.schema,
+        task.intercept,
+        matrix,
+        rows,
+        validation,
+        place,
+        budget,
+        task.progress.booster,
+    )
+    return STRATEGIES[task.strategy](materials), validation
+
+
+def _frame(progress: Progress) -> pd.DataFrame:
+    """The rounds that the policy decides on."""
+    records = progress.history[progress.first_round :]
+    return pd.DataFrame(records, index=pd.RangeIndex(len(records)))
+
+
+def _best_round(task: Training, progress: Progress) -> int:
+    if task.policy is None or task.scoring is None:
+        return len(progress.history) - 1
+    history = _frame(progress)
+    position = task.policy.best_round(history)
+    if not 0 <= position < len(history):
+        raise ValueError(f"best_round gave {position}, but the history has {len(history)} rows.")
+    return progress.first_round + int(position)
+
+
+class _Loop:
+    def __init__(
+        self,
+        workspace: Workspace,
+        task: Training,
+        strategy: Strategy,
+        validation: PlacedRows,
+        rank: int,
+        meter: Any,
+        began: float,
+    ) -> None:
+        self._workspace, self._task, self._strategy = workspace, task, strategy
+        self._validation, self._rank, self._meter, self._began = validation, rank, meter, began
+        self._scoring = task.scoring
+        given = task.progress
+        self._progress = Progress(None, list(given.history), dict(given.counts), given.first_round)
+        self._checkpoint_due = 0.0
+        self._peak = np.zeros(2)
+
+    def run(self) -> Progress:
+        progress, task = self._progress, self._task
+        if progress.history and not progress.counts:  # a warm start, to be judged on this data
+            progress.history.pop()
+            self._record(len(progress.history))
+        while len(progress.history) < task.n_rounds and not self._should_stop():
+            self._workspace.raise_if_cancelled()
+            self._strategy.boost(len(progress.history))
+            self._record(len(progress.history))
+            if task.sends_checkpoints and time.perf_counter() >= self._checkpoint_due:
+                self._checkpoint()
+        if task.sends_last_checkpoint:
+            self._checkpoint()
+        return progress
+
+    def _should_stop(self) -> bool:
+        """Only rank 0 asks the policy, because clocks and users' code may differ by rank."""
+        policy = self._task.policy
+        if policy is None or not self._progress.history:
+            return False
+        stops = self._rank == 0 and bool(policy.should_stop(_frame(self._progress)))
+        return bool(collective.summed(np.array([float(stops)]))[0])
+
+    def _record(self, round_index: int) -> None:
+        record: dict[str, float] = {"round": round_index}
+        if self._scoring:
+            scores, self._progress.counts[round_index] = self._scoring.score(self._validation)
+            record |= scores
+        record |= self._usage()
+        record["seconds"] = time.perf_counter() - self._began
+        self._progress.history.append(record)
+        if self._rank == 0:
+            self._workspace.report(record)
+
+    def _usage(self) -> dict[str, float]:
+        """Of the worker that used the most memory so far, sampled after each round."""
+        gpu_bytes, gpu_busy = self._meter() if self._meter else (0, 0)
+        self._peak = np.maximum(self._peak, [host.resident_memory(), gpu_bytes])
+        of_ranks = np.zeros((xgboost.collective.get_world_size(), 3))
+        of_ranks[self._rank] = *self._peak, gpu_busy
+        of_ranks = collective.summed(of_ranks)
+        usage = {"peak_memory": of_ranks[:, 0].max()}
+        if self._meter:
+            usage |= {"peak_gpu_memory": of_ranks[:, 1].max(), "gpu_busy": of_ranks[:, 2].mean()}
+        return {name: float(value) for name, value in usage.items()}
+
+    def _checkpoint(self) -> None:
+        began, progress = time.perf_counter(), self._progress
+        if self._rank:
+            return
+        booster = self._strategy.export(len(progress.history))
+        self._workspace.report(
+            Progress(booster, list(progress.history), dict(progress.counts), progress.first_round)
+        )
+        # The driver's share, which cannot be seen from here, is about three times as much again.
+        cost = 4 * (time.perf_counter() - began)
+        self._checkpoint_due = time.perf_counter() + cost / _CHECKPOINT_SHARE

@@ -1,0 +1,41 @@
+"""Stock XGBoost: one tree per class and round."""
+
+import xgboost
+
+from .strategy import Materials
+
+
+class PerClass:
+    def __init__(self, materials: Materials) -> None:
+        materials.rows.features.close()
+        self._matrix: xgboost.DMatrix | None = materials.matrix
+        self._validation = materials.validation
+        self._booster = materials.new_booster(materials.params, materials.earlier)
+        if materials.earlier:
+            self._add_to_validation(0, materials.earlier.num_boosted_rounds())
+
+    def boost(self, round_index: int) -> None:
+        assert self._matrix is not None
+        self._booster.update(self._matrix, round_index)
+        self._add_to_validation(round_index, round_index + 1)
+
+    def _add_to_validation(self, first_round: int, end_round: int) -> None:
+        """From the raw values, as `predict` will, and with no matrix that all ranks must build."""
+        rows = self._validation
+        if not len(rows):
+            return
+        new_trees = self._booster[first_round:end_round]
+        new_trees.set_param("device", rows.place.device)
+        for features, margins in zip(rows.features, rows.per_class, strict=True):
+            margins[:] = new_trees.inplace_predict(
+                features, predict_type="margin", base_margin=margins, validate_features=False
+            )
+
+    def export(self, n_rounds: int) -> xgboost.Booster:
+        booster = self._booster[:n_rounds]
+        booster.set_param("device", "cpu")
+        return booster
+
+    def release(self) -> None:
+        # A slice has the trees and none of the training buffers.
+        self._booster, self._matrix = self.export(self._booster.num_boosted_rounds()), None

@@ -1,0 +1,52 @@
+"""One round's validation scores, from counts summed over all ranks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._metrics import METRICS, ClassCounts, classes_found
+from .._stopping import Tracked
+from .collective import summed
+from .place import PlacedRows
+
+AUTO_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    tracked: Tracked
+    corrections: tuple[float, ...]
+    offsets: np.ndarray
+    # These two go on past the classes, with the labels that only validation has.
+    training_rows: np.ndarray
+    totals: np.ndarray
+
+    def score(self, rows: PlacedRows) -> tuple[dict[str, float], np.ndarray]:
+        """The scores under the best correction, and its hits and predictions per class."""
+        steps = sorted({0.0, *self.corrections})
+        offsets = rows.place.xp.asarray(np.outer(steps, self.offsets), np.float32)
+
+        def count(margins: Any, own: slice, sums: Any) -> None:
+            rows.place.kernels.count(margins, rows.labels[own], rows.weights[own], offsets, sums)
+
+        sums = summed(rows.total(count, (3, *offsets.shape)))
+        counts = {step: self.counts(sums[:, index]) for index, step in enumerate(steps)}
+        scores = {step: float(self.tracked.function(counts[step])) for step in self.corrections}
+        best = max(
+            scores, key=lambda step: np.nan_to_num(self.tracked.sign * scores[step], nan=-np.inf)
+        )
+        record = {name: metric(counts[best]) for name, metric in METRICS.items()}
+        record |= {
+            self.tracked.name: scores[best],
+            "plain_log_loss": counts[0.0].log_loss,
+            "classes_found": classes_found(counts[best]),
+            "prior_correction": best,
+        }
+        return record, sums[:, steps.index(best)].copy()
+
+    def counts(self, sums: np.ndarray) -> ClassCounts:
+        n_classes = len(self.offsets)
+        hits, predicted, losses = np.pad(sums, ((0, 0), (0, len(self.totals) - n_classes)))
+        loss = losses.sum() / self.totals[:n_classes].sum()
+        return ClassCounts(hits, self.totals, predicted, self.training_rows, float(loss))

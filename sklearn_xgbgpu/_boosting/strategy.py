@@ -1,0 +1,48 @@
+"""What the loop needs from a strategy, and what a strategy is given."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import xgboost
+
+from .._data.rows import Rows
+from .._data.schema import Schema
+from .._planning import devices
+from .place import Place, PlacedRows
+
+
+@dataclass(frozen=True)
+class Materials:
+    params: dict[str, Any]
+    schema: Schema
+    intercept: np.ndarray
+    matrix: xgboost.DMatrix
+    rows: Rows
+    validation: PlacedRows
+    place: Place
+    # How many bytes of rows x classes to keep in memory; the rest goes to disk.
+    budget: float
+    earlier: xgboost.Booster | None
+
+    def new_booster(
+        self, params: dict[str, Any], model: xgboost.Booster | None = None
+    ) -> xgboost.Booster:
+        booster = xgboost.Booster(params, [self.matrix], model_file=model)
+        if params["device"] == "cuda":
+            devices.require_cuda(booster)
+        return booster
+
+
+class Strategy(Protocol):
+    """Starts from `Materials.earlier`, if any, and keeps the validation margins up to date."""
+
+    def __init__(self, materials: Materials) -> None: ...
+
+    def boost(self, round_index: int) -> None: ...
+
+    def export(self, n_rounds: int) -> xgboost.Booster:
+        """The first rounds as a stock softprob booster for the CPU, with the plain intercept."""
+
+    def release(self) -> None:
+        """Free all that `export` does not need."""

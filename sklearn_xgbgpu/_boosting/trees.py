@@ -1,0 +1,175 @@
+"""One tree's splits, and their place in XGBoost's model document."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from . import ubjson
+
+_PER_NODE = (
+    "base_weights",
+    "default_left",
+    "left_children",
+    "loss_changes",
+    "split_conditions",
+    "split_indices",
+    "split_type",
+    "sum_hessian",
+)
+_SCALAR_ROOT_PARENT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A tree without its leaf values. A node's right child follows its left child."""
+
+    nodes: dict[str, np.ndarray]
+    right_categories: dict[int, np.ndarray]
+    n_categories: Sequence[int]
+
+    @classmethod
+    def from_document(cls, tree: dict[str, Any], n_categories: Sequence[int]) -> "Splits":
+        """Read a tree, mirroring each split that lists most of a column's categories.
+
+        Listing the smaller side makes models with thousands of categories many times smaller.
+        """
+        nodes = {name: tree[name].copy() for name in _PER_NODE}
+        moved_from = np.arange(len(nodes["left_children"]))
+        listed = {}
+        for node, start, size in zip(
+            tree["categories_nodes"],
+            tree["categories_segments"],
+            tree["categories_sizes"],
+            strict=True,
+        ):
+            listed[node] = tree["categories"][start : start + size].copy()
+            total = n_categories[nodes["split_indices"][node]]
+            if 2 * size > total:
+                others = np.ones(total, bool)
+                others[listed[node]] = False
+                listed[node] = np.flatnonzero(others).astype(np.int32)
+                nodes["default_left"][node] ^= 1
+                left = nodes["left_children"][node]
+                moved_from[left : left + 2] = left + 1, left
+        return cls(
+            {name: values[moved_from] for name, values in nodes.items()},
+            {int(moved_from[node]): categories for node, categories in listed.items()},
+            n_categories,
+        )
+
+    @cached_property
+    def is_leaf(self) -> np.ndarray:
+        return np.asarray(self.nodes["left_children"] < 0)
+
+    @cached_property
+    def n_leaves(self) -> int:
+        return int(self.is_leaf.sum())
+
+    @cached_property
+    def leaf_of_node(self) -> np.ndarray:
+        return (np.cumsum(self.is_leaf) - 1).astype(np.int32)
+
+    def walking_tables(self) -> tuple[Any, ...]:
+        """The arguments of `compiled.walk` that describe this tree."""
+        left = self.nodes["left_children"]
+        children = np.column_stack([left, left + 1, left + 1 - self.nodes["default_left"]])
+        children[self.is_leaf] = np.flatnonzero(self.is_leaf)[:, None]
+
+        set_of_node = np.full(len(left), -1, np.int32)
+        members = np.zeros((len(self.right_categories), max(self.n_categories) + 1), bool)
+        for index, (node, categories) in enumerate(self.right_categories.items()):
+            set_of_node[node] = index
+            members[index, categories] = True
+
+        depth, level = 0, np.zeros(1, int)
+        while len(level := children[level[~self.is_leaf[level]], :2].ravel()):
+            depth += 1
+        return (
+            np.where(self.is_leaf, 0, self.nodes["split_indices"]).astype(np.uint32),
+            self.nodes["split_conditions"],
+            children.astype(np.uint32),
+            set_of_node,
+            np.packbits(members, axis=1, bitorder="little"),
+            self.leaf_of_node,
+            depth,
+        )
+
+    def to_document(self, leaf_values: np.ndarray) -> dict[str, Any]:
+        """The tree with these values (leaves x outputs), as XGBoost stores it.
+
+        `base_weights` stays one number a node, as in XGBoost's own reduced-gradient trees.
+        Prediction never reads it, and one per class would triple the model's size.
+        """
+        left = self.nodes["left_children"]
+        parents = np.full(len(left), -1, np.int32)
+        inner = np.flatnonzero(~self.is_leaf)
+        parents[left[inner]] = parents[left[inner] + 1] = inner
+        categorical = sorted(self.right_categories)
+        listed = [self.right_categories[node] for node in categorical]
+        sizes = np.array([len(categories) for categories in listed], np.int64)
+        tree = {
+            **self.nodes,
+            "parents": parents,
+            "categories": np.concatenate([np.empty(0, np.int32), *listed]),
+            "categories_nodes": np.array(categorical, np.int32),
+            "categories_segments": np.cumsum(sizes) - sizes,
+            "categories_sizes": sizes,
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(len(self.n_categories)),
+                "num_nodes": str(len(left)),
+                "size_leaf_vector": str(leaf_values.shape[1]),
+            },
+        }
+        if leaf_values.shape[1] > 1:
+            return tree | {
+                "right_children": np.where(self.is_leaf, self.leaf_of_node, left + 1),
+                "leaf_weights": leaf_values,
+            }
+        parents[0] = _SCALAR_ROOT_PARENT
+        conditions = self.nodes["split_conditions"].copy()
+        conditions[self.is_leaf] = leaf_values[:, 0]
+        return tree | {
+            "right_children": np.where(self.is_leaf, -1, left + 1),
+            "split_conditions": conditions,
+        }
+
+
+def tree_documents(model: bytes | bytearray) -> list[dict[str, Any]]:
+    return list(ubjson.loads(model)["learner"]["gradient_booster"]["model"]["trees"])
+
+
+def assemble(trees: list[dict[str, Any]], intercept: np.ndarray, n_features: int) -> bytearray:
+    """A stock model of one tree a round: softprob, or a regressor if there is one output."""
+    n_classes = len(intercept) if len(intercept) > 1 else 0
+    objective = (
+        {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(n_classes)}}
+        if n_classes
+        else {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
+    )
+    forest = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": list(range(len(trees) + 1)),
+        "tree_info": [0] * len(trees),
+        "trees": [tree | {"id": index} for index, tree in enumerate(trees)],
+    }
+    learner = {
+        "attributes": {},
+        "feature_names": [],
+        "feature_types": [],
+        "gradient_booster": {"name": "gbtree", "model": forest},
+        "learner_model_param": {
+            "base_score": str(intercept.tolist()),
+            "boost_from_average": "0",
+            "num_class": str(n_classes),
+            "num_feature": str(n_features),
+            "num_target": "1",
+        },
+        "objective": objective,
+    }
+    version = [int(part) for part in xgboost.__version__.replace("-", ".").split(".")[:2]]
+    return ubjson.dumps({"learner": learner, "version": [*version, 0]})

@@ -1,0 +1,111 @@
+"""XGBoost's dialect of UBJSON, with typed arrays as NumPy arrays.
+
+General UBJSON libraries turn typed arrays into Python lists, and a model holds millions of floats.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_TYPES = {
+    marker: np.dtype(code)
+    for marker, code in {
+        b"i": ">i1",
+        b"U": ">u1",
+        b"I": ">i2",
+        b"l": ">i4",
+        b"L": ">i8",
+        b"d": ">f4",
+        b"D": ">f8",
+    }.items()
+}
+_MARKERS = {dtype: marker for marker, dtype in _TYPES.items()}
+_LONG = struct.Struct(">cq")
+
+
+def dumps(document: Any) -> bytearray:
+    """Encode dicts, lists, strings, integers and NumPy arrays."""
+    encoded = bytearray()
+    for piece in _pieces(document):
+        encoded += piece
+    return encoded
+
+
+def _pieces(value: Any) -> Iterator[bytes]:
+    if isinstance(value, np.ndarray):
+        big_endian = value.dtype.newbyteorder(">")
+        yield b"[$" + _MARKERS[big_endian] + b"#" + _LONG.pack(b"L", value.size)
+        yield value.astype(big_endian).tobytes()
+    elif isinstance(value, dict):
+        yield b"{"
+        for key, item in value.items():
+            yield _text(key)
+            yield from _pieces(item)
+        yield b"}"
+    elif isinstance(value, list):
+        yield b"[#" + _LONG.pack(b"L", len(value))
+        for item in value:
+            yield from _pieces(item)
+    elif isinstance(value, str):
+        yield b"S" + _text(value)
+    else:
+        yield _LONG.pack(b"L", value)
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode()
+    return _LONG.pack(b"L", len(encoded)) + encoded
+
+
+def loads(encoded: bytes | bytearray) -> Any:
+    """Decode what `Booster.save_raw("ubj")` wrote."""
+    return _Reader(encoded).value()
+
+
+class _Reader:
+    def __init__(self, encoded: bytes | bytearray) -> None:
+        self._view = memoryview(encoded)
+        self._position = 0
+
+    def value(self) -> Any:
+        marker = bytes(self._take(1))
+        if marker == b"{":
+            members = {}
+            while not self._skip(b"}"):
+                key = self._text()
+                members[key] = self.value()
+            return members
+        if marker == b"[":
+            return self._array()
+        if marker == b"S":
+            return self._text()
+        return self._numbers(_TYPES[marker], 1).item()
+
+    def _array(self) -> Any:
+        dtype = _TYPES[bytes(self._take(1))] if self._skip(b"$") else None
+        self._skip(b"#")
+        count = self._length()
+        if dtype is None:
+            return [self.value() for _ in range(count)]
+        return self._numbers(dtype, count)
+
+    def _numbers(self, dtype: np.dtype, count: int) -> np.ndarray:
+        stored = np.frombuffer(self._take(count * dtype.itemsize), dtype)
+        return stored.astype(dtype.newbyteorder("="))
+
+    def _text(self) -> str:
+        return str(self._take(self._length()), "utf-8")
+
+    def _length(self) -> int:
+        return int(_LONG.unpack(self._take(_LONG.size))[1])
+
+    def _skip(self, marker: bytes) -> bool:
+        found = self._view[self._position] == marker[0]
+        self._position += found
+        return found
+
+    def _take(self, size: int) -> memoryview:
+        self._position += size
+        return self._view[self._position - size : self._position]

@@ -1,0 +1,74 @@
+"""The latest progress of a fit: in memory for restarts, and in `checkpoint_dir` for resuming."""
+
+import hashlib
+import json
+from typing import Any
+
+import fsspec
+import numpy as np
+
+from sklearn_xgbgpu_connectors.listing import shown
+
+from . import _storage
+from ._boosting.loop import Progress
+from ._model import records_from_json, records_to_json
+
+
+class Checkpoints:
+    def __init__(self, folder: str | None) -> None:
+        self.latest: Progress | None = None
+        self._identity: dict[str, str] = {}
+        self._url = None if folder is None else f"{folder.rstrip('/')}/checkpoint.ubj"
+        if folder is not None:
+            filesystem, path = fsspec.url_to_fs(folder)
+            filesystem.makedirs(path, exist_ok=True)
+
+    def resume(self, identity: dict[str, Any], n_rounds: int) -> Progress | None:
+        """`identity` names everything that the rounds so far depend on."""
+        hashes = {name: _digest(value) for name, value in identity.items()}
+        if self.latest is not None:
+            if hashes != self._identity:
+                raise RuntimeError(
+                    "The data changed while the fit restarted, so it cannot go on. Fit on data "
+                    "that nothing writes to and that gives the same rows each time."
+                )
+            return self.latest
+        self._identity = hashes
+        if self._url is None:
+            return None
+        try:
+            data = _storage.read(self._url)
+        except FileNotFoundError:
+            return None
+        booster, stored = _storage.unsealed(data, "checkpoint", shown(self._url))
+        differences = [
+            name for name, value in stored["identity"].items() if hashes.get(name) != value
+        ]
+        if len(stored["history"]) > n_rounds:
+            differences.append("n_estimators")
+        if differences:
+            raise ValueError(
+                f"{shown(self._url)} is the checkpoint of a fit with other data or settings "
+                f"(different: {', '.join(differences)}). Delete it, or use another checkpoint_dir."
+            )
+        counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
+        history = records_from_json(stored["history"])
+        self.latest = Progress(booster, history, counts, stored["first_round"])
+        return self.latest
+
+    def save(self, progress: Progress) -> None:
+        self.latest = progress
+        if self._url is None or progress.booster is None:
+            return
+        content = {
+            "identity": self._identity,
+            "history": records_to_json(progress.history),
+            "counts": {index: sums.tolist() for index, sums in progress.counts.items()},
+            "first_round": progress.first_round,
+        }
+        _storage.label(progress.booster, "checkpoint", content)
+        _storage.write_atomically(self._url, _storage.sealed(progress.booster))
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

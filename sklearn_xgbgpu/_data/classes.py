@@ -1,0 +1,122 @@
+"""The global list of classes, and each row's code and weight."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import values
+from .inputs import Roles
+from .profile import Profile, check_labels
+
+
+def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
+    tables = [pa.table({"label": partition.labels}) for partition in profile.partitions]
+    labels = pa.concat_tables(tables, promote_options="permissive")["label"].unique().sort()
+    check_labels(labels, roles)
+    return labels
+
+
+def training_classes(profile: Profile, roles: Roles) -> pa.Array:
+    classes = distinct_labels(profile, roles)
+    if len(classes) < 2:
+        raise ValueError(
+            f"{roles.label_name} has only one class, {classes[0].as_py()!r}. A classifier needs "
+            "at least two."
+        )
+    return classes
+
+
+def as_numpy(classes: pa.Array) -> np.ndarray:
+    return np.array(classes.to_pandas().to_numpy())
+
+
+def codes_of(labels: pa.Array, classes: pa.Array) -> np.ndarray:
+    """Each label's position among the classes, or -1."""
+    if labels.type != classes.type and len(labels):
+        check_label_type(labels, classes)
+        labels, classes = _in_one_type(labels, classes)
+    found = pc.index_in(labels.cast(classes.type), value_set=classes)
+    return np.asarray(found.fill_null(-1).to_numpy())
+
+
+def _in_one_type(*arrays: pa.Array) -> list[pa.Array]:
+    try:
+        kinds = [pa.schema({"": array.type}) for array in arrays]
+        common = pa.unify_schemas(kinds, promote_options="permissive").types[0]
+        return [array.cast(common) for array in arrays]
+    except pa.ArrowException:  # such as booleans and integers
+        return [values.as_text(array) for array in arrays]
+
+
+def check_label_type(labels: pa.Array, classes: pa.Array) -> None:
+    now, before = (values.family_of(array, "The label") for array in (labels, classes))
+    if now not in (before, None):
+        raise ValueError(
+            f"The label was {before} in training but is {now} here (first value "
+            f"{values.first_value(labels)}). Convert it to the type of training."
+        )
+
+
+def with_unseen(classes: pa.Array, validation: pa.Array) -> pa.Array:
+    """The classes, followed by the validation labels that are not among them."""
+    unseen = validation.filter(codes_of(validation, classes) < 0)
+    if not len(unseen):
+        return classes
+    if len(unseen) == len(validation):
+        raise ValueError(
+            f"No validation label occurs in training. Validation has {unseen[:3].to_pylist()} "
+            f"and training has {classes[:3].to_pylist()}."
+        )
+    warnings.warn(
+        f"{len(unseen):,} validation label(s) never occur in training, such as "
+        f"{unseen[:3].to_pylist()}. Their rows count as misses.",
+        stacklevel=2,
+    )
+    return pa.concat_arrays(_in_one_type(classes, unseen))
+
+
+@dataclass(frozen=True)
+class ClassTotals:
+    rows: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, profile: Profile, classes: pa.Array) -> "ClassTotals":
+        totals = cls(np.zeros(len(classes), np.int64), np.zeros(len(classes)))
+        for partition in profile.partitions:
+            codes = codes_of(partition.labels, classes)
+            totals.rows[codes] += partition.rows
+            totals.weight[codes] += partition.weight
+        return totals
+
+
+def class_weights(asked: Any, classes: pa.Array, totals: ClassTotals) -> np.ndarray:
+    weights = np.ones(len(classes))
+    if isinstance(asked, Mapping):
+        code_of = {label: code for code, label in enumerate(as_numpy(classes).tolist())}
+        strangers = [label for label in asked if label not in code_of]
+        # A fold may lack a rare class. A key is suspect only while some class has no weight.
+        if strangers and len(asked) - len(strangers) < len(classes):
+            message = (
+                f"class_weight has keys that are not labels in the training rows: {strangers[:5]}. "
+                f"Labels look like {classes[:3].to_pylist()}."
+            )
+            if len(strangers) == len(asked):
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+        for label in asked.keys() - set(strangers):
+            weights[code_of[label]] = asked[label]
+    elif asked == "balanced":
+        present = totals.weight > 0
+        weights[present] = totals.weight.sum() / (present.sum() * totals.weight[present])
+    if np.count_nonzero(weights * totals.weight) < 2:
+        raise ValueError(
+            "Fewer than two classes are left once rows of zero weight are set aside. Check "
+            "sample_weight and class_weight."
+        )
+    return weights

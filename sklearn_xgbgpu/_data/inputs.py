@@ -1,0 +1,133 @@
+"""The X, y and weights of a call, joined into one source."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.exceptions import DataConversionWarning
+
+from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.memory import library_of, to_column
+from sklearn_xgbgpu_connectors.opening import as_source
+from sklearn_xgbgpu_connectors.source import Partition, Source
+
+from .._backends.base import Session, Workspace
+from . import values
+
+_LABEL, _WEIGHT = "__label__", "__weight__"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which columns of a source are what. It travels to the workers."""
+
+    features: tuple[str, ...]
+    matrix_width: int | None
+    label: str | None = None
+    weight: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.features, *(name for name in (self.label, self.weight) if name is not None)]
+
+    @property
+    def label_name(self) -> str:
+        return "y" if self.label == _LABEL else f"The label column {self.label!r}"
+
+    def labels(self, batch: pa.RecordBatch) -> pa.Array:
+        return values.decoded(batch[self.label])
+
+    def weights(self, batch: pa.RecordBatch, where: str) -> np.ndarray:
+        if self.weight is None:
+            return np.ones(len(batch), np.float32)
+        what = "sample_weight" if self.weight == _WEIGHT else f"The weight column {self.weight!r}"
+        if values.family_of(batch[self.weight], what) == values.NUMBER:
+            weights = values.as_numbers(batch[self.weight]).astype(np.float32)
+            if np.isfinite(weights).all() and weights.min() >= 0:
+                return weights
+        raise ValueError(
+            f"{what} for {where} must hold numbers that are not negative, missing or infinite."
+        )
+
+
+@dataclass(frozen=True)
+class Input:
+    source: Source
+    roles: Roles
+    # Columns that the user holds apart. They join once every partition's length is known.
+    loose: tuple[tuple[str, pa.Array, str], ...] = ()
+
+    def staged(self, session: Session) -> "Input":
+        own = [name for name in self.roles.columns if name in self.source.columns]
+        source = session.stage(self.source, own)
+        if self.loose and any(partition.n_rows is None for partition in source.partitions):
+            counts = session.map(_count_rows, source.partitions, own[:1])
+            pairs = zip(source.partitions, counts, strict=True)
+            source = replace(source, partitions=tuple(replace(p, n_rows=n) for p, n in pairs))
+        for name, column, what in self.loose:
+            source = source.attach(name, column, what)
+        return Input(source, self.roles)
+
+    def with_features(self, features: Sequence[str]) -> "Input":
+        return replace(self, roles=replace(self.roles, features=tuple(features)))
+
+
+def _count_rows(
+    workspace: Workspace, partitions: Sequence[Partition], threads: int, columns: list[str]
+) -> list[int]:
+    return [sum(map(len, partition.batches(columns))) for partition in partitions]
+
+
+def open_input(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    suffix: str = "",
+    wanted: Collection[str] | None = None,
+) -> Input:
+    """`suffix` completes the arguments' names in messages. `wanted` are the features, if known."""
+    named = [name for name in (y, sample_weight) if isinstance(name, str)]
+    source = as_source(X, f"X{suffix}", None if wanted is None else [*wanted, *named])
+    source.require(named)
+    features = tuple(name for name in source.columns if name not in named)
+    if not features:
+        raise ValueError(f"{source.name} has no feature columns.")
+
+    names: list[str | None] = []
+    loose = []
+    for given, name, what in ((y, _LABEL, "y"), (sample_weight, _WEIGHT, "sample_weight")):
+        names.append(given if given is None or isinstance(given, str) else name)
+        if names[-1] != name:
+            continue
+        if engines.lines_up(source, given):
+            source = engines.attach_dask_column(source, name, given, what + suffix)
+        else:
+            loose.append((name, _one_column(given, what + suffix), what + suffix))
+    return Input(source, Roles(features, source.matrix_width, *names), tuple(loose))
+
+
+def _one_column(given: Any, what: str) -> pa.Array:
+    if engines.engine_of(given) == "dask":
+        given = given.compute()
+    if not hasattr(given, "shape") and not isinstance(given, pa.Array | pa.ChunkedArray):
+        given = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    shape = getattr(given, "shape", (0,))
+    if len(shape) == 2 and shape[1] == 1 and what.startswith("y"):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
+            DataConversionWarning,
+            stacklevel=2,
+        )
+        if isinstance(given, pd.DataFrame):
+            given = given.iloc[:, 0]
+        else:
+            given = given.column(0) if isinstance(given, pa.Table) else given[:, 0]
+    elif len(shape) != 1 or library_of(given) == "scipy":
+        raise ValueError(
+            f"{what} should be a 1d array or a column's name, but has the shape {shape}."
+        )
+    return to_column(given, what)

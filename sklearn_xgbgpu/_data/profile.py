@@ -1,0 +1,238 @@
+"""One pass over the rows, where they lie: checks them and counts classes and categories."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from sklearn_xgbgpu_connectors import matrices
+from sklearn_xgbgpu_connectors.source import Partition
+
+from .._backends.base import Session, Workspace
+from .._threads import ordered_map
+from . import values
+from .inputs import Input, Roles
+from .tally import Tally
+
+MAX_CATEGORIES = 2_000_000
+MAX_CLASSES = 50_000
+
+
+@dataclass
+class ColumnProfile:
+    family: str | None = None
+    seen_in: str = ""
+    categories: Tally | None = None
+    smallest: float = np.inf
+    # The count, sum and sum of squares of the numbers.
+    moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
+
+    def update(self, other: "ColumnProfile", what: str) -> None:
+        if other.family is None:
+            return
+        if self.family is None:
+            self.family, self.seen_in = other.family, other.seen_in
+            self.categories = None if other.categories is None else Tally()
+        if self.family != other.family:
+            raise ValueError(
+                f"{what} is {self.family} in {self.seen_in} but {other.family} in "
+                f"{other.seen_in}. Store it with one type."
+            )
+        if (self.categories is None) != (other.categories is None):
+            raise ValueError(
+                f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. "
+                "Name it in categorical_features, or store it with one type."
+            )
+        if self.categories is not None and other.categories is not None:
+            self.categories.update(other.categories)
+        self.smallest = min(self.smallest, other.smallest)
+        self.moments = self.moments + other.moments
+
+
+@dataclass
+class LabelCounts:
+    """One partition's rows and weight per label."""
+
+    labels: pa.Array
+    rows: np.ndarray
+    weight: np.ndarray
+    digest: bytes
+
+
+@dataclass
+class Profile:
+    label: ColumnProfile = field(default_factory=ColumnProfile)
+    columns: dict[str, ColumnProfile] = field(default_factory=dict)
+    partitions: list[LabelCounts] = field(default_factory=list)
+    n_stored_values: int = 0
+
+    @property
+    def row_counts(self) -> list[int]:
+        return [int(partition.rows.sum()) for partition in self.partitions]
+
+    def update(self, other: "Profile", roles: Roles) -> None:
+        self.label.update(other.label, roles.label_name)
+        self.partitions += other.partitions
+        self.n_stored_values += other.n_stored_values
+        for name, column in other.columns.items():
+            own = self.columns.setdefault(name, ColumnProfile())
+            own.update(column, f"Column {name!r}")
+            if own.categories is not None and own.categories.at_least > MAX_CATEGORIES:
+                raise ValueError(
+                    f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, which "
+                    "looks like an ID. Drop it, for example with open_source(columns=...)."
+                )
+
+
+def profile_input(
+    session: Session, data: Input, categorical: Collection[str], with_digest: bool
+) -> Profile:
+    """`categorical` adds to the columns that are categories by their type."""
+    merged = Profile()
+    arguments = (data.roles, frozenset(categorical), with_digest)
+    for part in session.map(_profile_share, data.source.partitions, *arguments):
+        merged.update(part, data.roles)
+    if not sum(merged.row_counts):
+        raise ValueError(f"{data.source.name} has no rows (0 samples).")
+    return merged
+
+
+def _profile_share(
+    workspace: Workspace,
+    partitions: Sequence[Partition],
+    threads: int,
+    roles: Roles,
+    categorical: Collection[str],
+    with_digest: bool,
+) -> list[Profile]:
+    """Only the label counts stay apart, so the driver gets one vocabulary from each worker."""
+
+    def profile(partition: Partition) -> Profile:
+        workspace.raise_if_cancelled()
+        return _profile_partition(partition, roles, categorical, with_digest)
+
+    merged = Profile()
+    for part in ordered_map(profile, partitions, threads):
+        merged.update(part, roles)
+    others = [Profile(partitions=[counts]) for counts in merged.partitions[1:]]
+    del merged.partitions[1:]
+    return [merged, *others]
+
+
+def _profile_partition(
+    partition: Partition, roles: Roles, categorical: Collection[str], with_digest: bool
+) -> Profile:
+    profile, digest = Profile(), hashlib.sha256()
+    labelled, n_null_labels = [], 0
+    for batch in partition.batches(roles.columns):
+        labels = roles.labels(batch)
+        n_null_labels += labels.null_count
+        label = ColumnProfile(values.family_of(labels, roles.label_name), partition.name)
+        part = _profile_features(batch, roles, categorical, partition.name)
+        part.label = label
+        profile.update(part, roles)
+        weights = roles.weights(batch, partition.name).astype(np.float64)
+        labelled.append(pa.table({"label": labels, "weight": weights}))
+        if with_digest:
+            digest.update(_row_hashes(batch, roles).tobytes())
+    if n_null_labels:
+        raise ValueError(
+            f"{roles.label_name} has {n_null_labels:,} missing value(s) (null or NaN) in "
+            f"{partition.name}. Drop those rows or give them a label."
+        )
+    counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digest.digest())
+    if labelled:
+        table = pa.concat_tables(labelled).group_by("label", use_threads=False)
+        sums = table.aggregate([("weight", "count"), ("weight", "sum")])
+        counts.labels = sums["label"].combine_chunks()
+        counts.rows, counts.weight = sums["weight_count"].to_numpy(), sums["weight_sum"].to_numpy()
+        check_labels(counts.labels, roles)
+    profile.partitions.append(counts)
+    return profile
+
+
+def check_labels(distinct: pa.Array, roles: Roles) -> None:
+    if pa.types.is_floating(distinct.type):
+        odd = distinct.filter(
+            pc.or_(pc.not_equal(pc.floor(distinct), distinct), pc.is_inf(distinct))
+        )
+        if len(odd):
+            raise ValueError(
+                f"Unknown label type: continuous. {roles.label_name} holds values such as "
+                f"{odd[0].as_py()}. If they really are classes, convert them to text."
+            )
+    if len(distinct) > MAX_CLASSES:
+        raise ValueError(
+            f"{roles.label_name} has more than {MAX_CLASSES:,} classes, which looks like an ID "
+            "or an amount. Check that it is the right column."
+        )
+
+
+def _profile_features(
+    batch: pa.RecordBatch, roles: Roles, categorical: Collection[str], where: str
+) -> Profile:
+    if roles.matrix_width is None:
+        arrays = {name: batch[name] for name in roles.features}
+    else:
+        matrix = matrices.from_batch(batch, roles.matrix_width)
+        if sparse.issparse(matrix):
+            return Profile(n_stored_values=matrix.nnz)
+        arrays = {str(i): pa.array(c, from_pandas=True) for i, c in enumerate(matrix.T.copy())}
+    columns = {
+        name: _profile_column(array, name, name in categorical, where)
+        for name, array in arrays.items()
+    }
+    n_stored = sum(len(array) - array.null_count for array in arrays.values())
+    return Profile(columns=columns, n_stored_values=n_stored)
+
+
+def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> ColumnProfile:
+    column = ColumnProfile(values.family_of(array, f"Column {name!r} in {where}"), where)
+    if column.family is None:
+        return column
+    if (
+        is_listed
+        or pa.types.is_dictionary(array.type)
+        or column.family in (values.TEXT, values.BYTES)
+    ):
+        counted = pc.value_counts(
+            array if pa.types.is_dictionary(array.type) else values.decoded(array)
+        )
+        names = values.as_text(counted.field("values"))
+        column.categories = Tally()
+        column.categories.add_counts(
+            names.drop_null(), counted.field("counts").filter(names.is_valid())
+        )
+        return column
+    numbers = values.as_numbers(array)
+    if (position := values.first_infinite(numbers)) is not None:
+        raise values.infinity_error(name, numbers[position], where)
+    present = numbers[~np.isnan(numbers)].astype(np.float64, copy=False)
+    column.smallest = present.min(initial=np.inf)
+    column.moments = np.array([len(present), present.sum(), np.square(present).sum()])
+    return column
+
+
+def _row_hashes(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
+    """One number a row, whatever the batches' sizes and encodings."""
+    hashes = np.zeros(len(batch), np.uint64)
+    for name in roles.columns:
+        array = batch[name]
+        if roles.matrix_width is not None and name in roles.features:
+            mix = np.sqrt(np.arange(2.0, roles.matrix_width + 2))
+            matrix = sparse.csr_matrix(matrices.from_batch(batch, roles.matrix_width), dtype=float)
+            matrix.data = np.nan_to_num(matrix.data, nan=np.pi)
+            cells = matrix @ mix
+        elif values.family_of(array, name) in (values.TEXT, values.BYTES):
+            cells = values.as_text(array).to_numpy(zero_copy_only=False)
+        else:
+            cells = values.as_numbers(
+                array if len(array) > array.null_count else pa.nulls(len(array))
+            )
+        hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(cells)
+    return hashes

@@ -1,0 +1,221 @@
+"""The frozen description of the training columns, and how batches become floats under it."""
+
+import base64
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from sklearn_xgbgpu_connectors import matrices
+from sklearn_xgbgpu_connectors.matrices import Matrix
+from sklearn_xgbgpu_connectors.source import Source, batch_rows
+
+from . import values
+from .inputs import Roles
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input column. It becomes one feature, or two if its categories are ranked."""
+
+    name: str
+    # None if training saw no value. Whatever comes later is then missing too.
+    family: str | None = values.NUMBER
+    # Subtracted from dates, so that float32 can tell seconds apart.
+    origin: float = 0.0
+    # In alphabetical order; a category's code is its position.
+    categories: pa.Array | None = None
+    # For columns with many categories: each one's position by its most common class.
+    ranks: np.ndarray | None = None
+
+    @property
+    def is_plain_number(self) -> bool:
+        return self.family == values.NUMBER and self.categories is None
+
+    def encode(self, array: pa.Array, where: str) -> np.ndarray:
+        family = self.family and values.family_of(array, f"Column {self.name!r} in {where}")
+        if (
+            family is not None
+            and family != self.family
+            and values.decoded(array).is_valid().true_count
+        ):
+            raise ValueError(
+                f"Column {self.name!r} was {self.family} in training but is {family} in {where} "
+                f"(first value {values.first_value(array)}). Convert it to the type of training."
+            )
+        if family is None or family != self.family:
+            return np.full(len(array), np.nan, np.float32)
+        if self.categories is not None:
+            return values.as_numbers(self.codes(array))
+        numbers = values.as_numbers(array)
+        if (position := values.first_infinite(numbers)) is not None:
+            raise values.infinity_error(self.name, numbers[position], where)
+        return numbers - self.origin if self.origin else numbers
+
+    def codes(self, array: pa.Array) -> pa.Array:
+        """Null for a category that is missing or new."""
+        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
+            return self.codes(array.dictionary).take(array.indices)
+        return pc.index_in(values.as_text(array), value_set=self.categories)
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {"name": self.name, "family": self.family}
+        if self.origin:
+            stored["origin"] = self.origin
+        if self.categories is not None:
+            stored["categories"] = self.categories.to_pylist()
+        if self.ranks is not None:
+            stored["ranks"] = self.ranks.tolist()
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Column":
+        return cls(
+            stored["name"],
+            stored["family"],
+            stored.get("origin", 0.0),
+            pa.array(stored["categories"], pa.large_string()) if "categories" in stored else None,
+            np.array(stored["ranks"], np.int32) if "ranks" in stored else None,
+        )
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features are the columns in order, and then the ranks of those that have them."""
+
+    columns: tuple[Column, ...]
+    classes: pa.Array
+    is_named: bool
+    # Zeros are then missing values, however later rows are stored.
+    is_sparse: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def column_of_feature(self) -> list[int]:
+        ranked = [index for index, column in enumerate(self.columns) if column.ranks is not None]
+        return [*range(len(self.columns)), *ranked]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.column_of_feature)
+
+    @cached_property
+    def n_categories(self) -> list[int]:
+        """Per feature; 0 where XGBoost is to treat it as a number."""
+        native = [
+            0 if c.categories is None or c.ranks is not None else len(c.categories)
+            for c in self.columns
+        ]
+        return native + [0] * (self.n_features - len(native))
+
+    @property
+    def feature_types(self) -> list[str]:
+        return ["c" if count else "q" for count in self.n_categories]
+
+    @cached_property
+    def feature_names(self) -> list[str] | None:
+        """For XGBoost, which forbids some characters and repeated names."""
+        if not self.is_named:
+            return None
+        names: dict[str, None] = {}
+        for feature, index in enumerate(self.column_of_feature):
+            name = self.columns[index].name + (":rank" if feature != index else "")
+            name = name.translate(str.maketrans("[]<\0", "()__"))
+            while name in names:
+                name += "_"
+            names[name] = None
+        return list(names)
+
+    def match(self, source: Source, features: Sequence[str]) -> Sequence[str]:
+        """The source's columns that stand for ours: by name if both have names, else in order."""
+        if self.is_named and source.is_named:
+            source.require(self.names)
+            return self.names
+        width = source.matrix_width or len(features)
+        if width != len(self.columns):
+            raise ValueError(
+                f"{source.name} has {width} features, but XGBGPUClassifier is expecting "
+                f"{len(self.columns)} features as input."
+            )
+        if self.is_named != source.is_named:
+            has, fitted = ("has", "without") if source.is_named else ("does not have valid", "with")
+            warnings.warn(
+                f"{source.name} {has} feature names, but XGBGPUClassifier was fitted {fitted} "
+                "feature names. Columns are matched by position.",
+                stacklevel=2,
+            )
+        return features
+
+    def slices(self, batch: pa.RecordBatch, most_rows: int) -> Iterator[pa.RecordBatch]:
+        """Pieces that are small enough to encode, even if a sparse batch must become dense."""
+        step = most_rows if self.is_sparse else min(most_rows, batch_rows(self.n_features))
+        return (batch.slice(start, step) for start in range(0, len(batch), step))
+
+    def encode(self, batch: pa.RecordBatch, roles: Roles, where: str) -> Matrix:
+        """Rows x features in float32: dense and C-ordered, or CSR if training was sparse."""
+        if roles.matrix_width is None:
+            encoded = self._encode_columns([batch[name] for name in roles.features], where)
+        else:
+            encoded = self._encode_matrix(matrices.from_batch(batch, roles.matrix_width), where)
+        if not self.is_sparse:
+            return encoded.toarray() if sparse.issparse(encoded) else encoded
+        rows = sparse.csr_matrix(encoded, copy=True)
+        rows.eliminate_zeros()
+        return rows
+
+    def _encode_matrix(self, matrix: Any, where: str) -> Any:
+        if not all(column.is_plain_number for column in self.columns):
+            dense = matrix.toarray() if sparse.issparse(matrix) else matrix
+            return self._encode_columns([pa.array(c, from_pandas=True) for c in dense.T], where)
+        cells = matrix.data if sparse.issparse(matrix) else matrix.ravel()
+        if (at := values.first_infinite(cells)) is not None:
+            index = matrix.indices[at] if sparse.issparse(matrix) else at % matrix.shape[1]
+            raise values.infinity_error(self.columns[index].name, cells[at], where)
+        return matrix.astype(np.float32, copy=False)
+
+    def _encode_columns(self, arrays: Sequence[pa.Array], where: str) -> np.ndarray:
+        by_feature = np.empty((self.n_features, len(arrays[0])), np.float32)
+        extra = iter(by_feature[len(self.columns) :])
+        for column, array, feature in zip(self.columns, arrays, by_feature, strict=False):
+            feature[:] = column.encode(array, where)
+            if column.ranks is not None:
+                codes = np.nan_to_num(feature, nan=-1).astype(np.int32)
+                next(extra)[:] = np.where(codes < 0, np.nan, column.ranks[codes])
+        return np.ascontiguousarray(by_feature.T)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "columns": [column.to_json() for column in self.columns],
+            "classes": labels_to_json(self.classes),
+            "is_named": self.is_named,
+            "is_sparse": self.is_sparse,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        columns = tuple(map(Column.from_json, stored["columns"]))
+        classes = labels_from_json(stored["classes"])
+        return cls(columns, classes, stored["is_named"], stored["is_sparse"])
+
+
+def labels_to_json(labels: pa.Array) -> dict[str, Any]:
+    """Arrow keeps any type exactly. The text is for readers of the file in other languages."""
+    table, sink = pa.table({"label": labels}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    text = [str(label) for label in labels.to_pylist()]
+    return {"text": text, "arrow": base64.b64encode(sink.getvalue()).decode()}
+
+
+def labels_from_json(stored: dict[str, Any]) -> pa.Array:
+    table = pa.ipc.open_stream(base64.b64decode(stored["arrow"])).read_all()
+    return table["label"].combine_chunks()

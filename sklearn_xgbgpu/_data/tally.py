@@ -1,0 +1,43 @@
+"""Counts of distinct values, which merge."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._tables: list[pa.Table] = []
+        self._n_merged = 0
+
+    def add(self, values: pa.Array) -> None:
+        counted = pc.value_counts(values.drop_null())
+        self.add_counts(counted.field("values"), counted.field("counts"))
+
+    def add_counts(self, values: pa.Array, counts: pa.Array) -> None:
+        self._tables.append(pa.table({"value": values, "count": counts}))
+        # Merging only when the backlog has doubled keeps the total work linear.
+        if sum(map(len, self._tables)) > 2 * self._n_merged + 2**16:
+            self._merge()
+
+    def update(self, other: "Tally") -> None:
+        for table in other._tables:
+            self.add_counts(*table.columns)
+
+    @property
+    def at_least(self) -> int:
+        """A cheap lower bound on the number of distinct values."""
+        return self._n_merged
+
+    def sorted(self) -> tuple[pa.Array, np.ndarray]:
+        if not self._tables:
+            return pa.array([], pa.large_string()), np.zeros(0, np.int64)
+        table = self._merge().sort_by("value")
+        return table["value"].combine_chunks(), table["count"].to_numpy()
+
+    def _merge(self) -> pa.Table:
+        table = pa.concat_tables(self._tables, promote_options="permissive")
+        summed = table.group_by("value", use_threads=False).aggregate([("count", "sum")])
+        self._tables = [summed.rename_columns({"count_sum": "count"})]
+        self._n_merged = len(summed)
+        return self._tables[0]

@@ -1,0 +1,291 @@
+"""The scikit-learn face of the package."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xgboost
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xgbgpu_connectors.listing import shown
+
+from . import _saved_arguments, _storage
+from ._backends.base import Backend
+from ._data.classes import as_numpy
+from ._data.inputs import Input, open_input
+from ._data.schema import labels_from_json
+from ._fitting import Fit
+from ._model import Model, records_from_json
+from ._planning.memory import MemoryPlan
+from ._predicting import Predictor
+from ._settings import Settings, threads_for
+from ._stopping import StoppingPolicy
+
+
+class XGBGPUClassifier(ClassifierMixin, BaseEstimator):
+    """Gradient-boosted trees for many long-tailed classes, stopped on exact macro recall.
+
+    Parameters
+    ----------
+    n_estimators : int, optional
+        The most boosting rounds: by default 500 with early stopping and 100 without.
+    learning_rate, max_depth, max_bin, min_child_weight, max_delta_step, subsample, \
+colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : optional
+        XGBoost's parameters. None is the strategy's default; `params_` shows what was used.
+    xgb_params : dict, optional
+        Any other XGBoost parameter. One that the strategy cannot honour is an error.
+    strategy : {"auto", "per_class", "shared"}
+        One tree per class and round, or one tree a round for all classes. "auto" goes by the
+        number of classes.
+    class_weight : "balanced" or dict, optional
+    prior_correction : float or "auto"
+        Subtracts this multiple of the log class shares from the margins, which trades accuracy
+        for macro recall. "auto" picks it on the validation data.
+    early_stopping : "auto", bool or StoppingPolicy
+        "auto" tracks macro recall if there is validation data, or 5,000 rows to hold some out of.
+    early_stopping_rounds : int, optional
+        XGBoost's spelling of `early_stopping=Patience(rounds)`.
+    validation_fraction : float
+        The share of each class to hold out when there is no validation data.
+    categorical_features : "auto" or list of column names or positions
+        Text and categorical columns are always categories. A list adds others, such as codes.
+    backend : {"auto", "local", "dask", "ray"}, DaskBackend or RayBackend
+    device : {"auto", "cpu", "cuda"}
+    n_workers, n_jobs : int, optional
+        Ranks, and threads for each. None uses what is there.
+    memory_limit : int or str, optional
+        The bytes that a worker may use on its device, such as "22GiB". By default, what is free.
+        `float("inf")` turns the check off.
+    checkpoint_dir : path or URL, optional
+        A fit with the same data and settings resumes from the checkpoint kept here.
+    warm_start : bool
+        Go on from the fitted model, up to `n_estimators` rounds in all.
+    random_state : int or RandomState, optional
+        None is 0, so fits repeat.
+    verbose : bool
+        Show the choices made and a progress bar.
+
+    Attributes
+    ----------
+    classes_, n_features_in_, feature_names_in_, feature_importances_
+        As everywhere in scikit-learn.
+    best_iteration_ : int
+        The last round that the model keeps, from 0.
+    best_score_ : float or None
+        The tracked metric at that round. None without validation data.
+    history_ : DataFrame
+        One row a round.
+    class_report_ : DataFrame
+        Training rows, validation rows, recall and precision by class.
+    params_ : dict
+    strategy_, backend_, device_ : str
+    prior_correction_ : float
+    rows_per_worker_ : list of int
+    memory_plan_ : MemoryPlan
+    """
+
+    _model: Model
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | None = None,
+        learning_rate: float | None = None,
+        max_depth: int | None = None,
+        max_bin: int | None = None,
+        min_child_weight: float | None = None,
+        max_delta_step: float | None = None,
+        subsample: float | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bynode: float | None = None,
+        reg_lambda: float | None = None,
+        reg_alpha: float | None = None,
+        gamma: float | None = None,
+        tree_method: str | None = None,
+        xgb_params: Mapping[str, Any] | None = None,
+        strategy: str = "auto",
+        class_weight: str | Mapping[Any, float] | None = None,
+        prior_correction: float | str = 0.0,
+        early_stopping: str | bool | StoppingPolicy = "auto",
+        early_stopping_rounds: int | None = None,
+        validation_fraction: float = 0.1,
+        categorical_features: str | Sequence[str | int] = "auto",
+        backend: str | Backend = "auto",
+        device: str = "auto",
+        n_workers: int | None = None,
+        n_jobs: int | None = None,
+        memory_limit: float | str | None = None,
+        checkpoint_dir: str | os.PathLike | None = None,
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_depth = max_depth
+        self.max_bin = max_bin
+        self.min_child_weight = min_child_weight
+        self.max_delta_step = max_delta_step
+        self.subsample = subsample
+        self.colsample_bytree = colsample_bytree
+        self.colsample_bynode = colsample_bynode
+        self.reg_lambda = reg_lambda
+        self.reg_alpha = reg_alpha
+        self.gamma = gamma
+        self.tree_method = tree_method
+        self.xgb_params = xgb_params
+        self.strategy = strategy
+        self.class_weight = class_weight
+        self.prior_correction = prior_correction
+        self.early_stopping = early_stopping
+        self.early_stopping_rounds = early_stopping_rounds
+        self.validation_fraction = validation_fraction
+        self.categorical_features = categorical_features
+        self.backend = backend
+        self.device = device
+        self.n_workers = n_workers
+        self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
+        self.checkpoint_dir = checkpoint_dir
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+    ) -> Self:
+        """Train. If this fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X, X_val : frame, array, sparse matrix, Arrow data, path, URL, or `open_source(...)`
+        y, y_val, sample_weight, sample_weight_val : array or column name
+            If `y` is a name, `y_val` defaults to it.
+        eval_set : [(X_val, y_val)], optional
+            XGBoost's spelling.
+        """
+        arguments = self.get_params(deep=False)
+        settings = Settings.checked(arguments)
+        if y is None:
+            raise ValueError("XGBGPUClassifier requires y to be passed, but the target y is None.")
+        X_val, y_val = _validation_pair(y, X_val, y_val, sample_weight_val, eval_set)
+        earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+        training = open_input(X, y, sample_weight)
+        if earlier:
+            matched = earlier.schema.match(training.source, training.roles.features)
+            training = training.with_features(matched)
+        validation: Input | None = None
+        if X_val is not None:
+            wanted = training.roles.features if training.source.is_named else None
+            validation = open_input(X_val, y_val, sample_weight_val, "_val", wanted)
+        booster, schema, record = Fit(settings, training, validation, earlier).run()
+        record["arguments"] = _saved_arguments.to_json(arguments, schema.classes)
+        return self._adopt(Model.new(booster, schema, record))
+
+    def predict(self, X: Any) -> Any:
+        """Each row's most probable label. Dask and Ray inputs give a lazy result."""
+        return self._predictor().predict(X, probabilities=False)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Rows x `classes_` in float32. Dask and Ray inputs give a lazy result."""
+        return self._predictor().predict(X, probabilities=True)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie."""
+        return self._predictor().accuracy(X, y, sample_weight)
+
+    def get_booster(self) -> xgboost.Booster:
+        """The stock softprob booster. It takes rows as `to_dmatrix` encodes them."""
+        check_is_fitted(self)
+        return self._model.booster
+
+    def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
+        """All of X as the booster sees it, with categories and dates turned into numbers."""
+        return self._predictor().to_dmatrix(X)
+
+    def save_model(
+        self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write one XGBoost file, atomically, to a path or URL. It is JSON if named *.json."""
+        url = os.fspath(path)
+        data = _storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
+        _storage.write_atomically(url, data, storage_options)
+
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        prefers_gpu = self.device == "cuda" or (self.device == "auto" and self.device_ == "cuda")
+        return Predictor(self._model, self.backend, prefers_gpu, threads_for(self.n_jobs))
+
+    def _adopt(self, model: Model) -> Self:
+        record, schema = model.record, model.schema
+        labels = pd.Index(as_numpy(labels_from_json(record["report_labels"])), name="class")
+        report = pd.DataFrame(records_from_json(record["class_report"]), labels)
+        fitted = {
+            "_model": model,
+            "classes_": model.classes,
+            "n_features_in_": len(schema.columns),
+            "feature_importances_": model.importances(),
+            "best_iteration_": model.booster.num_boosted_rounds() - 1,
+            "history_": pd.DataFrame(records_from_json(record["history"])),
+            "class_report_": report,
+            "memory_plan_": MemoryPlan(**record["memory_plan"]),
+        }
+        plain = "best_score params strategy backend device prior_correction rows_per_worker"
+        fitted |= {f"{name}_": record[name] for name in plain.split()}
+        if schema.is_named:
+            fitted["feature_names_in_"] = np.array(schema.names, object)
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(fitted)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def get_metadata_routing(self) -> Any:
+        """Validation data is asked for by default, where scikit-learn supports that."""
+        requests = super().get_metadata_routing()
+        if hasattr(requests.fit, "add_auto_request"):
+            requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
+        return requests
+
+
+def _validation_pair(y: Any, X_val: Any, y_val: Any, weight: Any, eval_set: Any) -> tuple[Any, Any]:
+    if eval_set is not None:
+        if X_val is not None or y_val is not None:
+            raise ValueError("Pass eval_set or X_val and y_val, not both.")
+        if len(eval_set) != 1 or len(eval_set[0]) != 2:
+            raise ValueError("eval_set must hold exactly one pair: eval_set=[(X_val, y_val)].")
+        [(X_val, y_val)] = eval_set
+    if X_val is None and (y_val is not None or weight is not None):
+        raise ValueError("y_val and sample_weight_val need X_val.")
+    if X_val is not None and y_val is None:
+        if not isinstance(y, str):
+            raise ValueError("X_val needs y_val, unless y is a column name.")
+        y_val = y
+    return X_val, y_val
+
+
+def load_model(
+    path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
+) -> XGBGPUClassifier:
+    """Open a file from `save_model`. It runs no code from the file and needs no GPU or cluster."""
+    url = os.fspath(path)
+    model = Model.from_bytes(_storage.read(url, storage_options), shown(url))
+    arguments = _saved_arguments.from_json(model.record["arguments"], model.classes)
+    return XGBGPUClassifier(**arguments)._adopt(model)

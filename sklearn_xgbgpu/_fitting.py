@@ -1,0 +1,325 @@
+"""The driver's side of a fit: survey, plan, place, train, and restart after a lost worker."""
+
+import math
+import time
+import warnings
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from sklearn_xgbgpu_connectors.engines import engine_of
+
+from . import _params
+from ._backends.base import Job, Session, Worker, WorkerLostError
+from ._backends.choosing import choose_backend
+from ._boosting import collective, loop
+from ._boosting.loop import Loaded, Loading, Progress, Training
+from ._boosting.scoring import AUTO_CORRECTIONS
+from ._checkpoints import Checkpoints
+from ._data.inputs import Input
+from ._data.rows import Shard
+from ._data.schema import Schema, labels_to_json
+from ._model import Model, records_from_json, records_to_json
+from ._planning import placement
+from ._planning.buffers import Layout, Shape
+from ._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
+from ._planning.oom import read_oom
+from ._reporting.progress import Reporter
+from ._saved_arguments import plain
+from ._settings import Settings
+from ._stopping import Tracked
+from ._survey import Survey, survey
+
+# With fewer training rows for each, a fit uses fewer workers, so that none can end up empty.
+_FEWEST_ROWS_A_RANK = 16
+
+Result = tuple[xgboost.Booster, Schema, dict[str, Any]]
+
+
+class Fit:
+    def __init__(
+        self, settings: Settings, training: Input, validation: Input | None, earlier: Model | None
+    ) -> None:
+        self._settings, self._earlier = settings, earlier
+        self._inputs = training, validation
+        self._began = time.perf_counter()
+        self._backend, self._reason = choose_backend(
+            settings.backend, engine_of(training.source), settings.request
+        )
+        self._checkpoints = Checkpoints(settings.checkpoint_dir)
+        self._keeps_progress = bool(settings.checkpoint_dir or self._backend.max_restarts)
+        self._reporter = Reporter(settings.verbose)
+
+    def run(self) -> Result:
+        request, n_restarts = self._settings.request, 0
+        with self._reporter, self._backend.connect(request) as open_session:
+            while True:
+                try:
+                    with open_session(request) as session:
+                        return self._attempt(session)
+                except WorkerLostError as error:
+                    if n_restarts == self._backend.max_restarts:
+                        raise WorkerLostError(
+                            f"{error} The fit gave up after {n_restarts} restart(s). The usual "
+                            "cause is a worker that ran out of memory: see its log."
+                        ) from error
+                    n_restarts += 1
+                    n_rounds = len((self._checkpoints.latest or Progress()).history)
+                    warnings.warn(f"{error} Restarting from round {n_rounds}.", stacklevel=2)
+                    request = replace(request, accepts_fewer=True)
+
+    def _attempt(self, session: Session) -> Result:
+        settings, earlier = self._settings, self._earlier
+        frozen = earlier.schema if earlier else None
+        found = survey(session, settings, *self._inputs, frozen, self._keeps_progress)
+        policy = settings.policy(found.n_val_rows > 0)
+        n_rounds = settings.n_rounds(policy)
+        strategy = self._strategy(len(found.schema.classes))
+        params = _params.resolve(
+            strategy, settings.given, found.n_rows, found.schema.n_features, found.mean_weight
+        )
+        workers = session.workers[: max(1, found.n_rows // _FEWEST_ROWS_A_RANK)]
+        if len(workers) < len(session.workers):
+            warnings.warn(
+                f"{found.n_rows} rows are enough for only {len(workers)} worker(s).", stacklevel=2
+            )
+        device = "cuda" if workers[0].gpu else "cpu"
+        shape = _shape(
+            found, strategy, params, min(n_rounds, TYPICAL_ROUNDS) if policy else n_rounds, workers
+        )
+        plan, layout = self._plan(shape, workers)
+        progress = self._starting_point(found, strategy, params, n_rounds)
+        self._reporter.start(
+            f"Training {strategy} on {len(workers)} {device} worker(s) with the "
+            f"{self._backend.name} backend ({self._reason}): {found.n_rows:,} rows, "
+            f"{len(found.schema.classes):,} classes, from round {len(progress.history)}.",
+            n_rounds,
+            Tracked.of(policy).name,
+        )
+
+        try:
+            jobs, loaded = self._load(session, found, shape, len(workers))
+            totals = Loaded(sum(each.rows for each in loaded), sum(each.weight for each in loaded))
+            intercept = self._intercept(totals.weight[0, : len(found.schema.classes)])
+            params |= {"device": device, "seed": settings.seed}
+            if strategy == "per_class":
+                params |= {
+                    "objective": "multi:softprob",
+                    "num_class": len(intercept),
+                    "base_score": intercept.tolist(),
+                    "seed_per_iteration": True,  # so that a resumed fit samples as it would have
+                }
+            correction = settings.prior_correction
+            task = Training(
+                found.schema,
+                strategy,
+                params,
+                n_rounds,
+                layout,
+                intercept,
+                found.is_weighted,
+                totals,
+                policy,
+                AUTO_CORRECTIONS if correction == "auto" else (float(correction),),
+                progress,
+                sends_checkpoints=self._keeps_progress,
+                sends_last_checkpoint=settings.checkpoint_dir is not None,
+                tracker=self._tracker(session, jobs),
+                seconds_so_far=time.perf_counter() - self._began,
+            )
+            result = self._train(session, jobs, task)
+        except (ValueError, MemoryError) as error:  # XGBoostError is a ValueError
+            if diagnosis := read_oom(str(error), plan):
+                raise MemoryError(diagnosis) from error
+            raise
+        record = {
+            "backend": self._backend.name,
+            "rows_per_worker": [int(each.rows[0].sum()) for each in loaded],
+            "memory_plan": asdict(plan) | _finite(plan.memory_per_worker),
+            "report_labels": labels_to_json(found.tables[-1].reader.classes),
+        }
+        return _finished(task, result, record)
+
+    def _strategy(self, n_classes: int) -> str:
+        asked, given = self._settings.strategy, self._settings.given
+        if self._earlier is None:
+            return _params.choose_strategy(asked, n_classes, given)
+        strategy: str = self._earlier.record["strategy"]
+        if asked not in ("auto", strategy) or (
+            strategy == "shared" and _params.beyond_shared(given)
+        ):
+            raise ValueError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
+        return strategy
+
+    def _plan(self, shape: Shape, workers: list[Worker]) -> tuple[MemoryPlan, Layout]:
+        ranks_on = Counter(worker.host for worker in workers)
+        host_free = min(min(w.own_memory, w.host_memory / ranks_on[w.host]) for w in workers)
+        gpu_free = min(worker.gpu.free_bytes if worker.gpu else math.inf for worker in workers)
+        if (limit := self._settings.memory_limit) == math.inf:
+            host_free = gpu_free = math.inf
+        elif limit and shape.device == "cuda":
+            gpu_free = limit
+        elif limit:
+            host_free = limit
+        has_cupy = all(worker.has_cupy for worker in workers)
+        plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy)
+        if plan.notes:
+            cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
+            if not shape.is_sparse or layout != Layout():
+                warnings.warn(
+                    f"{cause}, so the fit is slower. {' '.join(plan.notes)}", stacklevel=2
+                )
+        return plan, layout
+
+    def _starting_point(
+        self, found: Survey, strategy: str, params: dict[str, Any], n_rounds: int
+    ) -> Progress:
+        settings, start = self._settings, Progress()
+        if self._earlier:
+            n_kept = self._earlier.booster.num_boosted_rounds()
+            if n_rounds < n_kept:
+                raise ValueError(
+                    f"With warm_start, n_estimators must be at least the {n_kept} rounds so far."
+                )
+            history = records_from_json(self._earlier.record["history"][:n_kept])
+            start = Progress(self._earlier.booster, history, first_round=n_kept - 1)
+        identity = {
+            "data": [table.digest for table in found.tables],
+            "columns": found.schema.to_json(),
+            "strategy": strategy,
+            **{
+                name: f"{value:.6g}" if isinstance(value, float) else value
+                for name, value in params.items()
+            },
+            "parameters": sorted(params),
+            "class_weight": found.class_weights.round(6).tolist(),
+            "validation rows": found.n_val_rows,
+            "prior_correction": settings.prior_correction,
+            "metric": Tracked.of(settings.policy(True)).name,
+            "random_state": settings.seed,
+            "warm_start": len(start.history),
+        }
+        is_restart = self._checkpoints.latest is not None
+        resumed = self._checkpoints.resume(identity, n_rounds) if self._keeps_progress else None
+        if resumed and not is_restart:
+            self._began -= resumed.history[-1]["seconds"]
+        return resumed or start
+
+    def _load(
+        self, session: Session, found: Survey, shape: Shape, n_ranks: int
+    ) -> tuple[list[Job], list[Loaded]]:
+        """Every rank has read and checked its rows before any joins the collective."""
+        splits = [placement.split_evenly(t.profile.row_counts, n_ranks) for t in found.tables]
+        holders = session.holders(found.tables[0].partitions)
+        jobs = []
+        for rank, index in enumerate(placement.match_workers(splits[0], holders)):
+            worker, partitions, shards = session.workers[index], [], []
+            for table, split in zip(found.tables, splits, strict=True):
+                partitions += [table.partitions[piece.partition] for piece in split[rank]]
+                marks = [table.marks[piece.partition] for piece in split[rank]]
+                shards.append(Shard(table.reader, split[rank], marks))
+            task = Loading(
+                found.schema, found.class_weights, shape.block_rows, worker.threads, shards
+            )
+            tracker = None
+            if rank == 0 and n_ranks > 1:
+                tracker = (
+                    n_ranks,
+                    self._backend.tracker_host or worker.host,
+                    self._backend.tracker_port,
+                )
+            jobs.append(Job(index, loop.load, partitions, (task, tracker), rank))
+        loaded = session.run(jobs)
+        if not all(each.rows[0].any() for each in loaded):
+            raise ValueError(
+                "All of one worker's rows were held out. Lower n_workers or validation_fraction."
+            )
+        return jobs, loaded
+
+    def _intercept(self, class_weight: np.ndarray) -> np.ndarray:
+        if self._earlier:
+            return np.array(self._earlier.record["intercept"], np.float32)
+        return np.asarray(np.log(np.maximum(class_weight / class_weight.sum(), 1e-12)), np.float32)
+
+    def _tracker(self, session: Session, jobs: list[Job]) -> dict[str, Any] | None:
+        if len(jobs) == 1:
+            return None
+        ask = Job(
+            jobs[0].worker, collective.tracker_address, (), (self._backend.startup_timeout,), 0
+        )
+        return dict(session.run([ask])[0])
+
+    def _train(self, session: Session, loading: list[Job], task: Training) -> Progress:
+        def receive(message: Any) -> None:
+            if isinstance(message, Progress):
+                self._checkpoints.save(message)
+            else:
+                self._reporter.update(message)
+
+        jobs = []
+        for job in loading:
+            worker = session.workers[job.worker]
+            arguments = task, job.rank, worker.threads, worker.gpu
+            jobs.append(Job(job.worker, loop.train, (), arguments, job.rank))
+        result: Progress = session.run(jobs, receive)[0]
+        return result
+
+
+def _finite(memory: float | None) -> dict[str, Any]:
+    return {"memory_per_worker": memory if memory != math.inf else 2.0**62}
+
+
+def _shape(
+    found: Survey, strategy: str, params: dict[str, Any], n_rounds: int, workers: list[Worker]
+) -> Shape:
+    schema = found.schema
+    n_values = max(2, math.ceil(found.n_rows * found.density))
+    bins = [count or min(params["max_bin"], n_values) for count in schema.n_categories]
+    return Shape(
+        found.n_rows,
+        found.n_val_rows,
+        schema.n_features,
+        len(schema.classes),
+        n_rounds,
+        strategy,
+        "cuda" if workers[0].gpu else "cpu",
+        params["max_bin"],
+        _params.most_leaves(params, found.n_rows),
+        sum(bins),
+        found.density,
+        schema.is_sparse,
+        params["tree_method"] == "approx",
+        max(worker.threads for worker in workers),
+    )
+
+
+def _finished(task: Training, result: Progress, record: dict[str, Any]) -> Result:
+    """Fold the prior correction into the intercept, and write down the best round."""
+    booster, scoring = result.booster, task.scoring
+    assert booster is not None
+    best = booster.num_boosted_rounds() - 1
+    correction = result.history[best]["prior_correction"] if scoring else task.corrections[0]
+    booster.set_param(
+        "base_score", (task.intercept + np.float32(correction) * task.offsets).tolist()
+    )
+    report = {"training_rows": task.totals.rows[0], "validation_rows": task.totals.rows[1]}
+    score = None
+    if scoring:
+        counts = scoring.counts(result.counts[best])
+        report |= {"recall": counts.recall, "precision": counts.precision}
+        [score] = records_to_json([{"": result.history[best][scoring.tracked.name]}])[0].values()
+    rows = zip(*(column.tolist() for column in report.values()), strict=True)
+    record |= {
+        "strategy": task.strategy,
+        "device": task.params["device"],
+        "params": plain(task.params),
+        "intercept": task.intercept.tolist(),
+        "prior_correction": correction,
+        "best_score": score,
+        "history": records_to_json(result.history),
+        "class_report": records_to_json([dict(zip(report, row, strict=True)) for row in rows]),
+    }
+    return booster, task.schema, record

@@ -1,0 +1,87 @@
+"""A trained model: the booster, the schema, and the record of its fit."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+
+from . import _storage
+from ._data.classes import as_numpy
+from ._data.inputs import Roles
+from ._data.schema import Schema
+
+# At most this many rows x classes exist at once during prediction.
+_CELLS_AT_ONCE = {"cpu": 2**22, "cuda": 2**26}
+
+
+@dataclass(eq=False)
+class Model:
+    booster: xgboost.Booster
+    schema: Schema
+    # JSON; docs/model-format.md lists its keys.
+    record: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def new(cls, booster: xgboost.Booster, schema: Schema, record: dict[str, Any]) -> "Model":
+        booster.feature_names, booster.feature_types = schema.feature_names, schema.feature_types
+        booster.set_param("nthread", 0)  # the training machine's count means nothing elsewhere
+        _storage.label(booster, "model", {"schema": schema.to_json(), **record})
+        return cls(booster, schema, record)
+
+    @classmethod
+    def from_bytes(cls, data: bytearray, name: str = "The pickled model") -> "Model":
+        booster, content = _storage.unsealed(data, "model", name)
+        return cls(booster, Schema.from_json(content.pop("schema")), content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the saved format, which unlike XGBoost's pickle opens in its other versions."""
+        return Model.from_bytes, (_storage.sealed(self.booster),)
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        return as_numpy(self.schema.classes)
+
+    @cached_property
+    def _gpu_booster(self) -> xgboost.Booster:
+        booster = self.booster[:]
+        booster.set_param("device", "cuda")
+        return booster
+
+    def outputs(
+        self, batch: pa.RecordBatch, roles: Roles, where: str, probabilities: bool, device: str
+    ) -> Iterator[np.ndarray]:
+        """Class codes or probabilities, for a few rows at a time."""
+        kind = "value" if probabilities else "margin"
+        on_gpu = device == "cuda" and not self.schema.is_sparse
+        most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(self.schema.classes)
+        for piece in self.schema.slices(batch, most_rows):
+            features, booster = self.schema.encode(piece, roles, where), self.booster
+            if on_gpu:
+                import cupy
+
+                features, booster = cupy.asarray(features), self._gpu_booster
+            scores = booster.inplace_predict(features, predict_type=kind, validate_features=False)
+            output = scores if probabilities else scores.argmax(axis=1).astype(np.int32)
+            yield output.get() if on_gpu else output
+
+    def importances(self) -> np.ndarray:
+        """Each column's share of the total gain of all splits."""
+        gains = self.booster.get_score(importance_type="total_gain")
+        names = self.schema.feature_names or [f"f{i}" for i in range(self.schema.n_features)]
+        by_feature = [gains.get(name, 0.0) for name in names]
+        by_column = np.bincount(self.schema.column_of_feature, by_feature)  # type: ignore[arg-type]
+        return np.asarray(by_column / (by_column.sum() or 1))
+
+
+def records_to_json(records: list[dict[str, float]]) -> list[dict[str, float | None]]:
+    """JSON has no NaN."""
+    return [{k: v if math.isfinite(v) else None for k, v in record.items()} for record in records]
+
+
+def records_from_json(records: list[dict[str, float | None]]) -> list[dict[str, float]]:
+    return [{k: math.nan if v is None else v for k, v in record.items()} for record in records]

@@ -1,0 +1,1 @@
+"""What the machines have, what a job needs, and which rows go where."""

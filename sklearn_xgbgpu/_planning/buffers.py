@@ -1,0 +1,140 @@
+"""The size of every buffer of a fit. benchmarks/memory.py holds these to measured peaks."""
+
+import math
+from dataclasses import dataclass
+
+MIB = 2**20
+# Encoded features beyond this go to a temporary file, so a source is never whole in memory.
+FEATURE_BUDGET = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A job, with the rows of all workers."""
+
+    n_rows: int
+    n_val_rows: int
+    n_features: int
+    n_classes: int
+    n_rounds: int
+    strategy: str
+    device: str
+    max_bin: int
+    max_leaves: int
+    total_bins: int
+    # The share of cells that hold a value.
+    density: float = 1.0
+    is_sparse: bool = False
+    is_approx: bool = False
+    threads: int = 2
+
+    @property
+    def block_rows(self) -> int:
+        """Rows are handled in blocks. A GPU needs larger ones to stay busy."""
+        values = self.n_features * (self.density if self.is_sparse else 1)
+        rows = min(2**16, 2**22 / max(values, 1), 2**24 / self.n_classes)
+        return max(64, int(rows)) * (4 if self.device == "cuda" else 1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the large buffers live."""
+
+    sketch_on_gpu: bool = False
+    leaf_step_on_gpu: bool = False
+    probabilities_on_disk: bool = False
+    matrix_on_disk: bool = False
+
+
+def worker_buffers(
+    shape: Shape, layout: Layout, n_workers: int
+) -> tuple[dict[str, int], dict[str, int]]:
+    """One worker's bytes by buffer, on its host and on its GPU."""
+    n, m = math.ceil(shape.n_rows / n_workers), math.ceil(shape.n_val_rows / n_workers)
+    n_classes, is_shared = shape.n_classes, shape.strategy == "shared"
+    host: dict[str, float] = {"runtime": 60 * MIB}
+    gpu: dict[str, float] = {}
+    on_gpu = shape.device == "cuda"
+    trainer = gpu if on_gpu else host
+    scorer = gpu if layout.leaf_step_on_gpu else host
+
+    row_bytes = shape.n_features * (8 * shape.density if shape.is_sparse else 4)
+    kept = math.inf if shape.is_sparse else FEATURE_BUDGET
+    host["encoded rows"] = min(n * row_bytes, kept) + min(m * row_bytes, kept) + 8 * (n + m)
+    host["reading"] = 3 * min(n, shape.block_rows) * row_bytes
+    if layout.leaf_step_on_gpu:
+        gpu["encoded rows"] = (n * is_shared + m) * (row_bytes + 12)
+
+    _add_matrix(shape, layout, n, host, gpu)
+    trainer["row bookkeeping"] = (70 if on_gpu else 60) * n
+
+    block = 4 * n_classes * shape.block_rows
+    if is_shared:
+        resident = block * shape.threads if layout.probabilities_on_disk else math.inf
+        scorer["probabilities"] = min(4 * n * n_classes, resident)
+        scorer["validation margins"] = min(4 * m * n_classes, resident)
+        scorer["leaf step"] = 16 * shape.max_leaves * n_classes * (shape.threads + 2) + 16 * n
+        if layout.leaf_step_on_gpu:
+            gpu["leaf step"] += 4 * min(block, 4 * n * n_classes)
+    else:
+        trainer["margins"] = 4 * n * n_classes
+        trainer["gradients"] = 8 * n * n_classes
+        scorer["validation margins"] = 4 * m * n_classes + 3 * min(block, 4 * m * n_classes)
+        if on_gpu:
+            host["gradients"] = 8 * n * n_classes
+
+    histogram = 16 * shape.total_bins
+    if on_gpu:
+        gpu["histograms"] = 2 * min(shape.max_leaves, 4096) * histogram
+        gpu["CUDA context"] = 650 * MIB
+        host["runtime"] += 600 * MIB
+    else:
+        host["histograms"] = (shape.max_leaves + shape.threads) * histogram
+    if n_workers > 1:
+        trainer["communication"] = (400 * MIB if on_gpu else 0) + shape.max_leaves * histogram / 2
+
+    if is_shared:
+        # The trees, their serialised form, XGBoost's parse of it, and its own copy. The last
+        # three appear only once the probabilities are gone.
+        model = shape.n_rounds * shape.max_leaves * (4 * n_classes + 100)
+        host["model"] = max(model, 4 * model - host.get("probabilities", 0))
+    else:
+        nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)
+        host["model"] = 2 * 55 * nodes
+        if on_gpu:
+            gpu["model"] = 20 * nodes
+    return tuple({k: math.ceil(v) for k, v in part.items() if v} for part in (host, gpu))  # type: ignore[return-value]
+
+
+def _add_matrix(
+    shape: Shape, layout: Layout, n: int, host: dict[str, float], gpu: dict[str, float]
+) -> None:
+    resident = min(n, 4 * shape.block_rows) if layout.matrix_on_disk else n
+    cells, is_dense = shape.n_features * shape.density, shape.density == 1
+    code = 1 if shape.max_bin <= 256 else 2
+    if shape.device == "cuda":
+        symbols = shape.total_bins if shape.is_sparse else shape.max_bin
+        bits = math.ceil(math.log2(symbols + (not is_dense)))
+        row = (2 * cells if shape.is_sparse else shape.n_features) * bits / 8
+        gpu["quantised matrix"] = resident * row
+        if layout.matrix_on_disk:
+            host["quantised matrix"] = n * row
+    if not layout.sketch_on_gpu:
+        # By rows, and again by columns.
+        row = cells * ((code if is_dense else 4) + code + 8 * shape.is_sparse) + 8
+        host["quantised matrix"] = resident * row
+    if shape.is_approx:
+        host["raw matrix"] = 20 * n * cells
+
+
+def _nodes_a_tree(shape: Shape) -> float:
+    """A class's tree grows around that class's rows, and most classes have few."""
+    return min(2 * shape.max_leaves, 4 * math.sqrt(shape.n_rows / shape.n_classes) + 1)
+
+
+def bytes_per_round(shape: Shape) -> int:
+    """What each worker puts into all-reduces: a histogram for every split, and the leaf sums."""
+    histograms = shape.max_leaves // 2 * 16 * shape.total_bins
+    if shape.strategy == "shared":
+        return histograms + 16 * shape.max_leaves * shape.n_classes
+    return histograms * shape.n_classes

@@ -1,0 +1,122 @@
+"""GPU discovery through NVML, which creates no CUDA context.
+
+A context made on the driver would be inherited by forked workers and would cost GPU memory.
+"""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import pynvml
+import xgboost
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    free_bytes: int
+
+
+@contextmanager
+def _nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that CUDA would list in this process, in its order."""
+    try:
+        with _nvml():
+            return [
+                Gpu(
+                    pynvml.nvmlDeviceGetUUID(handle),
+                    pynvml.nvmlDeviceGetName(handle),
+                    pynvml.nvmlDeviceGetMemoryInfo(handle).free,
+                )
+                for handle in _visible_handles()
+            ]
+    except pynvml.NVMLError:  # no driver
+        return []
+
+
+def _visible_handles() -> Iterator[Any]:
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        yield from handles
+        return
+    for entry in map(str.strip, listed.split(",")):
+        if entry.startswith("MIG-"):
+            matches = [pynvml.nvmlDeviceGetHandleByUUID(entry)]
+        elif entry.startswith("GPU-"):  # CUDA accepts any unique prefix
+            matches = [h for h in handles if pynvml.nvmlDeviceGetUUID(h).startswith(entry)]
+        else:
+            matches = handles[int(entry) : int(entry) + 1] if entry.isdecimal() else []
+        if len(matches) != 1:
+            return  # CUDA ignores everything from the first invalid entry on
+        yield matches[0]
+
+
+@contextmanager
+def gpu_meter(uuid: str) -> Iterator[Any]:
+    """Yields a function that gives the card's bytes in use and its busy share."""
+    with _nvml():
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+
+        def measure() -> tuple[float, float]:
+            used = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+            try:
+                return used, pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+            except pynvml.NVMLError:  # MIG slices do not report it
+                return used, float("nan")
+
+        yield measure
+
+
+def why_no_cuda() -> str | None:
+    """What keeps XGBoost from using a GPU in this process, with the remedy."""
+    if not visible_gpus():
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        setting = "" if hidden is None else f" with CUDA_VISIBLE_DEVICES={hidden!r}"
+        return f"no NVIDIA GPU is visible{setting}. Check nvidia-smi, or pass device='cpu'."
+    build = xgboost.build_info()
+    if not build["USE_CUDA"]:
+        return "this XGBoost is a CPU-only build. Replace xgboost-cpu with the xgboost package."
+    with _nvml():
+        driver = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
+    wheel = build["CUDA_VERSION"][0]
+    if wheel > driver:
+        return (
+            f"this XGBoost needs CUDA {wheel} but the driver supports CUDA {driver}. Upgrade the "
+            f"driver, or replace xgboost with xgboost-cu{driver}."
+        )
+    return None
+
+
+def require_cuda(booster: xgboost.Booster) -> None:
+    """XGBoost only warns when it gives up on a GPU, and then trains on the CPU."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        device = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if not device.startswith("cuda"):
+        cause = why_no_cuda() or "the CUDA runtime could not start. Check nvidia-smi."
+        raise RuntimeError(f"XGBoost fell back from the GPU to the CPU: {cause}")
+
+
+def has_cupy() -> bool:
+    return find_spec("cupy") is not None
+
+
+@cache
+def can_predict_on_gpu() -> bool:
+    return has_cupy() and why_no_cuda() is None

@@ -1,0 +1,56 @@
+"""The processor and memory that this process may really use."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import joblib
+import psutil
+
+_CGROUP_FILES = (
+    ("", "memory.max", "memory.current", "inactive_file"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def usable_threads() -> int:
+    """Honours CPU affinity and container quotas."""
+    return int(joblib.cpu_count())
+
+
+def free_memory() -> int:
+    return max(0, min(psutil.virtual_memory().available, *_cgroup_room(), *_rlimit_room(), 2**62))
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def _cgroup_room(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> Iterator[int]:
+    """Room under each limit from this process's control group up to the root, v2 or v1."""
+    if not membership.exists():
+        return
+    groups = dict(line.split(":", 2)[1:] for line in membership.read_text().splitlines())
+    for controller, limit_file, usage_file, reclaimable in _CGROUP_FILES:
+        own = Path(groups.get(controller, "/").lstrip("/"))
+        for folder in (root / controller / group for group in (own, *own.parents)):
+            if not (folder / limit_file).exists():
+                continue
+            limit = (folder / limit_file).read_text().strip()
+            if limit != "max":
+                stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                used = int((folder / usage_file).read_text()) - int(stat.get(reclaimable, 0))
+                yield int(limit) - used
+
+
+def _rlimit_room() -> Iterator[int]:
+    if sys.platform != "linux":
+        return
+    process = psutil.Process()
+    used = process.memory_info()
+    for kind, in_use in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        limit = process.rlimit(kind)[0]
+        if limit != psutil.RLIM_INFINITY:
+            yield limit - in_use

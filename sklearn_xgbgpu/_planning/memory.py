@@ -1,0 +1,269 @@
+"""Whether a job fits, and what to do if it does not."""
+
+import bisect
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+from .. import _params
+from . import devices, host
+from .buffers import Layout, Shape, bytes_per_round, worker_buffers
+from .sizes import format_size, parse_size
+
+_GIB = 2**30
+# With what is left once the driver has taken its part.
+_CARDS = (
+    ("T4 (16 GB)", 14.5 * _GIB),
+    ("L4 or A10G (24 GB)", 22 * _GIB),
+    ("A100 (40 GB)", 39 * _GIB),
+    ("L40S (48 GB)", 44 * _GIB),
+    ("A100 or H100 (80 GB)", 79 * _GIB),
+    ("H200 (141 GB)", 139 * _GIB),
+)
+_MOST_WORKERS = 4096
+# Below this many rows x (features + classes) a worker, a GPU mostly waits for kernel launches.
+_CELLS_WORTH_A_GPU = 5e7
+# How many rounds to plan for when early stopping makes the real number unknown.
+TYPICAL_ROUNDS = 200
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryPlan:
+    """What one worker needs, on top of the process and any data that it already holds.
+
+    Attributes
+    ----------
+    buffers : dict
+        Bytes by buffer on the device that trains: GPU memory for "cuda", RAM for "cpu".
+    host_buffers : dict
+        Bytes by buffer in RAM. For "cpu" these are `buffers`.
+    bytes_per_worker, host_bytes_per_worker : int
+        Their sums.
+    memory_per_worker : float or None
+        What `buffers` were held against.
+    fits : bool or None
+        None if the memory is unknown.
+    min_workers : int or None
+        The fewest workers of that size that fit. None if no number does, or it is unknown.
+    smallest_card : str or None
+        The smallest common GPU that holds one worker's share.
+    bytes_per_round : int
+        What each worker puts into all-reduces in a round, when there are several.
+    wants_gpu : bool
+        Whether a worker's share is large enough to keep a GPU busy.
+    notes : list of str
+        Buffers that were moved to make the job fit.
+    """
+
+    strategy: str
+    device: str
+    n_workers: int
+    buffers: dict[str, int]
+    host_buffers: dict[str, int]
+    memory_per_worker: float | None
+    min_workers: int | None
+    smallest_card: str | None
+    bytes_per_round: int
+    wants_gpu: bool
+    notes: list[str]
+
+    @property
+    def bytes_per_worker(self) -> int:
+        return sum(self.buffers.values())
+
+    @property
+    def host_bytes_per_worker(self) -> int:
+        return sum(self.host_buffers.values())
+
+    @property
+    def fits(self) -> bool | None:
+        if self.memory_per_worker is None:
+            return None
+        return self.bytes_per_worker <= self.memory_per_worker
+
+    def __repr__(self) -> str:
+        lines = [f"Memory plan: {self.strategy} on {self.n_workers} {self.device} worker(s)"]
+        sections = {"GPU memory": self.buffers} if self.device == "cuda" else {}
+        for title, buffers in (sections | {"RAM": self.host_buffers}).items():
+            lines.append(f"{title + ' per worker':<24}{format_size(sum(buffers.values())):>12}")
+            by_size = sorted(buffers.items(), key=lambda item: -item[1])
+            lines += [f"  {name:<22}{format_size(size):>12}" for name, size in by_size]
+        lines += [*self.notes, self._verdict()]
+        lines.append(f"Smallest common card: {self.smallest_card or 'none; add workers'}.")
+        lines.append(f"Traffic between workers: {format_size(self.bytes_per_round)} a round each.")
+        lines.append("A GPU should pay off." if self.wants_gpu else "Too small to keep a GPU busy.")
+        return "\n".join(lines)
+
+    def _verdict(self) -> str:
+        if self.memory_per_worker is None:
+            return "Pass memory_per_worker for a verdict."
+        if self.fits:
+            return f"It fits in {format_size(self.memory_per_worker)}."
+        deficit = format_size(self.bytes_per_worker - self.memory_per_worker)
+        workers = (
+            f"{self.min_workers} workers of that size would fit"
+            if self.min_workers
+            else "No number of such workers would fit"
+        )
+        return (
+            f"It does not fit in {format_size(self.memory_per_worker)}: {deficit} short. {workers}."
+        )
+
+
+def plan_memory(
+    *,
+    n_rows: int,
+    n_features: int,
+    n_classes: int,
+    max_bin: int | None = None,
+    max_depth: int | None = None,
+    n_rounds: int = TYPICAL_ROUNDS,
+    n_val_rows: int = 0,
+    strategy: str = "auto",
+    device: str = "auto",
+    n_workers: int = 1,
+    memory_per_worker: float | str | None = None,
+) -> MemoryPlan:
+    """Say whether a job fits in memory, before any data is read.
+
+    Parameters
+    ----------
+    n_rows, n_val_rows : int
+        Training and validation rows of all workers together.
+    n_features, n_classes, n_rounds, n_workers : int
+    max_bin, max_depth, strategy, device
+        As for `XGBGPUClassifier`, with the same defaults.
+    memory_per_worker : int or str, optional
+        Free bytes, or text such as "22GiB": of one GPU for "cuda", of RAM for "cpu". By default,
+        what is free on this machine.
+    """
+    counts = {"n_rows": n_rows, "n_features": n_features, "n_classes": n_classes}
+    given = {"max_bin": max_bin, "max_depth": max_depth}
+    given = {name: value for name, value in given.items() if value is not None}
+    counts |= {"n_rounds": n_rounds, "n_workers": n_workers, "n_val_rows": n_val_rows}
+    for name, count in (counts | given).items():
+        least = {"n_val_rows": 0, "n_classes": 2, "max_bin": 2}.get(name, 1)
+        is_whole = isinstance(count, Integral) or (isinstance(count, float) and count.is_integer())
+        if not is_whole or not count >= least:  # type: ignore[operator]
+            raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
+    if strategy not in ("auto", "per_class", "shared"):
+        raise ValueError(f"strategy must be 'auto', 'per_class' or 'shared', not {strategy!r}.")
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}.")
+
+    gpus = [] if device == "cpu" else devices.visible_gpus()
+    device = "cuda" if gpus or device == "cuda" else "cpu"
+    free: float | None = gpus[0].free_bytes if gpus else None
+    if memory_per_worker is not None:
+        free = parse_size(memory_per_worker, "memory_per_worker")
+    elif device == "cpu":
+        free = host.free_memory()
+    strategy = _params.choose_strategy(strategy, n_classes, given)
+    params = _params.resolve(strategy, given, int(n_rows), n_features)
+    shape = Shape(
+        *map(int, (n_rows, n_val_rows, n_features, n_classes, n_rounds)),
+        strategy,
+        device,
+        params["max_bin"],
+        _params.most_leaves(params, n_rows),
+        total_bins=int(n_features * min(params["max_bin"], n_rows)),
+    )
+    return _in_memory(shape, int(n_workers), free, has_cupy=True)[0]
+
+
+def _resident_layouts(shape: Shape, has_cupy: bool) -> Iterator[Layout]:
+    """From the fastest to the one that needs least GPU memory."""
+    if shape.device == "cuda" and has_cupy and not shape.is_sparse:
+        yield Layout(sketch_on_gpu=not shape.is_approx, leaf_step_on_gpu=True)
+        yield Layout(sketch_on_gpu=not shape.is_approx)
+    else:
+        yield Layout()
+
+
+def _needed(shape: Shape, layout: Layout, n_workers: int) -> int:
+    on_host, on_gpu = worker_buffers(shape, layout, n_workers)
+    return sum((on_gpu or on_host).values())
+
+
+def _in_memory(
+    shape: Shape, n_workers: int, free: float | None, has_cupy: bool
+) -> tuple[MemoryPlan, Layout]:
+    layouts = list(_resident_layouts(shape, has_cupy))
+    room = math.inf if free is None else free
+    layout = next(
+        (each for each in layouts if _needed(shape, each, n_workers) <= room), layouts[-1]
+    )
+    return _plan(shape, layout, n_workers, free, layouts[-1]), layout
+
+
+def _plan(
+    shape: Shape, layout: Layout, n_workers: int, free: float | None, leanest: Layout
+) -> MemoryPlan:
+    min_workers = None
+    if free is not None:
+        counts = range(1, _MOST_WORKERS + 1)
+        # One worker has no communication buffers, so it may fit where two do not.
+        first = (
+            0
+            if _needed(shape, leanest, 1) <= free
+            else bisect.bisect_left(
+                counts, True, key=lambda count: _needed(shape, leanest, count) <= free
+            )
+        )
+        min_workers = counts[first] if first < len(counts) else None
+    on_card = _needed(replace(shape, device="cuda"), Layout(True, True), n_workers)
+    on_host, on_gpu = worker_buffers(shape, layout, n_workers)
+    notes = {
+        "The leaf step runs on the host.": (
+            shape.device == "cuda" and shape.strategy == "shared" and not layout.leaf_step_on_gpu
+        ),
+        "The probabilities spill to a temporary file.": layout.probabilities_on_disk,
+        "The quantised matrix is in external memory.": layout.matrix_on_disk,
+    }
+    return MemoryPlan(
+        shape.strategy,
+        shape.device,
+        n_workers,
+        on_gpu or on_host,
+        on_host,
+        free,
+        min_workers,
+        next((name for name, size in _CARDS if on_card <= size), None),
+        bytes_per_round(shape),
+        shape.n_rows / n_workers * (shape.n_features + shape.n_classes) >= _CELLS_WORTH_A_GPU,
+        [note for note, applies in notes.items() if applies],
+    )
+
+
+def plan_fit(
+    shape: Shape, n_workers: int, host_free: float, gpu_free: float, has_cupy: bool
+) -> tuple[MemoryPlan, Layout]:
+    """The fastest layout that fits both memories. Raises MemoryError if none does."""
+    resident = list(_resident_layouts(shape, has_cupy))
+    leanest = resident[-1]
+    spills = [False, True] if shape.strategy == "shared" else [False]
+    can_page = not shape.is_approx and (shape.device == "cpu" or leanest.sketch_on_gpu)
+    layouts = resident + [
+        replace(leanest, probabilities_on_disk=spill, matrix_on_disk=page)
+        for page in ([False, True] if can_page else [False])
+        for spill in spills
+    ]
+    free = gpu_free if shape.device == "cuda" else host_free
+    for layout in layouts:
+        on_host, on_gpu = worker_buffers(shape, layout, n_workers)
+        if sum(on_host.values()) <= host_free and sum(on_gpu.values()) <= gpu_free:
+            return _plan(shape, layout, n_workers, free, leanest), layout
+
+    plan = _plan(shape, leanest, n_workers, free, leanest)
+    problem = repr(plan)
+    if plan.fits:
+        short = format_size(plan.host_bytes_per_worker - host_free)
+        problem += f"\nBut the host has {format_size(host_free)} of RAM a worker: {short} short."
+    remedies = ["add workers", "lower max_bin, max_depth or n_estimators", "train on fewer rows"]
+    if shape.strategy == "per_class":
+        remedies.insert(0, "use strategy='shared'")
+    raise MemoryError(
+        f"The fit does not fit in memory.\n{problem}\nRemedies: {'; '.join(remedies)}. "
+        "To try all the same, pass memory_limit=float('inf')."
+    )

@@ -1,0 +1,126 @@
+"""Reading XGBoost's out-of-memory messages."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from .memory import MemoryPlan
+from .sizes import format_size
+
+_SIZE = r"\s*([\d.]+(?:e[+-]?\d+)?)\s*([KMGT]?)i?B"
+_GIB = 2**30
+
+
+@dataclass(frozen=True, repr=False)
+class OomDiagnosis:
+    """What an out-of-memory message means.
+
+    Attributes
+    ----------
+    device : "cuda" or "cpu"
+    rank : int or None
+    free_bytes, requested_bytes, deficit_bytes : int or None
+        None where the message does not say.
+    deficit_gib : float or None
+        In the message's own unit: XGBoost writes "GB" for GiB.
+    buffer : str or None
+        The buffer that it probably was.
+    min_workers : int or None
+        About how many workers of this size would fit.
+    """
+
+    device: str
+    rank: int | None
+    free_bytes: int | None
+    requested_bytes: int | None
+    buffer: str | None
+    min_workers: int | None
+
+    @property
+    def deficit_bytes(self) -> int | None:
+        if self.free_bytes is None or self.requested_bytes is None:
+            return None
+        return max(0, self.requested_bytes - self.free_bytes)
+
+    @property
+    def deficit_gib(self) -> float | None:
+        return None if self.deficit_bytes is None else round(self.deficit_bytes / _GIB, 2)
+
+    def __repr__(self) -> str:
+        where = "" if self.rank is None else f" on rank {self.rank}"
+        sizes = {
+            "requested": self.requested_bytes,
+            "free": self.free_bytes,
+            "deficit": self.deficit_bytes,
+        }
+        known = ", ".join(f"{k} {format_size(v)}" for k, v in sizes.items() if v is not None)
+        memory = "GPU memory" if self.device == "cuda" else "RAM"
+        parts = [f"Out of {memory}{where}{': ' * bool(known)}{known}."]
+        if self.deficit_bytes == 0:
+            parts.append("Enough was free, so memory is fragmented or another process took it.")
+        if self.buffer:
+            parts.append(f"The buffer was probably: {self.buffer}.")
+        if self.min_workers:
+            parts.append(f"About {self.min_workers} workers of this size would fit.")
+        parts.append(
+            "strategy='shared' needs a third of per_class's memory or less; plan_memory sizes both."
+        )
+        return " ".join(parts)
+
+
+def diagnose_oom(
+    text: str | BaseException, *, plan: MemoryPlan | None = None, n_workers: int = 1
+) -> OomDiagnosis:
+    """Explain an out-of-memory message from XGBoost or CuPy, alone or within a log.
+
+    Parameters
+    ----------
+    text : str or exception
+    plan : MemoryPlan, optional
+        The job's plan, which identifies the buffer. Without one, a large request is taken for the
+        gradients of stock multi-class XGBoost.
+    n_workers : int
+        How many workers the job had, if there is no plan.
+    """
+    diagnosis = read_oom(str(text), plan, n_workers)
+    if diagnosis is None:
+        raise ValueError(
+            "The text has no out-of-memory message. Expected 'Free memory: ... Requested "
+            "memory: ...', 'bad_malloc' or 'std::bad_alloc'."
+        )
+    return diagnosis
+
+
+def read_oom(text: str, plan: MemoryPlan | None, n_workers: int = 1) -> OomDiagnosis | None:
+    free, requested = _size(f"Free memory:{_SIZE}", text), _size(f"Requested memory:{_SIZE}", text)
+    on_gpu = requested is not None or "Out of memory allocating" in text
+    if not on_gpu and not re.search("bad_malloc|bad_alloc|Unable to allocate", text):
+        return None
+    if requested is None:
+        in_bytes = re.search(r"allocat(?:e|ing) ([\d,]+) bytes", text)
+        requested = (
+            int(in_bytes[1].replace(",", "")) if in_bytes else _size(f"allocate{_SIZE}", text)
+        )
+    rank = re.search(r"allocation error on worker (\d+)", text)
+
+    buffer, scale_up = None, None
+    if requested and plan:
+        buffers = plan.buffers if on_gpu else plan.host_buffers
+        buffer = min(buffers, key=lambda name: abs(math.log(buffers[name] / requested)))
+        n_workers = plan.n_workers
+    elif requested and requested > _GIB / 4:
+        buffer = "gradients"
+    if requested and free is not None:
+        # The margins, half the gradients' size, are there by then and shrink with the rows too.
+        held = requested / 2 if buffer == "gradients" else 0
+        scale_up = (requested + held) / max(free + held, 1)
+    min_workers = scale_up and max(n_workers + 1, math.ceil(n_workers * scale_up))
+    device = "cuda" if on_gpu else "cpu"
+    return OomDiagnosis(device, rank and int(rank[1]), free, requested, buffer, min_workers)
+
+
+def _size(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text, re.IGNORECASE)
+    if not found:
+        return None
+    return round(float(found[1]) * 1024 ** " KMGT".index(found[2].upper() or " "))

@@ -1,0 +1,230 @@
+"""Mapping a model over rows: here, on a cluster, or lazily for Dask and Ray inputs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xgboost
+from scipy import sparse
+
+from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.source import Partition, Source
+
+from ._backends.base import Backend, Request, Session, Workspace
+from ._backends.choosing import choose_backend
+from ._backends.dask import current_client
+from ._backends.local import local_session
+from ._data.classes import codes_of
+from ._data.inputs import Input, Roles, open_input
+from ._model import Model
+from ._planning import devices
+from ._threads import openmp_threads
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    backend: str | Backend
+    prefers_gpu: bool
+    threads: int | None
+
+    def predict(self, X: Any, probabilities: bool) -> Any:
+        engine = None if isinstance(X, Source) else engines.engine_of(X)
+        if engine:
+            return (self._lazy_dask if engine == "dask" else self._lazy_ray)(X, probabilities)
+        data = self._open(X)
+        if self._cluster_for(data.source):
+            with self._session(data.source) as session:
+                partitions = data.staged(session).source.partitions
+                arguments = self.model, data.roles, probabilities, self.prefers_gpu
+                pieces = session.map(_predict_share, partitions, *arguments)
+            output = self._joined(iter(pieces), None, probabilities)
+        else:
+            output = self._predict_here(data, probabilities)
+        return output if probabilities else self.model.classes[output]
+
+    def accuracy(self, X: Any, y: Any, sample_weight: Any) -> float:
+        data = self._open(X, y, sample_weight)
+        with self._session(data.source) as session:
+            partitions = data.staged(session).source.partitions
+            sums = session.map(_count_hits, partitions, self.model, data.roles, self.prefers_gpu)
+        hits, total = np.sum([(0, 0), *sums], axis=0)
+        if not total:
+            raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
+        return float(hits / total)
+
+    def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
+        data, schema = self._open(X), self.model.schema
+        blocks = [
+            schema.encode(batch, data.roles, partition.name)
+            for partition in data.source.partitions
+            for batch in partition.batches(data.roles.features)
+        ] or [np.zeros((0, schema.n_features))]
+        return xgboost.DMatrix(
+            sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks),
+            feature_names=schema.feature_names,
+            feature_types=schema.feature_types,
+            enable_categorical=True,
+        )
+
+    def _open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
+        schema = self.model.schema
+        data = open_input(X, y, sample_weight, wanted=schema.names if schema.is_named else None)
+        return data.with_features(schema.match(data.source, data.roles.features))
+
+    def _cluster_for(self, source: Source) -> Backend | None:
+        """Rows that are already here stay here, and no cluster is started just to predict."""
+        if all(partition.home == "driver" for partition in source.partitions):
+            return None
+        backend, _ = choose_backend(self.backend, engines.engine_of(source), Request())
+        return backend if backend.name != "local" and backend.is_running() else None
+
+    @contextmanager
+    def _session(self, source: Source) -> Iterator[Session]:
+        request = Request("cpu", threads=self.threads, reads_twice=False)
+        if (backend := self._cluster_for(source)) is None:
+            with local_session(request) as session:
+                yield session
+            return
+        request = replace(request, device="auto" if self.prefers_gpu else "cpu")
+        with backend.connect(request) as open_session, open_session(request) as session:
+            yield session
+
+    def _predict_here(self, data: Input, probabilities: bool) -> np.ndarray:
+        partitions = data.source.partitions
+        counts = [partition.n_rows for partition in partitions]
+        n_rows = None if None in counts else sum(filter(None, counts))
+        device = _device(self.prefers_gpu)
+        with openmp_threads(self.threads):
+            pieces = _outputs(self.model, partitions, data.roles, probabilities, device)
+            return self._joined(pieces, n_rows, probabilities)
+
+    def _joined(
+        self, pieces: Iterator[np.ndarray], n_rows: int | None, probabilities: bool
+    ) -> np.ndarray:
+        """With `n_rows` known, the pieces never exist beside the whole."""
+        if n_rows is None:
+            return np.concatenate([_empty(self.model, 0, probabilities), *pieces])
+        output, start = _empty(self.model, n_rows, probabilities), 0
+        for piece in pieces:
+            output[start : (start := start + len(piece))] = piece
+        if start != n_rows:
+            raise RuntimeError(f"Read {start:,} rows of {n_rows:,}: the source changed meanwhile.")
+        return output
+
+    def _lazy_dask(self, X: Any, probabilities: bool) -> Any:
+        import dask
+
+        classes = self.model.classes
+        self._open(X._meta if hasattr(X, "columns") else X)  # a wrong column fails now, not later
+        # One key in the graph, so that each worker fetches and parses the model once.
+        portable, client = replace(self, backend="local"), current_client()
+        shared = client.scatter([portable], hash=False)[0] if client else portable
+        predictor = dask.delayed(shared, traverse=False)
+        if hasattr(X, "columns"):
+            meta = _predict_frame(X._meta, portable, probabilities)
+            return X.map_partitions(_predict_frame, predictor, probabilities, meta=meta)
+        X = engines.with_whole_rows(X, "X")
+        empty = _empty(self.model, 0, True) if probabilities else classes[:0]
+        form = {"chunks": (X.chunks[0], (len(classes),))} if probabilities else {"drop_axis": 1}
+        return X.map_blocks(_predict_block, predictor, probabilities, meta=empty, **form)
+
+    def _lazy_ray(self, X: Any, probabilities: bool) -> Any:
+        import ray
+
+        arguments = ray.put(replace(self, backend="local")), probabilities
+        return engines.in_row_order(X).map_batches(
+            _predict_table, fn_args=arguments, batch_format="pyarrow", batch_size=None
+        )
+
+
+def _device(prefers_gpu: bool) -> str:
+    return "cuda" if prefers_gpu and devices.can_predict_on_gpu() else "cpu"
+
+
+def _empty(model: Model, n_rows: int, probabilities: bool) -> np.ndarray:
+    if probabilities:
+        return np.empty((n_rows, len(model.schema.classes)), np.float32)
+    return np.empty(n_rows, np.int32)
+
+
+def _outputs(
+    model: Model, partitions: Sequence[Partition], roles: Roles, probabilities: bool, device: str
+) -> Iterator[np.ndarray]:
+    for partition in partitions:
+        for batch in partition.batches(roles.features):
+            yield from model.outputs(batch, roles, partition.name, probabilities, device)
+
+
+def _predict_share(
+    workspace: Workspace,
+    partitions: Sequence[Partition],
+    threads: int,
+    model: Model,
+    roles: Roles,
+    probabilities: bool,
+    prefers_gpu: bool,
+) -> list[np.ndarray]:
+    results = []
+    with openmp_threads(threads):
+        for partition in partitions:
+            workspace.raise_if_cancelled()
+            pieces = _outputs(model, [partition], roles, probabilities, _device(prefers_gpu))
+            results.append(np.concatenate([_empty(model, 0, probabilities), *pieces]))
+    return results
+
+
+def _count_hits(
+    workspace: Workspace,
+    partitions: Sequence[Partition],
+    threads: int,
+    model: Model,
+    roles: Roles,
+    prefers_gpu: bool,
+) -> list[np.ndarray]:
+    sums = np.zeros((len(partitions), 2))
+    with openmp_threads(threads):
+        for partition, own in zip(partitions, sums, strict=True):
+            workspace.raise_if_cancelled()
+            for batch in partition.batches(roles.columns):
+                labels, where = roles.labels(batch), partition.name
+                if labels.null_count:
+                    raise ValueError(f"{roles.label_name} has missing values in {where}.")
+                pieces = model.outputs(batch, roles, where, False, _device(prefers_gpu))
+                is_hit = np.concatenate(list(pieces)) == codes_of(labels, model.schema.classes)
+                weights = roles.weights(batch, where).astype(np.float64)
+                own += weights[is_hit].sum(), weights.sum()
+    return list(sums)
+
+
+def _predict_block(block: Any, predictor: Predictor, probabilities: bool) -> Any:
+    return predictor.predict(block, probabilities)
+
+
+def _predict_frame(frame: Any, predictor: Predictor, probabilities: bool) -> Any:
+    output, classes = predictor.predict(frame, probabilities), predictor.model.classes
+    index = frame.index if isinstance(frame, pd.DataFrame) else frame.index.to_pandas()
+    if probabilities:
+        return pd.DataFrame(output, index, classes)
+    return pd.Series(output, index, pd.Series(classes).dtype, "prediction")
+
+
+# A Ray worker runs many tasks of one Dataset, and parses the model for the first only.
+_last_ray_predictor: dict[Any, Predictor] = {}
+
+
+def _predict_table(table: pa.Table, reference: Any, probabilities: bool) -> pa.Table:
+    import ray
+
+    if reference.hex() not in _last_ray_predictor:
+        _last_ray_predictor.clear()
+        _last_ray_predictor[reference.hex()] = ray.get(reference)
+    predictor = _last_ray_predictor[reference.hex()]
+    output, classes = predictor.predict(table, probabilities), predictor.model.schema.classes
+    if probabilities:
+        return pa.table(list(output.T), names=[str(label) for label in classes.to_pylist()])
+    return pa.table({"prediction": pa.array(output, classes.type)})

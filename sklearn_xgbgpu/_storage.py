@@ -1,0 +1,90 @@
+"""Sealed XGBoost files: a booster, our JSON in its attributes, a format version and a checksum."""
+
+import json
+import os
+import re
+import uuid
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import fsspec
+import xgboost
+from fsspec.implementations.local import LocalFileSystem
+
+from sklearn_xgbgpu_connectors.listing import shown
+
+FORMAT_VERSION = 1
+# XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
+_SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
+_NO_CHECKSUM = "-" * 8
+_SEAL_PATTERN = re.compile(rb"sklearn_xgbgpu (\w+) format (\d+) crc32 ([-0-9a-f]{8})")
+
+
+def label(booster: xgboost.Booster, kind: str, content: dict[str, Any]) -> None:
+    seal = f"sklearn_xgbgpu {kind} format {FORMAT_VERSION} crc32 {_NO_CHECKSUM}"
+    booster.set_attr(**{_SEAL: seal, _CONTENT: json.dumps(content, allow_nan=False)})
+
+
+def sealed(booster: xgboost.Booster, raw_format: str = "ubj") -> bytearray:
+    """The bytes of a labelled booster, with their checksum in place of the dashes."""
+    data = booster.save_raw(raw_format)
+    seal = _SEAL_PATTERN.search(data)
+    assert seal is not None
+    data[slice(*seal.span(3))] = b"%08x" % zlib.crc32(data)
+    return data
+
+
+def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, dict[str, Any]]:
+    """The checksum comes first, because XGBoost can crash on a damaged file."""
+    seal = _SEAL_PATTERN.search(data)
+    if seal is None or seal[1].decode() != kind:
+        raise ValueError(
+            f"{name} is damaged, or is not a sklearn_xgbgpu {kind}. A plain XGBoost model has no "
+            "classes or columns: open it with xgboost.Booster."
+        )
+    if int(seal[2]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{name} has format version {int(seal[2])}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade sklearn_xgbgpu."
+        )
+    checksum = bytes(seal[3]).decode()
+    data[slice(*seal.span(3))] = _NO_CHECKSUM.encode()
+    damaged = ValueError(f"{name} is damaged: it was cut short or changed. Copy or save it again.")
+    if checksum not in (_NO_CHECKSUM, f"{zlib.crc32(data):08x}"):
+        raise damaged
+    try:
+        booster = xgboost.Booster(model_file=data)
+    except xgboost.core.XGBoostError as error:
+        raise damaged from error
+    return booster, json.loads(booster.attr(_CONTENT) or "")
+
+
+def read(url: str, storage_options: Mapping[str, Any] | None = None) -> bytearray:
+    filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
+    try:
+        return bytearray(filesystem.cat_file(path))
+    except FileNotFoundError:
+        raise FileNotFoundError(f"There is no file {shown(url)}.") from None
+
+
+def write_atomically(
+    url: str, data: bytearray, storage_options: Mapping[str, Any] | None = None
+) -> None:
+    """Readers see the old file or the new one, never a part."""
+    filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
+    if filesystem.isdir(path):
+        raise IsADirectoryError(f"{shown(url)} is a folder. Name a file.")
+    partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
+    try:
+        with filesystem.open(partial, "wb") as file:
+            file.write(data)
+            if isinstance(filesystem, LocalFileSystem):
+                file.flush()
+                os.fsync(file.fileno())
+        filesystem.mv(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            filesystem.rm_file(partial)
+        raise

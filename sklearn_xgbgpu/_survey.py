@@ -1,0 +1,151 @@
+"""All that the driver learns of the data before training: schema, classes, weights and split."""
+
+import hashlib
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_xgbgpu_connectors.source import Partition
+
+from ._backends.base import Session
+from ._data import classes as labels
+from ._data.holdout import Holdout
+from ._data.inputs import Input
+from ._data.profile import Profile, profile_input
+from ._data.reading import Bookmark, Reader, bookmarks
+from ._data.schema import Schema
+from ._data.vocabulary import column_names, freeze_schema
+from ._settings import Settings
+
+
+@dataclass(frozen=True)
+class Table:
+    partitions: tuple[Partition, ...]
+    reader: Reader
+    marks: list[Bookmark]
+    profile: Profile
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.profile.row_counts)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(p.digest for p in self.profile.partitions)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Survey:
+    schema: Schema
+    # The training table, and then the validation table if there is one.
+    tables: list[Table]
+    class_weights: np.ndarray
+    mean_weight: float
+    n_rows: int
+    n_val_rows: int
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.tables[0].reader.roles.weight is not None or bool(
+            (self.class_weights != 1).any()
+        )
+
+    @property
+    def density(self) -> float:
+        training = self.tables[0]
+        return training.profile.n_stored_values / (training.n_rows * len(self.schema.columns))
+
+
+def survey(
+    session: Session,
+    settings: Settings,
+    training: Input,
+    validation: Input | None,
+    frozen: Schema | None,
+    with_digest: bool,
+) -> Survey:
+    """With `frozen`, the schema of a warm start, the data must fit it."""
+    categorical = _categorical_columns(settings, training)
+    training = training.staged(session)
+    profile = profile_input(session, training, categorical, with_digest)
+    if frozen is None:
+        classes = labels.training_classes(profile, training.roles)
+    else:
+        classes, found = frozen.classes, labels.distinct_labels(profile, training.roles)
+        if len(new := found.filter(labels.codes_of(found, classes) < 0)):
+            raise ValueError(
+                f"warm_start cannot add classes, and {new[:3].to_pylist()} are new. Fit afresh."
+            )
+    totals = labels.ClassTotals.of(profile, classes)
+    class_weights = labels.class_weights(settings.class_weight, classes, totals)
+
+    n_rows, n_val_rows, holdout = int(totals.rows.sum()), 0, None
+    if validation is None and settings.holds_out(n_rows):
+        holdout = Holdout.of(totals.rows, settings.validation_fraction, settings.seed)
+        n_val_rows = int(holdout.held_rows.sum())
+        if not n_val_rows:
+            raise ValueError(
+                f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
+                "rows. Pass X_val and y_val, raise validation_fraction, or do without early "
+                "stopping and prior_correction='auto'."
+            )
+    reader = Reader(training.roles, classes, holdout)
+    marks = bookmarks(profile, classes, holdout)
+    tables = [Table(training.source.partitions, reader, marks, profile)]
+    schema = frozen or freeze_schema(session, training, profile, reader, marks)
+    mean_weight = float(class_weights @ totals.weight / n_rows)
+    if validation is None:
+        return Survey(schema, tables, class_weights, mean_weight, n_rows - n_val_rows, n_val_rows)
+
+    matched = schema.match(validation.source, validation.roles.features)
+    validation = validation.with_features(matched).staged(session)
+    val_profile = profile_input(session, validation, categorical, with_digest)
+    codes = labels.with_unseen(classes, labels.distinct_labels(val_profile, validation.roles))
+    if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
+        raise ValueError("sample_weight_val is zero on every row of a known class.")
+    _warn_if_untransformed(profile, val_profile)
+    reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
+    tables.append(Table(validation.source.partitions, reader, marks, val_profile))
+    return Survey(schema, tables, class_weights, mean_weight, n_rows, tables[1].n_rows)
+
+
+def _categorical_columns(settings: Settings, training: Input) -> list[str]:
+    source, asked = training.source, settings.categorical_features
+    if not asked:
+        return []
+    if source.is_sparse:
+        raise ValueError("A sparse matrix cannot have categorical_features. Pass a data frame.")
+    names = column_names(source, training.roles.features)
+    for entry in asked:
+        if isinstance(entry, str) and source.is_named:
+            source.require([entry])
+        if entry not in (names if isinstance(entry, str) else range(len(names))):
+            raise ValueError(
+                f"categorical_features has {entry!r}, which is none of the {len(names)} features."
+            )
+    return [entry if isinstance(entry, str) else names[entry] for entry in asked]
+
+
+def _warn_if_untransformed(training: Profile, validation: Profile) -> None:
+    """A Pipeline without metadata routing scales X and passes X_val on as it is."""
+    compared, apart = 0, []
+    for (name, before), now in zip(
+        training.columns.items(), validation.columns.values(), strict=False
+    ):
+        counts, sums, squares = np.transpose([before.moments, now.moments])
+        if counts.min() < 30:
+            continue
+        means = sums / counts
+        spreads = np.sqrt(np.maximum(squares / counts - means**2, 0))
+        if spreads.min() > 0:
+            compared += 1
+            if np.ptp(means) > 4 * spreads.min() or spreads.max() > 8 * spreads.min():
+                apart.append(name)
+    if len(apart) > compared / 2:
+        warnings.warn(
+            f"The validation columns {apart[:5]} are on another scale than in training. In a "
+            "Pipeline, X_val is transformed only with metadata routing on and "
+            "transform_input=['X_val']; eval_set never is.",
+            stacklevel=2,
+        )
