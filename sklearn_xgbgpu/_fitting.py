@@ -35,6 +35,8 @@ from ._survey import Survey, survey
 
 # With fewer training rows for each, a fit uses fewer workers, so that none can end up empty.
 _FEWEST_ROWS_A_RANK = 16
+# OpenMP threads with less to do mostly wait for each other, and on a busy machine for very long.
+_FEWEST_VALUES_A_THREAD = 50_000
 
 Result = tuple[xgboost.Booster, Schema, dict[str, Any]]
 
@@ -73,11 +75,10 @@ class Fit:
 
     def _attempt(self, session: Session) -> Result:
         settings, earlier = self._settings, self._earlier
-        frozen = earlier.schema if earlier else None
-        found = survey(session, settings, *self._inputs, frozen, self._keeps_progress)
+        found = survey(session, settings, *self._inputs, earlier, self._keeps_progress)
         policy = settings.policy(found.n_val_rows > 0)
         n_rounds = settings.n_rounds(policy)
-        strategy = self._strategy(len(found.schema.classes))
+        strategy = found.strategy
         params = _params.resolve(
             strategy, settings.given, found.n_rows, found.schema.n_features, found.mean_weight
         )
@@ -142,17 +143,6 @@ class Fit:
             "report_labels": labels_to_json(found.tables[-1].reader.classes),
         }
         return _finished(task, result, record)
-
-    def _strategy(self, n_classes: int) -> str:
-        asked, given = self._settings.strategy, self._settings.given
-        if self._earlier is None:
-            return _params.choose_strategy(asked, n_classes, given)
-        strategy: str = self._earlier.record["strategy"]
-        if asked not in ("auto", strategy) or (
-            strategy == "shared" and _params.beyond_shared(given)
-        ):
-            raise ValueError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
-        return strategy
 
     def _plan(self, shape: Shape, workers: list[Worker]) -> tuple[MemoryPlan, Layout]:
         ranks_on = Counter(worker.host for worker in workers)
@@ -259,10 +249,12 @@ class Fit:
             else:
                 self._reporter.update(message)
 
+        n_values = task.totals.rows[0].sum() * task.schema.n_features // len(loading)
+        most_threads = self._settings.request.threads or max(1, n_values // _FEWEST_VALUES_A_THREAD)
         jobs = []
         for job in loading:
             worker = session.workers[job.worker]
-            arguments = task, job.rank, worker.threads, worker.gpu
+            arguments = task, job.rank, int(min(worker.threads, most_threads)), worker.gpu
             jobs.append(Job(job.worker, loop.train, (), arguments, job.rank))
         result: Progress = session.run(jobs, receive)[0]
         return result
@@ -277,7 +269,10 @@ def _shape(
 ) -> Shape:
     schema = found.schema
     n_values = max(2, math.ceil(found.n_rows * found.density))
-    bins = [count or min(params["max_bin"], n_values) for count in schema.n_categories]
+    columns = [schema.columns[index] for index in schema.column_of_feature]
+    bins = [
+        min(params["max_bin"], len(c.categories) if c.categories else n_values) for c in columns
+    ]
     return Shape(
         found.n_rows,
         found.n_val_rows,

@@ -50,8 +50,6 @@ _SHARED_EXTRAS = {
     "grow_policy",
     "interaction_constraints",
     "max_cached_hist_node",
-    "max_cat_threshold",
-    "max_cat_to_onehot",
     "max_leaves",
     "sampling_method",
     "sparse_threshold",

@@ -8,6 +8,7 @@ import numpy as np
 
 from sklearn_xgbgpu_connectors.source import Partition
 
+from . import _params
 from ._backends.base import Session
 from ._data import classes as labels
 from ._data.holdout import Holdout
@@ -16,6 +17,7 @@ from ._data.profile import Profile, profile_input
 from ._data.reading import Bookmark, Reader, bookmarks
 from ._data.schema import Schema
 from ._data.vocabulary import column_names, freeze_schema
+from ._model import Model
 from ._settings import Settings
 
 
@@ -37,6 +39,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Survey:
+    strategy: str
     schema: Schema
     # The training table, and then the validation table if there is one.
     tables: list[Table]
@@ -62,10 +65,11 @@ def survey(
     settings: Settings,
     training: Input,
     validation: Input | None,
-    frozen: Schema | None,
+    earlier: Model | None,
     with_digest: bool,
 ) -> Survey:
-    """With `frozen`, the schema of a warm start, the data must fit it."""
+    """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
+    frozen = earlier.schema if earlier else None
     categorical = _categorical_columns(settings, training)
     training = training.staged(session)
     profile = profile_input(session, training, categorical, with_digest)
@@ -93,10 +97,15 @@ def survey(
     reader = Reader(training.roles, classes, holdout)
     marks = bookmarks(profile, classes, holdout)
     tables = [Table(training.source.partitions, reader, marks, profile)]
-    schema = frozen or freeze_schema(session, training, profile, reader, marks)
+    strategy = _strategy(settings, len(classes), earlier)
+    schema = frozen or freeze_schema(
+        session, training, profile, reader, marks, strategy == "per_class"
+    )
     mean_weight = float(class_weights @ totals.weight / n_rows)
     if validation is None:
-        return Survey(schema, tables, class_weights, mean_weight, n_rows - n_val_rows, n_val_rows)
+        return Survey(
+            strategy, schema, tables, class_weights, mean_weight, n_rows - n_val_rows, n_val_rows
+        )
 
     matched = schema.match(validation.source, validation.roles.features)
     validation = validation.with_features(matched).staged(session)
@@ -107,7 +116,17 @@ def survey(
     _warn_if_untransformed(profile, val_profile)
     reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
     tables.append(Table(validation.source.partitions, reader, marks, val_profile))
-    return Survey(schema, tables, class_weights, mean_weight, n_rows, tables[1].n_rows)
+    return Survey(strategy, schema, tables, class_weights, mean_weight, n_rows, tables[1].n_rows)
+
+
+def _strategy(settings: Settings, n_classes: int, earlier: Model | None) -> str:
+    if earlier is None:
+        return _params.choose_strategy(settings.strategy, n_classes, settings.given)
+    strategy: str = earlier.record["strategy"]
+    cannot_honour = strategy == "shared" and _params.beyond_shared(settings.given)
+    if settings.strategy not in ("auto", strategy) or cannot_honour:
+        raise ValueError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
+    return strategy
 
 
 def _categorical_columns(settings: Settings, training: Input) -> list[str]:

@@ -21,8 +21,6 @@ def walk(
     column: np.ndarray,
     threshold: np.ndarray,
     children: np.ndarray,
-    set_of_node: np.ndarray,
-    category_sets: np.ndarray,
     leaf_of_node: np.ndarray,
     depth: int,
     leaves: np.ndarray,
@@ -38,9 +36,6 @@ def walk(
                 node = nodes[row]
                 value = tile[row, column[node]]
                 side = np.uint32(value >= threshold[node])
-                if set_of_node[node] >= 0 and value == value:
-                    code = np.uint32(value)
-                    side = np.uint32(category_sets[set_of_node[node], code >> 3] >> (code & 7) & 1)
                 nodes[row] = children[node, side + np.uint32(2) * np.uint32(value != value)]
         for row in range(len(tile)):
             leaves[start + row] = leaf_of_node[nodes[row]]

@@ -131,7 +131,7 @@ def locator_for(splits: trees.Splits, place: Place, is_sparse: bool) -> Locator:
 
     # XGBoost walks sparse and device rows for us, through a tree that predicts leaf numbers.
     numbers = np.arange(splits.n_leaves, dtype=np.float32)[:, None]
-    model = trees.assemble([splits.to_document(numbers)], np.zeros(1), len(splits.n_categories))
+    model = trees.assemble([splits.to_document(numbers)], np.zeros(1), splits.n_features)
     booster = xgboost.Booster({"device": place.device, "nthread": 1}, model_file=model)
 
     def locate(features: Any, leaves: Any) -> None:

@@ -79,7 +79,7 @@ class Shared:
         self._grower.set_param("seed", (self._params["seed"] + round_index * 7919) % 2**31)
         self._grower.boost(self._matrix, n_grown, grad=self._sketch * weights, hess=weights)
         [grown] = trees.tree_documents(self._grower[n_grown:].save_raw())
-        splits = trees.Splits.from_document(grown, self._schema.n_categories)
+        splits = trees.Splits.from_document(grown)
         locator = self._locate(splits)
         sums = self._sum_by_leaf(splits.n_leaves)
         self._add_tree(splits, locator, leaf_values(sums, self._params), sums[0].sum(axis=0))
@@ -88,7 +88,7 @@ class Shared:
         """Reach the very state that training had, so that a resumed fit gives the same model."""
         errors = np.zeros(len(self._shares))
         for document in documents:
-            splits = trees.Splits.from_document(document, self._schema.n_categories)
+            splits = trees.Splits.from_document(document)
             locator = self._locate(splits)
             if document is documents[-1]:
                 errors = self._sum_by_leaf(splits.n_leaves)[0].sum(axis=0)

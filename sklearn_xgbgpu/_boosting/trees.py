@@ -1,6 +1,5 @@
 """One tree's splits, and their place in XGBoost's model document."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,41 +24,19 @@ _SCALAR_ROOT_PARENT = 2**31 - 1
 
 @dataclass(frozen=True)
 class Splits:
-    """A tree without its leaf values. A node's right child follows its left child."""
+    """A tree without its leaf values. A node's right child follows its left child.
+
+    Every split is on a threshold. XGBoost 3.2 silently drops categorical splits when it saves a
+    tree with vector leaves, so `shared` is given categories as ordered numbers.
+    """
 
     nodes: dict[str, np.ndarray]
-    right_categories: dict[int, np.ndarray]
-    n_categories: Sequence[int]
+    n_features: int
 
     @classmethod
-    def from_document(cls, tree: dict[str, Any], n_categories: Sequence[int]) -> "Splits":
-        """Read a tree, mirroring each split that lists most of a column's categories.
-
-        Listing the smaller side makes models with thousands of categories many times smaller.
-        """
-        nodes = {name: tree[name].copy() for name in _PER_NODE}
-        moved_from = np.arange(len(nodes["left_children"]))
-        listed = {}
-        for node, start, size in zip(
-            tree["categories_nodes"],
-            tree["categories_segments"],
-            tree["categories_sizes"],
-            strict=True,
-        ):
-            listed[node] = tree["categories"][start : start + size].copy()
-            total = n_categories[nodes["split_indices"][node]]
-            if 2 * size > total:
-                others = np.ones(total, bool)
-                others[listed[node]] = False
-                listed[node] = np.flatnonzero(others).astype(np.int32)
-                nodes["default_left"][node] ^= 1
-                left = nodes["left_children"][node]
-                moved_from[left : left + 2] = left + 1, left
-        return cls(
-            {name: values[moved_from] for name, values in nodes.items()},
-            {int(moved_from[node]): categories for node, categories in listed.items()},
-            n_categories,
-        )
+    def from_document(cls, tree: dict[str, Any]) -> "Splits":
+        nodes = {name: tree[name] for name in _PER_NODE}
+        return cls(nodes, int(tree["tree_param"]["num_feature"]))
 
     @cached_property
     def is_leaf(self) -> np.ndarray:
@@ -79,12 +56,6 @@ class Splits:
         children = np.column_stack([left, left + 1, left + 1 - self.nodes["default_left"]])
         children[self.is_leaf] = np.flatnonzero(self.is_leaf)[:, None]
 
-        set_of_node = np.full(len(left), -1, np.int32)
-        members = np.zeros((len(self.right_categories), max(self.n_categories) + 1), bool)
-        for index, (node, categories) in enumerate(self.right_categories.items()):
-            set_of_node[node] = index
-            members[index, categories] = True
-
         depth, level = 0, np.zeros(1, int)
         while len(level := children[level[~self.is_leaf[level]], :2].ravel()):
             depth += 1
@@ -92,8 +63,6 @@ class Splits:
             np.where(self.is_leaf, 0, self.nodes["split_indices"]).astype(np.uint32),
             self.nodes["split_conditions"],
             children.astype(np.uint32),
-            set_of_node,
-            np.packbits(members, axis=1, bitorder="little"),
             self.leaf_of_node,
             depth,
         )
@@ -108,19 +77,14 @@ class Splits:
         parents = np.full(len(left), -1, np.int32)
         inner = np.flatnonzero(~self.is_leaf)
         parents[left[inner]] = parents[left[inner] + 1] = inner
-        categorical = sorted(self.right_categories)
-        listed = [self.right_categories[node] for node in categorical]
-        sizes = np.array([len(categories) for categories in listed], np.int64)
         tree = {
             **self.nodes,
             "parents": parents,
-            "categories": np.concatenate([np.empty(0, np.int32), *listed]),
-            "categories_nodes": np.array(categorical, np.int32),
-            "categories_segments": np.cumsum(sizes) - sizes,
-            "categories_sizes": sizes,
+            **dict.fromkeys(("categories", "categories_nodes"), np.empty(0, np.int32)),
+            **dict.fromkeys(("categories_segments", "categories_sizes"), np.empty(0, np.int64)),
             "tree_param": {
                 "num_deleted": "0",
-                "num_feature": str(len(self.n_categories)),
+                "num_feature": str(self.n_features),
                 "num_nodes": str(len(left)),
                 "size_leaf_vector": str(leaf_values.shape[1]),
             },

@@ -94,6 +94,8 @@ class Schema:
     is_named: bool
     # Zeros are then missing values, however later rows are stored.
     is_sparse: bool
+    # Whether XGBoost splits columns without ranks on sets of categories, or on their codes' order.
+    has_category_splits: bool
 
     @property
     def names(self) -> list[str]:
@@ -111,11 +113,11 @@ class Schema:
     @cached_property
     def n_categories(self) -> list[int]:
         """Per feature; 0 where XGBoost is to treat it as a number."""
-        native = [
-            0 if c.categories is None or c.ranks is not None else len(c.categories)
-            for c in self.columns
-        ]
-        return native + [0] * (self.n_features - len(native))
+        counts = [0] * self.n_features
+        for index, column in enumerate(self.columns if self.has_category_splits else ()):
+            if column.categories is not None and column.ranks is None:
+                counts[index] = len(column.categories)
+        return counts
 
     @property
     def feature_types(self) -> list[str]:
@@ -198,13 +200,15 @@ class Schema:
             "classes": labels_to_json(self.classes),
             "is_named": self.is_named,
             "is_sparse": self.is_sparse,
+            "has_category_splits": self.has_category_splits,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
         columns = tuple(map(Column.from_json, stored["columns"]))
         classes = labels_from_json(stored["classes"])
-        return cls(columns, classes, stored["is_named"], stored["is_sparse"])
+        flags = (stored[name] for name in ("is_named", "is_sparse", "has_category_splits"))
+        return cls(columns, classes, *flags)
 
 
 def labels_to_json(labels: pa.Array) -> dict[str, Any]:

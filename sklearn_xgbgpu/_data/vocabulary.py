@@ -23,9 +23,11 @@ from .reading import Bookmark, Reader
 from .schema import Column, Schema
 from .tally import Tally
 
-MOST_NATIVE_CATEGORIES = 256
-# A rarer category's rank would give its rows' labels away. It counts as missing, which also
-# teaches the trees what to do with new categories.
+MANY_CATEGORIES = 256
+# Without splits on sets, a few thresholds can still single out any of this many categories.
+FEW_CATEGORIES = 32
+# Among many categories, a rarer one's rank would give its rows' labels away. It counts as missing,
+# which also teaches the trees what to do with new categories.
 FEWEST_ROWS_TO_RANK = 3
 
 
@@ -34,14 +36,20 @@ def column_names(source: Source, features: Sequence[str]) -> list[str]:
 
 
 def freeze_schema(
-    session: Session, data: Input, profile: Profile, reader: Reader, marks: Sequence[Bookmark]
+    session: Session,
+    data: Input,
+    profile: Profile,
+    reader: Reader,
+    marks: Sequence[Bookmark],
+    has_category_splits: bool,
 ) -> Schema:
     source = data.source
     columns = [
         _column(name, profile.columns[name]) if name in profile.columns else Column(name)
         for name in column_names(source, data.roles.features)
     ]
-    large = [c for c in columns if c.categories and len(c.categories) > MOST_NATIVE_CATEGORIES]
+    most = MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES
+    large = [c for c in columns if c.categories and len(c.categories) > most]
     if large:
         pairs = {column.name: Tally() for column in large}
         for counted in session.map(_count_pairs, source.partitions, reader, large, notes=marks):
@@ -49,7 +57,9 @@ def freeze_schema(
                 pairs[name].update(tally)
         n_classes = len(reader.classes)
         columns = [_ranked(c, pairs[c.name], n_classes) if c.name in pairs else c for c in columns]
-    return Schema(tuple(columns), reader.classes, source.is_named, source.is_sparse)
+    return Schema(
+        tuple(columns), reader.classes, source.is_named, source.is_sparse, has_category_splits
+    )
 
 
 def _column(name: str, profile: ColumnProfile) -> Column:
@@ -102,7 +112,7 @@ def _ranked(column: Column, pairs: Tally, n_classes: int) -> Column:
     keys, counts = pairs.sorted()
     category, code = np.divmod(keys.cast(pa.int64()).to_numpy(), n_classes)
     rows = np.bincount(category, counts, len(column.categories))
-    kept = np.flatnonzero(rows >= FEWEST_ROWS_TO_RANK)
+    kept = np.flatnonzero(rows >= (FEWEST_ROWS_TO_RANK if len(rows) > MANY_CATEGORIES else 1))
     if not len(kept):
         return Column(column.name, family=None)
     by_count = np.lexsort((code, -counts, category))

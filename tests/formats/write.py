@@ -1,0 +1,29 @@
+"""Writes the small files of the current format version. Released versions are never rewritten."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from helpers import classifier, make_frame
+
+from sklearn_xgbgpu._storage import FORMAT_VERSION
+
+folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
+folder.mkdir()
+rows = make_frame(900, n_classes=3).round({"amount": 1, "b": 1}).drop(columns=["c", "d"])
+rows["card"] = [f"{index % 260}" for index in range(len(rows))]
+rows.to_parquet(folder / "rows.parquet")
+for strategy in ("per_class", "shared"):
+    model = classifier(
+        strategy=strategy,
+        n_estimators=2,
+        max_depth=3,
+        prior_correction="auto",
+        checkpoint_dir=folder,
+    ).fit(rows, "label")
+    model.save_model(folder / f"{strategy}.ubj")
+    np.save(folder / f"{strategy}.npy", model.predict_proba(rows[:20]))
+    shutil.move(folder / "checkpoint.ubj", folder / f"{strategy}-checkpoint.ubj")

@@ -1,0 +1,107 @@
+"""Data and policies for the tests. Cluster workers import this module too."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import recall_score
+
+from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier
+
+
+def make_arrays(n_rows=1200, n_classes=12, n_features=6, seed=0):
+    """Overlapping classes with a long tail. The seed changes the rows and not the classes."""
+    centres = np.random.default_rng(n_classes).normal(0, 1.5, (n_classes, n_features))
+    rng = np.random.default_rng(seed + 100)
+    shares = 1 / np.arange(1, n_classes + 1)
+    y = rng.choice(n_classes, n_rows, p=shares / shares.sum())
+    y[:n_classes] = np.arange(n_classes)
+    return (centres[y] + rng.normal(size=(n_rows, n_features))).astype(np.float32), y
+
+
+def make_frame(n_rows=1200, n_classes=12, seed=0):
+    """Numbers, missing values, a small and a large text column, a date, and text labels."""
+    X, y = make_arrays(n_rows, n_classes, 4, seed)
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(X.astype(float), columns=["amount", "b", "c", "d"])
+    frame["b"] = frame["b"].mask(rng.random(n_rows) < 0.1)
+    frame["shop"] = [f"shop {k}" for k in (y + rng.integers(2, size=n_rows)) % 9]
+    frame["card"] = [f"card {k}" for k in y * 30 + rng.integers(45, size=n_rows)]
+    frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(
+        y * 3 + rng.integers(20, size=n_rows), "D"
+    )
+    return frame.assign(label=[f"class {k:02d}" for k in y])
+
+
+def classifier(**arguments):
+    return XGBGPUClassifier(**{"n_estimators": 6, **arguments})
+
+
+def exact_macro_recall(truth, predicted, weights=None):
+    labels = np.unique(truth)
+    return recall_score(truth, predicted, labels=labels, average="macro", sample_weight=weights)
+
+
+def write_files(frame, folder, shares=(0.55, 0.05, 0.4), row_group_size=200):
+    """Uneven Parquet files, in row order."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    ends = np.round(np.cumsum([0, *shares]) * len(frame)).astype(int)
+    for index in range(len(shares)):
+        part = frame.iloc[ends[index] : ends[index + 1]]
+        part.to_parquet(Path(folder, f"part-{index}.parquet"), row_group_size=row_group_size)
+    return str(folder)
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.1)
+
+
+class KeepLast(StoppingPolicy):
+    needs_validation = False
+
+    def should_stop(self, history):
+        return False
+
+    def best_round(self, history):
+        return len(history) - 1
+
+
+class Slow(KeepLast):
+    """Leaves time for checkpoints and progress to reach the driver."""
+
+    def __init__(self, seconds=0.2):
+        self.seconds = seconds
+
+    def should_stop(self, history):
+        time.sleep(self.seconds)
+        return False
+
+
+class FailsAt(KeepLast):
+    def __init__(self, n_rounds):
+        self.n_rounds = n_rounds
+
+    def should_stop(self, history):
+        if len(history) >= self.n_rounds:
+            raise OSError("the power went out")
+        return False
+
+
+class SignalsItself(Slow):
+    """Kills or freezes the process of rank 0 once, and notes its id in `marker`."""
+
+    def __init__(self, marker, number=signal.SIGKILL, n_rounds=4):
+        super().__init__()
+        self.marker, self.number, self.n_rounds = Path(marker), number, n_rounds
+
+    def should_stop(self, history):
+        if len(history) >= self.n_rounds and not self.marker.exists():
+            self.marker.write_text(str(os.getpid()))
+            os.kill(os.getpid(), self.number)
+        return super().should_stop(history)

@@ -1,0 +1,119 @@
+"""The compiled kernels and the array kernels, which a GPU runs, against plain NumPy."""
+
+import numpy as np
+import pytest
+import xgboost
+from helpers import classifier, make_frame
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import log_softmax
+
+from sklearn_xgbgpu._boosting import arrays, compiled, place, trees, ubjson
+
+both = pytest.mark.parametrize("kernels", [compiled, arrays], ids=["compiled", "arrays"])
+shapes = given(st.integers(0, 2**32), st.integers(1, 200), st.integers(2, 70), st.integers(1, 9))
+
+
+def draw(seed, n_rows, n_classes, n_leaves):
+    rng = np.random.default_rng(seed)
+    odds = np.exp(rng.normal(0, 4, (n_rows, n_classes))).astype(np.float32)
+    leaves = rng.integers(n_leaves, size=n_rows, dtype=np.int32)
+    labels = rng.integers(n_classes, size=n_rows, dtype=np.int32)
+    return rng, odds, 1 / odds.sum(axis=1), leaves, labels, rng.random(n_rows, np.float32)
+
+
+@both
+@shapes
+def test_leaf_sums(kernels, seed, n_rows, n_classes, n_leaves):
+    _, odds, scales, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+    sums = np.zeros((2, n_leaves, n_classes))
+    kernels.sum_by_leaf(odds, scales, leaves, labels, weights, sums)
+    p, onehot = odds * scales[:, None], np.eye(n_classes)[labels]
+    weight_by_leaf = np.eye(n_leaves)[leaves].T * weights
+    np.testing.assert_allclose(sums[0], weight_by_leaf @ (onehot * (1 - p)), atol=1e-5)
+    np.testing.assert_allclose(sums[1], weight_by_leaf @ ((1 - onehot) * p), atol=1e-5)
+
+
+@both
+@shapes
+def test_rescale_and_sketch(kernels, seed, n_rows, n_classes, n_leaves):
+    rng, odds, scales, leaves, labels, sketch = draw(seed, n_rows, n_classes, n_leaves)
+    values = rng.normal(0, 2, (n_leaves, n_classes)).astype(np.float32)
+    direction = rng.normal(size=n_classes).astype(np.float32)
+    p = np.exp(log_softmax(np.log(odds.astype(float)) + values[leaves], axis=1))
+    kernels.rescale_and_sketch(odds, scales, leaves, labels, sketch, np.exp(values), direction)
+    np.testing.assert_allclose(odds * scales[:, None], p, rtol=1e-4, atol=1e-12)
+    np.testing.assert_allclose(sketch, (p - np.eye(n_classes)[labels]) @ direction, atol=1e-5)
+
+
+@both
+def test_odds_stay_normal_floats_under_extreme_leaves(kernels):
+    _, odds, scales, leaves, labels, sketch = draw(0, 50, 9, 1)
+    for sign in [1] * 20 + [-1] * 20:
+        factors = np.exp(sign * np.linspace(-15, 15, 9, dtype=np.float32))[None]
+        kernels.rescale_and_sketch(odds, scales, leaves, labels, sketch, factors, factors[0] * 0)
+        assert np.finfo(np.float32).tiny < odds.min() <= odds.max() < np.inf
+
+
+@both
+@shapes
+def test_counts(kernels, seed, n_rows, n_classes, n_leaves):
+    rng, odds, _, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+    labels[0] = n_classes  # never seen in training
+    margins, values = np.round(np.log(odds)), rng.integers(3, size=(n_leaves, n_classes))
+    expected_margins = margins + values[leaves]
+    kernels.add_leaf_values(margins, leaves, values.astype(np.float32))
+    np.testing.assert_array_equal(margins, expected_margins)
+
+    offsets = np.outer([0, 0.5, 1, 1.5], rng.integers(8, size=n_classes)).astype(np.float32)
+    sums = np.zeros((3, 4, n_classes))
+    kernels.count(margins, labels, weights, offsets, sums)
+    onehot = np.eye(n_classes + 1, n_classes)[labels]
+    for step, offset in enumerate(offsets):
+        predicted = np.eye(n_classes)[(margins + offset).argmax(axis=1)]  # with many exact ties
+        losses = -log_softmax(expected_margins + offset, axis=1)
+        expected = [weights @ part for part in (predicted * onehot, predicted, losses * onehot)]
+        np.testing.assert_allclose(sums[:, step], expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True], ids=["our walk", "XGBoost's walk"])
+def test_leaves_are_those_of_the_tree_that_xgboost_grew(is_sparse):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=3000), rng.integers(40, size=3000)]).astype(np.float32)
+    y = X[:, 0] + rng.normal(size=40)[X[:, 1].astype(int)]
+    X[rng.random(X.shape) < 0.1] = np.nan
+    matrix = xgboost.DMatrix(X, y)
+    booster = xgboost.train({"max_depth": 7}, matrix, 1)
+    [grown] = trees.tree_documents(booster.save_raw())
+    splits = trees.Splits.from_document(grown)
+
+    leaves = np.empty(len(X), np.int32)
+    place.locator_for(splits, place.Place.host(1), is_sparse)(X, leaves)
+    pairs = set(zip(leaves, booster.predict(matrix, pred_leaf=True).ravel(), strict=True))
+    assert len(pairs) == len(set(leaves)) == splits.n_leaves
+
+
+def test_ubjson_round_trip_keeps_a_model_byte_for_byte():
+    raw = classifier().fit(make_frame(), "label").get_booster().save_raw()
+    assert xgboost.Booster(model_file=ubjson.dumps(ubjson.loads(raw))).save_raw() == raw
+
+
+def test_a_whole_fit_with_the_array_kernels_equals_the_compiled_one(strategy, monkeypatch):
+    """The GPU's leaf step and scoring, with NumPy in the place of CuPy."""
+    frame, val = make_frame(), make_frame(seed=1)
+    model = classifier(strategy=strategy, n_estimators=3, max_depth=3, prior_correction="auto")
+    expected = model.fit(frame, "label", X_val=val).predict_proba(val), model.history_
+    monkeypatch.setattr(place, "compiled", None)
+    monkeypatch.setattr(place.Place, "host", lambda _: place.Place(np, arrays, 1))
+    model.fit(frame, "label", X_val=val)
+    np.testing.assert_allclose(model.predict_proba(val), expected[0], atol=1e-4)
+    for name in ("macro_recall", "log_loss"):
+        np.testing.assert_allclose(model.history_[name], expected[1][name], rtol=1e-4)
+
+
+def test_the_self_check_catches_a_wrong_kernel(monkeypatch):
+    on_arrays = place.Place(np, arrays, 1)
+    place.check_against_host(on_arrays)
+    monkeypatch.setattr(arrays, "sum_by_leaf", lambda *_: None)
+    with pytest.raises(RuntimeError, match="other results on the GPU"):
+        place.check_against_host(on_arrays)
