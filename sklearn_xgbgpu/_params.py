@@ -126,10 +126,12 @@ def resolve(
         "learning_rate": 0.25,
         "max_depth": 6,
         "max_delta_step": 0.0,
-        "min_child_weight": min(max(n_rows // 10_000, 1), 10) * mean_weight,
+        "min_child_weight": min(max(n_rows // 10_000, 1), 3) * mean_weight,
         "reg_lambda": 0.5 * mean_weight,
         "colsample_bynode": 0.6 if n_features > 4 else 1.0,
     }
+    if n_features <= 6:
+        params["max_bin"] = 2048
     # With few features, classes are told apart by interactions, which need deep trees.
     if "max_depth" not in given and (is_narrow or "max_leaves" in given):
         params |= {"grow_policy": "lossguide", "max_leaves": 256, "max_depth": 16}

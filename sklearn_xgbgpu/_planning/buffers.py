@@ -87,7 +87,7 @@ def worker_buffers(
     if on_gpu:
         gpu["histograms"] = 2 * min(shape.max_leaves, 4096) * histogram
         gpu["CUDA context"] = 650 * MIB
-        host["runtime"] += 600 * MIB
+        host["runtime"] += 750 * MIB
     else:
         host["histograms"] = (shape.max_leaves + shape.threads) * histogram
     if n_workers > 1:
@@ -96,7 +96,7 @@ def worker_buffers(
     if is_shared:
         # The trees, their serialised form, XGBoost's parse of it, and its own copy. The last
         # three appear only once the probabilities are gone.
-        model = shape.n_rounds * shape.max_leaves * (4 * n_classes + 100)
+        model = shape.n_rounds * _leaves_a_shared_tree(shape) * (4 * n_classes + 100)
         host["model"] = max(model, 4 * model - host.get("probabilities", 0))
     else:
         nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)
@@ -125,6 +125,11 @@ def _add_matrix(
         host["quantised matrix"] = resident * row
     if shape.is_approx:
         host["raw matrix"] = 20 * n * cells
+
+
+def _leaves_a_shared_tree(shape: Shape) -> float:
+    """Deep trees do not fill up: branches with few rows end early."""
+    return min(shape.max_leaves, 1.3 * math.sqrt(shape.n_rows) + 1)
 
 
 def _nodes_a_tree(shape: Shape) -> float:
