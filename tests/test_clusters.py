@@ -1,0 +1,331 @@
+"""One suite for Dask and Ray, on real worker processes."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from clusters import DaskCluster, RayCluster, s3_server
+from helpers import (
+    FailsAt,
+    KeepLast,
+    SignalsItself,
+    Slow,
+    classifier,
+    exact_macro_recall,
+    make_arrays,
+    make_frame,
+    wait_until,
+    write_files,
+)
+from sklearn.base import clone
+
+from sklearn_xgbgpu import Patience, load_model, open_source
+from sklearn_xgbgpu._reporting.progress import Reporter
+
+pytestmark = pytest.mark.cluster
+FRAME = make_frame(3001).sort_values("label", ignore_index=True)
+VAL = make_frame(900, seed=1).sort_values("label", ignore_index=True)
+
+
+@pytest.fixture(scope="module", params=[DaskCluster, RayCluster], ids=["dask", "ray"])
+def running(request):
+    with request.param() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running):
+    running.wait_until_idle()
+    return running
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    """Sorted by label, in uneven files, one of them empty."""
+    return write_files(FRAME, tmp_path_factory.mktemp("lake"), (0.7, 0, 0.05, 0.25))
+
+
+def on_two(backend, **arguments):
+    return classifier(backend=backend, n_workers=2, n_jobs=1, **arguments)
+
+
+@contextmanager
+def on_round(monkeypatch, index, action):
+    """Calls `action` once, when the driver hears of that round."""
+    pending = [action]
+
+    def update(_, record):
+        if record["round"] >= index and pending:
+            pending.pop()()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Reporter, "update", update)
+        yield
+    assert not pending
+
+
+def test_exact_even_and_repeatable(cluster, strategy, lake, tmp_path):
+    val = write_files(VAL, tmp_path, (0.1, 0.9))
+    arguments = {"n_estimators": 40, "early_stopping": Patience(2), "prior_correction": "auto"}
+    model = on_two(cluster.backend(), strategy=strategy, subsample=0.8, **arguments)
+    model.fit(lake, "label", X_val=val)
+    assert model.best_score_ == pytest.approx(
+        exact_macro_recall(VAL["label"], model.predict(VAL)), abs=1e-9
+    )
+    assert len(model.history_) == model.best_iteration_ + 3
+    assert (model.backend_, model.rows_per_worker_) == (cluster.name, [1500, 1501])
+    assert model.class_report_["training_rows"].to_dict() == FRAME["label"].value_counts().to_dict()
+    again = clone(model).fit(lake, "label", X_val=val)
+    np.testing.assert_array_equal(again.predict_proba(VAL), model.predict_proba(VAL))
+
+
+def test_two_ranks_predict_as_one(cluster, strategy):
+    """Few-valued features, so that the quantile sketch is exact. Also: weights, the held-out split
+    and categories are global, although each rank lacks half of the classes."""
+    frame = FRAME.round({"amount": 0, "b": 0, "c": 0, "d": 0}).assign(w=1.0 + FRAME.index % 3)
+    arguments = {"strategy": strategy, "class_weight": {"class 05": 2}, "early_stopping": True}
+    arguments |= {"colsample_bynode": 1, "max_depth": 3, "min_child_weight": 10}
+    one = classifier(backend="local", **arguments).fit(frame, "label", "w")
+    two = on_two("auto", **arguments).fit(cluster.collection(frame, 5), "label", "w")
+    assert two.backend_ == cluster.name
+    np.testing.assert_allclose(two.predict_proba(frame), one.predict_proba(frame), atol=1e-4)
+    pd.testing.assert_frame_equal(two.class_report_, one.class_report_)
+
+
+def test_a_worker_without_validation_rows(cluster, strategy):
+    model = on_two(cluster.backend(), strategy=strategy)
+    model.fit(FRAME.drop(columns="label"), FRAME["label"], X_val=VAL[:1], y_val=VAL["label"][:1])
+    assert model.class_report_["validation_rows"].sum() == 1
+    assert model.best_score_ == exact_macro_recall(VAL["label"][:1], model.predict(VAL[:1]))
+
+
+def test_prediction_is_lazy_and_in_row_order(cluster, lake):
+    model = classifier(backend="local").fit(FRAME, "label").set_params(backend="auto")
+    rows = VAL.set_axis(VAL.index * 3)
+    labels, proba = (
+        method(cluster.collection(rows, 7)) for method in (model.predict, model.predict_proba)
+    )
+    assert type(labels).__module__.startswith(cluster.name)
+    labels, proba = cluster.collect(labels), cluster.collect(proba)
+    np.testing.assert_array_equal(labels["prediction"], model.predict(rows))
+    np.testing.assert_array_equal(proba[model.classes_], model.predict_proba(rows))
+    if cluster.name == "dask":
+        assert labels.index.equals(rows.index)
+    assert model.score(cluster.collection(rows, 3), "label") == model.score(rows, "label")
+    np.testing.assert_array_equal(model.predict(lake), model.predict(FRAME))
+
+
+def test_s3_rows_never_pass_through_the_driver(cluster, monkeypatch):
+    with s3_server() as options:
+        for index, part in enumerate((FRAME[:2000], FRAME[2000:])):
+            part.to_parquet(f"s3://lake/rows/part={index}/0.parquet", storage_options=options)
+        source = open_source("s3://lake/rows/", storage_options=options, columns=list(FRAME))
+        for strategy in ("per_class", "shared"):
+            with monkeypatch.context() as patch:
+                patch.setattr(
+                    "pyarrow.parquet.ParquetFile", lambda *_, **__: pytest.fail("read here")
+                )
+                model = on_two(cluster.backend(), strategy=strategy).fit(source, "label")
+                predicted = model.predict(source)
+            model.save_model("s3://lake/model.ubj", storage_options=options)
+            loaded = load_model("s3://lake/model.ubj", storage_options=options)
+            np.testing.assert_array_equal(predicted, loaded.predict(FRAME))
+            assert (predicted == FRAME["label"]).mean() > 0.7
+            assert options["secret"].encode() not in pickle.dumps(model)
+
+
+def test_a_killed_worker_costs_only_time(cluster, strategy, lake, tmp_path):
+    policy = SignalsItself(tmp_path / "killed")
+    model = on_two(cluster.backend(), strategy=strategy, n_estimators=8, early_stopping=policy)
+    with pytest.warns(UserWarning, match=r"rank 0.*Restarting from round [1-4]"):
+        model.fit(lake, "label", X_val=VAL)
+    assert model.history_["round"].tolist() == list(range(8))
+    assert sum(model.rows_per_worker_) == len(FRAME)
+    assert model.best_score_ == pytest.approx(
+        exact_macro_recall(VAL["label"], model.predict(VAL)), abs=1e-9
+    )
+
+
+def test_restarts_are_bounded(cluster, tmp_path):
+    model = on_two(
+        cluster.backend(max_restarts=0),
+        early_stopping=SignalsItself(tmp_path / "killed", n_rounds=1),
+    )
+    with pytest.raises(RuntimeError, match=r"rank 0.*gave up after 0 restart"):
+        model.fit(FRAME, "label")
+
+
+@pytest.mark.filterwarnings("ignore:Dask worker .* does not answer")
+def test_a_frozen_worker_is_named_and_the_next_fit_works(cluster, strategy, tmp_path):
+    marker, backend = tmp_path / "frozen", cluster.backend(heartbeat_timeout=5)
+    policy = SignalsItself(marker, signal.SIGSTOP, n_rounds=1)
+    try:
+        with pytest.raises(TimeoutError, match=r"Worker .* \(rank 0\) has not answered for 5 s"):
+            on_two(backend, strategy=strategy, early_stopping=policy).fit(FRAME, "label")
+        assert classifier(backend=backend).fit(FRAME, "label").score(FRAME, "label") > 0.7
+    finally:
+        if psutil.pid_exists(frozen := int(marker.read_text())):
+            os.kill(frozen, signal.SIGKILL)
+
+
+def test_the_cause_is_raised_and_not_a_peers_socket_error(cluster, strategy):
+    with pytest.raises(OSError, match=r"\(rank 0\): the power went out"):
+        on_two(cluster.backend(), strategy=strategy, early_stopping=FailsAt(2)).fit(FRAME, "label")
+
+
+def test_an_unreadable_file_is_named_with_its_worker(cluster, tmp_path):
+    path = Path(write_files(FRAME, tmp_path), "part-2.parquet")
+    path.write_bytes(b"PAR1" + bytes(500) + path.read_bytes()[504:])
+    with pytest.raises(OSError, match="Worker .*Cannot read.*part-2.parquet"):
+        on_two(cluster.backend()).fit(tmp_path, "label")
+
+
+def test_a_rank_that_fails_before_joining(cluster):
+    """Only rank 1 has the one validation row, whose type is found wrong as it loads."""
+    with pytest.raises(ValueError, match=r"\(rank 1\): Column 'c' was a number"):
+        on_two(cluster.backend()).fit(FRAME, "label", X_val=VAL[:1].assign(c="text"))
+
+
+def test_a_tracker_host_that_is_not_local(cluster):
+    # A documentation address. Binding to it fails on the spot, and nothing is sent.
+    with pytest.raises(OSError, match="tracker cannot listen on 192.0.2.1"):
+        on_two(cluster.backend(tracker_host="192.0.2.1")).fit(FRAME, "label")
+
+
+def test_too_few_resources(cluster):
+    with pytest.raises(TimeoutError, match="needs 3 .*worker.*has.*2"):
+        classifier(backend=cluster.backend(startup_timeout=1), n_workers=3).fit(FRAME, "label")
+    with pytest.raises(RuntimeError, match="device='cuda' is not possible"):
+        classifier(backend=cluster.backend(), device="cuda").fit(FRAME, "label")
+
+
+def test_ctrl_c_stops_the_workers(cluster, strategy, monkeypatch):
+    model = on_two(cluster.backend(), strategy=strategy, n_estimators=10_000, early_stopping=Slow())
+    with (
+        on_round(monkeypatch, 1, lambda: signal.raise_signal(signal.SIGINT)),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        model.fit(FRAME, "label")
+    cluster.wait_until_idle()
+    assert not hasattr(model, "classes_")
+
+
+def test_two_fits_at_once_equal_serial_ones(cluster):
+    def fit(strategy):
+        return on_two(cluster.backend(), strategy=strategy).fit(FRAME, "label").predict_proba(VAL)
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(fit, ["per_class", "shared"]))
+    np.testing.assert_array_equal(together, [fit("per_class"), fit("shared")])
+
+
+def test_too_few_rows_use_fewer_workers(cluster):
+    with pytest.warns(UserWarning, match="enough for only 1 worker"):
+        assert on_two(cluster.backend()).fit(*make_arrays(20, 2)).rows_per_worker_ == [20]
+
+
+def test_the_other_engines_collections_and_array_labels(cluster):
+    rows = dask.dataframe.from_pandas(FRAME.drop(columns="label"), npartitions=3)
+    nothing = rows[rows["amount"] > 1e9]
+    model = on_two(cluster.backend()).fit(dask.dataframe.concat([nothing, rows]), FRAME["label"])
+    assert model.score(FRAME, "label") > 0.7
+
+
+def test_a_fit_resumes_after_its_driver_is_killed(cluster, lake, tmp_path):
+    code = f"""
+from helpers import Slow, classifier
+from sklearn_xgbgpu import DaskBackend, RayBackend
+classifier(backend={cluster.remote_backend}, n_workers=2, n_jobs=1, n_estimators=10_000,
+    early_stopping=Slow(1), checkpoint_dir={str(tmp_path)!r}).fit({lake!r}, "label")
+"""
+    with subprocess.Popen([sys.executable, "-c", code]) as driver:
+        try:
+            wait_until((tmp_path / "checkpoint.ubj").exists, 90)
+        finally:
+            driver.kill()
+    cluster.wait_until_idle()
+    model = on_two(cluster.backend(), early_stopping=KeepLast(), checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="different: data"):
+        model.fit(VAL, "label")
+    whole = clone(model).set_params(checkpoint_dir=None).fit(lake, "label")
+    np.testing.assert_array_equal(
+        model.fit(lake, "label").predict_proba(VAL), whole.predict_proba(VAL)
+    )
+
+
+def test_dask_rows_stay_on_the_worker_that_has_them(cluster):
+    if cluster.name != "dask":
+        pytest.skip("one Ray node has one object store")
+    client = cluster.client
+    workers = sorted(client.nthreads(), reverse=True)
+    halves = [
+        client.scatter(part, workers=[w])
+        for part, w in zip((FRAME[:1500], FRAME[1500:]), workers, strict=True)
+    ]
+
+    def bytes_received():
+        return sum(
+            client.run(
+                lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log)
+            ).values()
+        )
+
+    before = bytes_received()
+    on_two(cluster.backend()).fit(dask.dataframe.from_delayed(halves, meta=FRAME[:0]), "label")
+    assert bytes_received() - before < FRAME.memory_usage().sum() / 10
+
+
+def test_dask_workers_that_restarted_or_are_busy_get_their_share(cluster, lake):
+    if cluster.name != "dask":
+        pytest.skip("Ray reserves its CPUs")
+    from distributed import Event, wait
+
+    client = cluster.client
+    rows = dask.dataframe.from_pandas(FRAME, npartitions=2).persist()
+    wait(rows)
+    client.restart_workers([min(client.nthreads())])
+    assert on_two(cluster.backend()).fit(rows, "label").rows_per_worker_ == [1500, 1501]
+    busy = client.submit(lambda: Event("done").wait(), workers=[min(client.nthreads())])
+    assert on_two(cluster.backend()).fit(lake, "label").rows_per_worker_ == [1500, 1501]
+    Event("done").set()
+    assert busy.result()
+
+
+def test_a_fit_inside_a_ray_task_uses_what_is_free_or_says_what_it_lacks(cluster):
+    if cluster.name != "ray":
+        pytest.skip("about Ray's placement groups")
+    import ray
+
+    impatient = cluster.backend(startup_timeout=2)
+
+    @ray.remote(num_cpus=1)
+    def trial():
+        with pytest.raises(TimeoutError, match="needs 2 Ray worker.*'CPU': 1.0} free"):
+            on_two(impatient).fit(FRAME, "label")
+        return classifier().fit(FRAME, "label").backend_
+
+    assert ray.get(trial.remote(), timeout=120) == "ray"
+
+
+def test_nothing_is_left_behind(cluster):
+    def trackers():
+        own = psutil.Process().children(recursive=True)
+        return [
+            p for p in own if p.status() != "zombie" and "RabitTracker" in " ".join(p.cmdline())
+        ]
+
+    on_two(cluster.backend()).fit(FRAME, "label")
+    cluster.wait_until_idle()
+    wait_until(lambda: not trackers())
+    assert not any("keep_leases" in thread.name for thread in threading.enumerate())
