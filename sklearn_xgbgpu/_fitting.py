@@ -80,7 +80,7 @@ class Fit:
         n_rounds = settings.n_rounds(policy)
         strategy = found.strategy
         params = _params.resolve(
-            strategy, settings.given, found.n_rows, found.schema.n_features, found.mean_weight
+            strategy, settings.given, found.schema.n_features, found.mean_weight
         )
         workers = session.workers[: max(1, found.n_rows // _FEWEST_ROWS_A_RANK)]
         if len(workers) < len(session.workers):

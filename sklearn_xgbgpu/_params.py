@@ -99,7 +99,7 @@ def choose_strategy(asked: str, n_classes: int, given: Mapping[str, Any]) -> str
 
 
 def resolve(
-    strategy: str, given: Mapping[str, Any], n_rows: int, n_features: int, mean_weight: float = 1.0
+    strategy: str, given: Mapping[str, Any], n_features: int, mean_weight: float = 1.0
 ) -> dict[str, Any]:
     """The defaults, overridden by `given`. Those in units of weight follow the mean weight."""
     is_narrow = n_features <= 20
@@ -125,10 +125,11 @@ def resolve(
     params |= {
         "learning_rate": 0.25,
         "max_depth": 6,
-        "max_delta_step": 0.0,
-        "min_child_weight": min(max(n_rows // 10_000, 1), 3) * mean_weight,
-        "reg_lambda": 0.5 * mean_weight,
-        "colsample_bynode": 0.6 if n_features > 4 else 1.0,
+        # A common class could otherwise climb faster than a rare one, which costs macro recall.
+        "max_delta_step": 2.5,
+        "min_child_weight": mean_weight,
+        "reg_lambda": (0.1 if is_narrow else 0.5) * mean_weight,
+        "colsample_bynode": 1.0 if n_features <= 4 else 0.8 if is_narrow else 0.6,
     }
     if n_features <= 6:
         params["max_bin"] = 2048

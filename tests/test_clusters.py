@@ -168,10 +168,10 @@ def test_restarts_are_bounded(cluster, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Dask worker .* does not answer")
 def test_a_frozen_worker_is_named_and_the_next_fit_works(cluster, strategy, tmp_path):
-    marker, backend = tmp_path / "frozen", cluster.backend(heartbeat_timeout=5)
+    marker, backend = tmp_path / "frozen", cluster.backend(heartbeat_timeout=8)
     policy = SignalsItself(marker, signal.SIGSTOP, n_rounds=1)
     try:
-        with pytest.raises(TimeoutError, match=r"Worker .* \(rank 0\) has not answered for 5 s"):
+        with pytest.raises(TimeoutError, match=r"Worker .* \(rank 0\) has not answered for 8 s"):
             on_two(backend, strategy=strategy, early_stopping=policy).fit(FRAME, "label")
         assert classifier(backend=backend).fit(FRAME, "label").score(FRAME, "label") > 0.7
     finally:

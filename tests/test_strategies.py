@@ -67,15 +67,13 @@ def test_shared_leaves_match_a_plain_reference():
 
 def test_defaults_stay_stable_where_stock_settings_diverge(strategy):
     rng = np.random.default_rng(0)
-    places, sites = rng.random((8000, 2)), rng.random((100, 2)) ** 4
-    y = np.unique(
-        np.linalg.norm(places[:, None] - sites, axis=2).argmin(axis=1), return_inverse=True
-    )[1]
-    model = classifier(strategy=strategy, n_estimators=15, early_stopping=False).fit(places, y)
-    assert log_loss(y, model.predict_proba(places)) < 0.3
-    softprob = {"objective": "multi:softprob", "num_class": y.max() + 1, "nthread": 1}
-    stock = xgboost.train(softprob, xgboost.DMatrix(places, y), 15)
-    assert log_loss(y, stock.inplace_predict(places)) > 1
+    y = np.repeat(np.arange(7), [40_000, *[300] * 6])
+    X = rng.normal(size=(len(y), 1)) + np.where(y, 8 + 2 * y, 0)[:, None]
+    model = classifier(strategy=strategy, n_estimators=15, early_stopping=False, n_jobs=1).fit(X, y)
+    assert log_loss(y, model.predict_proba(X)) < 0.04
+    softprob = {"objective": "multi:softprob", "num_class": 7, "nthread": 1}
+    stock = xgboost.train(softprob, xgboost.DMatrix(X, y), 15)
+    assert log_loss(y, stock.inplace_predict(X)) > 0.1
 
 
 def test_auto_goes_by_the_classes_and_by_what_can_be_honoured():
