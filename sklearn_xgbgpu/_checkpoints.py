@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import fsspec
@@ -11,10 +12,23 @@ from sklearn_xgbgpu_connectors.listing import shown
 
 from . import _storage
 from ._boosting.loop import Progress
+from ._data.schema import Schema
 from ._model import records_from_json, records_to_json
+from ._saved_arguments import plain
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the defaults made of the settings. A resumed fit keeps it, even if they have changed."""
+
+    strategy: str
+    params: dict[str, Any]
+    schema: Schema
 
 
 class Checkpoints:
+    _recipe: Recipe
+
     def __init__(self, folder: str | None) -> None:
         self.latest: Progress | None = None
         self._identity: dict[str, str] = {}
@@ -23,8 +37,8 @@ class Checkpoints:
             filesystem, path = fsspec.url_to_fs(folder)
             filesystem.makedirs(path, exist_ok=True)
 
-    def resume(self, identity: dict[str, Any], n_rounds: int) -> Progress | None:
-        """`identity` names everything that the rounds so far depend on."""
+    def begin(self, identity: dict[str, Any], recipe: Recipe, n_rounds: int) -> Recipe:
+        """Load `latest`, if the folder has it. `identity` is all that the user chose."""
         hashes = {name: _digest(value) for name, value in identity.items()}
         if self.latest is not None:
             if hashes != self._identity:
@@ -32,18 +46,17 @@ class Checkpoints:
                     "The data changed while the fit restarted, so it cannot go on. Fit on data "
                     "that nothing writes to and that gives the same rows each time."
                 )
-            return self.latest
-        self._identity = hashes
+            return self._recipe
+        self._identity, self._recipe = hashes, recipe
         if self._url is None:
-            return None
+            return recipe
         try:
             data = _storage.read(self._url)
         except FileNotFoundError:
-            return None
+            return recipe
         booster, stored = _storage.unsealed(data, "checkpoint", shown(self._url))
-        differences = [
-            name for name, value in stored["identity"].items() if hashes.get(name) != value
-        ]
+        before = stored["identity"]
+        differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
         if len(stored["history"]) > n_rounds:
             differences.append("n_estimators")
         if differences:
@@ -54,7 +67,10 @@ class Checkpoints:
         counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
         history = records_from_json(stored["history"])
         self.latest = Progress(booster, history, counts, stored["first_round"])
-        return self.latest
+        self._recipe = Recipe(
+            stored["strategy"], stored["params"], Schema.from_json(stored["schema"])
+        )
+        return self._recipe
 
     def save(self, progress: Progress) -> None:
         self.latest = progress
@@ -62,6 +78,9 @@ class Checkpoints:
             return
         content = {
             "identity": self._identity,
+            "strategy": self._recipe.strategy,
+            "params": plain(self._recipe.params),
+            "schema": self._recipe.schema.to_json(),
             "history": records_to_json(progress.history),
             "counts": {index: sums.tolist() for index, sums in progress.counts.items()},
             "first_round": progress.first_round,

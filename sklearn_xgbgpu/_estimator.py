@@ -245,8 +245,8 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
         fitted |= {f"{name}_": record[name] for name in plain.split()}
         if schema.is_named:
             fitted["feature_names_in_"] = np.array(schema.names, object)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(fitted)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:

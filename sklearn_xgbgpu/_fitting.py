@@ -18,7 +18,7 @@ from ._backends.choosing import choose_backend
 from ._boosting import collective, loop
 from ._boosting.loop import Loaded, Loading, Progress, Training
 from ._boosting.scoring import AUTO_CORRECTIONS
-from ._checkpoints import Checkpoints
+from ._checkpoints import Checkpoints, Recipe
 from ._data.inputs import Input
 from ._data.rows import Shard
 from ._data.schema import Schema, labels_to_json
@@ -37,6 +37,8 @@ from ._survey import Survey, survey
 _FEWEST_ROWS_A_RANK = 16
 # OpenMP threads with less to do mostly wait for each other, and on a busy machine for very long.
 _FEWEST_VALUES_A_THREAD = 50_000
+# The plan is saved as JSON, which has no infinity.
+_NO_LIMIT = 2.0**62
 
 Result = tuple[xgboost.Booster, Schema, dict[str, Any]]
 
@@ -78,10 +80,9 @@ class Fit:
         found = survey(session, settings, *self._inputs, earlier, self._keeps_progress)
         policy = settings.policy(found.n_val_rows > 0)
         n_rounds = settings.n_rounds(policy)
-        strategy = found.strategy
-        params = _params.resolve(
-            strategy, settings.given, found.schema.n_features, found.mean_weight
-        )
+        progress, recipe = self._starting_point(found, n_rounds)
+        strategy, params = recipe.strategy, dict(recipe.params)
+        found = replace(found, schema=recipe.schema)
         workers = session.workers[: max(1, found.n_rows // _FEWEST_ROWS_A_RANK)]
         if len(workers) < len(session.workers):
             warnings.warn(
@@ -92,7 +93,6 @@ class Fit:
             found, strategy, params, min(n_rounds, TYPICAL_ROUNDS) if policy else n_rounds, workers
         )
         plan, layout = self._plan(shape, workers)
-        progress = self._starting_point(found, strategy, params, n_rounds)
         self._reporter.start(
             f"Training {strategy} on {len(workers)} {device} worker(s) with the "
             f"{self._backend.name} backend ({self._reason}): {found.n_rows:,} rows, "
@@ -103,7 +103,9 @@ class Fit:
 
         try:
             jobs, loaded = self._load(session, found, shape, len(workers))
-            totals = Loaded(sum(each.rows for each in loaded), sum(each.weight for each in loaded))
+            totals = Loaded(
+                np.sum([e.rows for e in loaded], 0), np.sum([e.weight for e in loaded], 0)
+            )
             intercept = self._intercept(totals.weight[0, : len(found.schema.classes)])
             params |= {"device": device, "seed": settings.seed}
             if strategy == "per_class":
@@ -139,7 +141,7 @@ class Fit:
         record = {
             "backend": self._backend.name,
             "rows_per_worker": [int(each.rows[0].sum()) for each in loaded],
-            "memory_plan": asdict(plan) | _finite(plan.memory_per_worker),
+            "memory_plan": asdict(plan),
             "report_labels": labels_to_json(found.tables[-1].reader.classes),
         }
         return _finished(task, result, record)
@@ -149,7 +151,7 @@ class Fit:
         host_free = min(min(w.own_memory, w.host_memory / ranks_on[w.host]) for w in workers)
         gpu_free = min(worker.gpu.free_bytes if worker.gpu else math.inf for worker in workers)
         if (limit := self._settings.memory_limit) == math.inf:
-            host_free = gpu_free = math.inf
+            host_free = gpu_free = _NO_LIMIT
         elif limit and shape.device == "cuda":
             gpu_free = limit
         elif limit:
@@ -164,9 +166,7 @@ class Fit:
                 )
         return plan, layout
 
-    def _starting_point(
-        self, found: Survey, strategy: str, params: dict[str, Any], n_rounds: int
-    ) -> Progress:
+    def _starting_point(self, found: Survey, n_rounds: int) -> tuple[Progress, Recipe]:
         settings, start = self._settings, Progress()
         if self._earlier:
             n_kept = self._earlier.booster.num_boosted_rounds()
@@ -176,15 +176,17 @@ class Fit:
                 )
             history = records_from_json(self._earlier.record["history"][:n_kept])
             start = Progress(self._earlier.booster, history, first_round=n_kept - 1)
+        n_features = found.schema.n_features
+        params = _params.resolve(found.strategy, settings.given, n_features, found.mean_weight)
+        recipe = Recipe(found.strategy, params, found.schema)
+        if not self._keeps_progress:
+            return start, recipe
         identity = {
             "data": [table.digest for table in found.tables],
-            "columns": found.schema.to_json(),
-            "strategy": strategy,
-            **{
-                name: f"{value:.6g}" if isinstance(value, float) else value
-                for name, value in params.items()
-            },
-            "parameters": sorted(params),
+            "columns": found.schema.names,
+            "categorical_features": plain(settings.categorical_features),
+            "strategy": settings.strategy,
+            **plain(settings.given),
             "class_weight": found.class_weights.round(6).tolist(),
             "validation rows": found.n_val_rows,
             "prior_correction": settings.prior_correction,
@@ -193,10 +195,10 @@ class Fit:
             "warm_start": len(start.history),
         }
         is_restart = self._checkpoints.latest is not None
-        resumed = self._checkpoints.resume(identity, n_rounds) if self._keeps_progress else None
-        if resumed and not is_restart:
+        recipe = self._checkpoints.begin(identity, recipe, n_rounds)
+        if (resumed := self._checkpoints.latest) and not is_restart:
             self._began -= resumed.history[-1]["seconds"]
-        return resumed or start
+        return resumed or start, recipe
 
     def _load(
         self, session: Session, found: Survey, shape: Shape, n_ranks: int
@@ -258,10 +260,6 @@ class Fit:
             jobs.append(Job(job.worker, loop.train, (), arguments, job.rank))
         result: Progress = session.run(jobs, receive)[0]
         return result
-
-
-def _finite(memory: float | None) -> dict[str, Any]:
-    return {"memory_per_worker": memory if memory != math.inf else 2.0**62}
 
 
 def _shape(

@@ -29,7 +29,7 @@ class Model:
     @classmethod
     def new(cls, booster: xgboost.Booster, schema: Schema, record: dict[str, Any]) -> "Model":
         booster.feature_names, booster.feature_types = schema.feature_names, schema.feature_types
-        booster.set_param("nthread", 0)  # the training machine's count means nothing elsewhere
+        booster.set_param({"nthread": 0})  # the training machine's count means nothing elsewhere
         _storage.label(booster, "model", {"schema": schema.to_json(), **record})
         return cls(booster, schema, record)
 
@@ -66,7 +66,7 @@ class Model:
 
                 features, booster = cupy.asarray(features), self._gpu_booster
             scores = booster.inplace_predict(features, predict_type=kind, validate_features=False)
-            output = scores if probabilities else scores.argmax(axis=1).astype(np.int32)
+            output: Any = scores if probabilities else scores.argmax(axis=1).astype(np.int32)
             yield output.get() if on_gpu else output
 
     def importances(self) -> np.ndarray:
@@ -74,7 +74,7 @@ class Model:
         gains = self.booster.get_score(importance_type="total_gain")
         names = self.schema.feature_names or [f"f{i}" for i in range(self.schema.n_features)]
         by_feature = [gains.get(name, 0.0) for name in names]
-        by_column = np.bincount(self.schema.column_of_feature, by_feature)  # type: ignore[arg-type]
+        by_column = np.bincount(self.schema.column_of_feature, by_feature)
         return np.asarray(by_column / (by_column.sum() or 1))
 
 

@@ -61,7 +61,7 @@ _SHARED_EXTRAS = {
 def _known_to_xgboost() -> frozenset[str]:
     def keys(section: Any) -> Iterator[str]:
         for key, value in section.items() if isinstance(section, dict) else enumerate(section):
-            yield from keys(value) if isinstance(value, dict | list) else [key]
+            yield from keys(value) if isinstance(value, dict | list) else [str(key)]
 
     matrix = xgboost.DMatrix(np.zeros((1, 1)), [0], nthread=1)
     config = json.loads(xgboost.train({"nthread": 1}, matrix, 1).save_config())

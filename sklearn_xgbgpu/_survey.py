@@ -34,7 +34,9 @@ class Table:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(p.digest for p in self.profile.partitions)).hexdigest()
+        return hashlib.sha256(
+            b"".join(p.digest for p in self.profile.partitions if len(p.rows))
+        ).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import xgboost  # noqa: F401  (its OpenMP library must be loaded before it can be found)
 from threadpoolctl import ThreadpoolController
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @cache

@@ -71,7 +71,8 @@ class RayCluster(ExitStack):
     def collection(self, frame, n_partitions):
         import ray.data
 
-        return ray.data.from_pandas(frame, override_num_blocks=n_partitions)
+        step = -(-len(frame) // n_partitions)
+        return ray.data.from_pandas([frame[at : at + step] for at in range(0, len(frame), step)])
 
     def collect(self, lazy):
         return lazy.to_pandas()

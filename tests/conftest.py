@@ -23,6 +23,21 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+_QUICK_ON_RAY = ("test_two_ranks_predict_as_one", "test_prediction_is_lazy_and_in_row_order")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each Ray fit starts new processes, so most of the cluster suite is slow there."""
+    for item in items:
+        if (
+            "[ray" in item.name
+            and item.get_closest_marker("cluster")
+            and item.originalname not in _QUICK_ON_RAY
+        ):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_unconfigure():
     shutil.rmtree(_HOME, ignore_errors=True)
 

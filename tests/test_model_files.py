@@ -16,7 +16,7 @@ from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sklearn_xgbgpu import DaskBackend, Patience, _model, _storage, load_model
+from sklearn_xgbgpu import DaskBackend, Patience, _model, _params, _storage, load_model
 
 FRAME, VAL = make_frame(3000), make_frame(seed=1)
 FORMATS = Path(__file__).with_name("formats")
@@ -157,7 +157,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(strategy, tmp_path, caplog):
         ({"learning_rate": 0.1}, FRAME, "learning_rate"),
         ({"random_state": 3}, FRAME, "random_state"),
         ({"n_estimators": 1}, FRAME, "n_estimators"),
-        ({"xgb_params": {"colsample_bylevel": 0.5}}, FRAME, "parameters"),
+        ({"xgb_params": {"colsample_bylevel": 0.5}}, FRAME, "colsample_bylevel"),
         ({}, FRAME.assign(c=FRAME["c"].to_numpy()[::-1]), "data"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -168,6 +168,12 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, arguments, fr
     with pytest.raises(ValueError, match=f"different: {difference}.*Delete it"):
         model.set_params(**arguments).fit(frame, "label")
     assert (tmp_path / "checkpoint.ubj").read_bytes() == before
+
+
+def test_a_checkpoint_outlives_a_change_of_defaults(tmp_path, monkeypatch):
+    before = classifier(n_estimators=2, checkpoint_dir=tmp_path).fit(FRAME, "label").params_
+    monkeypatch.setattr(_params, "FEWEST_CLASSES_TO_SHARE", 1000)
+    assert classifier(checkpoint_dir=tmp_path).fit(FRAME, "label").params_ == before
 
 
 @pytest.mark.parametrize("version", range(1, _storage.FORMAT_VERSION + 1))

@@ -1,10 +1,14 @@
 """Memory plans, spilling, out-of-memory messages and GPU discovery. The GPUs here are faked."""
 
+import ast
 import inspect
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from operator import attrgetter
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
@@ -260,3 +264,20 @@ def test_several_gpus_start_a_cluster_that_dask_cuda_accepts(three_gpus, monkeyp
     arguments = vars(dask_backend._embedded(Request("auto")))
     assert arguments.keys() <= named
     assert (arguments["n_workers"], arguments["host"]) == (3, "127.0.0.1")
+
+
+def test_the_real_cupy_has_what_the_array_kernels_call():
+    cupy = pytest.importorskip("cupy")
+    package = Path(loop.__file__).parents[1]
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
+    calls = [
+        node
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Call)
+        and re.search(r"^(\w+\.)*(xp|cupy)(\.\w+)+$", ast.unparse(node.func))
+    ]
+    assert len(calls) > 20
+    for call in calls:
+        function = attrgetter(re.split(r"\b(?:xp|cupy)\.", ast.unparse(call.func))[-1])(cupy)
+        if inspect.isfunction(function):
+            inspect.signature(function).bind(*call.args, **{k.arg: None for k in call.keywords})

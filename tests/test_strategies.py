@@ -6,7 +6,6 @@ import pytest
 import xgboost
 from helpers import classifier, exact_macro_recall, make_arrays, make_frame
 from scipy.special import softmax
-from sklearn.metrics import log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sklearn_xgbgpu import _params
@@ -65,15 +64,17 @@ def test_shared_leaves_match_a_plain_reference():
     np.testing.assert_allclose(model.predict_proba(frame), softmax(margins, axis=1), atol=1e-5)
 
 
-def test_defaults_stay_stable_where_stock_settings_diverge(strategy):
-    rng = np.random.default_rng(0)
+def test_defaults_do_not_overshoot_on_rare_classes(strategy):
     y = np.repeat(np.arange(7), [40_000, *[300] * 6])
-    X = rng.normal(size=(len(y), 1)) + np.where(y, 8 + 2 * y, 0)[:, None]
-    model = classifier(strategy=strategy, n_estimators=15, early_stopping=False, n_jobs=1).fit(X, y)
-    assert log_loss(y, model.predict_proba(X)) < 0.04
-    softprob = {"objective": "multi:softprob", "num_class": 7, "nthread": 1}
-    stock = xgboost.train(softprob, xgboost.DMatrix(X, y), 15)
-    assert log_loss(y, stock.inplace_predict(X)) > 0.1
+    X = np.random.default_rng(0).normal(size=(len(y), 1)) + np.where(y, 8 + 2 * y, 0)[:, None]
+
+    def losses(**arguments):
+        model = classifier(n_jobs=1, **arguments).fit(X, y, X_val=X, y_val=y)
+        return model.history_["log_loss"]
+
+    assert losses(strategy=strategy).is_monotonic_decreasing
+    stock = {"max_delta_step": 0, "min_child_weight": 1}
+    assert not losses(strategy="per_class", **stock).is_monotonic_decreasing
 
 
 def test_auto_goes_by_the_classes_and_by_what_can_be_honoured():

@@ -32,7 +32,7 @@ def shown(url: str) -> str:
 def list_files(urls: Sequence[str | os.PathLike], storage_options: Mapping[str, Any]) -> Listing:
     folder_of: dict[str, str] = {}
     filesystems = []
-    for url in map(os.fspath, urls):
+    for url in (os.fspath(url) for url in urls):
         filesystem, path = fsspec.url_to_fs(url, **storage_options)
         filesystems.append(filesystem)
         filesystem.invalidate_cache()  # an earlier listing would hide files written since
@@ -56,7 +56,7 @@ def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, str]:
     if has_magic(path) and not filesystem.isdir(path):
         while has_magic(base):
             base = posixpath.dirname(base)
-        entries = {}
+        entries: dict[str, Any] = {}
         for match, entry in filesystem.glob(path, detail=True).items():
             is_folder = entry["type"] == "directory"
             entries.update(filesystem.find(match, detail=True) if is_folder else {match: entry})

@@ -1,12 +1,15 @@
 """Dense and sparse matrices as one Arrow column, so that they slice and filter like any table."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
 from .source import MATRIX
 
-Matrix = np.ndarray | sparse.csr_matrix
+# A NumPy array or a SciPy sparse matrix.
+Matrix: TypeAlias = Any
 
 
 def to_table(matrix: Matrix) -> pa.Table:

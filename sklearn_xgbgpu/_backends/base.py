@@ -155,7 +155,7 @@ class Session(ABC):
             own_notes = [] if notes is None else [[notes[index] for index in share]]
             given = (self.workers[worker].threads, *own_notes, *arguments)
             jobs.append(Job(worker, function, [partitions[index] for index in share], given))
-        results = {}
+        results: dict[int, Any] = {}
         for share, of_worker in zip(shares.values(), self.run(jobs), strict=True):
             results.update(zip(share, of_worker, strict=True))
         return [results[index] for index in range(len(partitions))]

@@ -100,7 +100,9 @@ def _embedded(request: Request) -> Any:
                 f"Using {n_gpus} GPUs through Dask needs dask-cuda. Install the `cuda` extra, or "
                 "pass n_workers=1."
             )
-        from dask_cuda import LocalCUDACluster as cluster_type
+        from dask_cuda import LocalCUDACluster
+
+        cluster_type = LocalCUDACluster
 
     return cluster_type(
         n_workers=n_workers,
@@ -262,7 +264,7 @@ class _DaskSession(ClusterSession):
         )
 
     def _poll(self, worker: int) -> concurrent.futures.Future[Status]:
-        return self._ask(self.workers[worker].name, _call_agent, self._key, "poll")  # type: ignore[no-any-return]
+        return self._ask(self.workers[worker].name, _call_agent, self._key, "poll")
 
     def _has_left(self, worker: int) -> bool:
         return self.workers[worker].name not in self._client.nthreads()

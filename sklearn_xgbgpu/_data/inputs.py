@@ -115,7 +115,7 @@ def _one_column(given: Any, what: str) -> pa.Array:
         given = given.compute()
     if not hasattr(given, "shape") and not isinstance(given, pa.Array | pa.ChunkedArray):
         given = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
-    shape = getattr(given, "shape", (0,))
+    shape: tuple[int, ...] = getattr(given, "shape", (0,))
     if len(shape) == 2 and shape[1] == 1 and what.startswith("y"):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",

@@ -165,7 +165,7 @@ class Schema:
     def encode(self, batch: pa.RecordBatch, roles: Roles, where: str) -> Matrix:
         """Rows x features in float32: dense and C-ordered, or CSR if training was sparse."""
         if roles.matrix_width is None:
-            encoded = self._encode_columns([batch[name] for name in roles.features], where)
+            encoded: Matrix = self._encode_columns([batch[name] for name in roles.features], where)
         else:
             encoded = self._encode_matrix(matrices.from_batch(batch, roles.matrix_width), where)
         if not self.is_sparse:

@@ -103,7 +103,11 @@ def worker_buffers(
         host["model"] = 2 * 55 * nodes
         if on_gpu:
             gpu["model"] = 20 * nodes
-    return tuple({k: math.ceil(v) for k, v in part.items() if v} for part in (host, gpu))  # type: ignore[return-value]
+    return _in_whole_bytes(host), _in_whole_bytes(gpu)
+
+
+def _in_whole_bytes(buffers: dict[str, float]) -> dict[str, int]:
+    return {name: math.ceil(size) for name, size in buffers.items() if size}
 
 
 def _add_matrix(

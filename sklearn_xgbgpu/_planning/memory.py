@@ -162,7 +162,11 @@ def plan_memory(
     strategy = _params.choose_strategy(strategy, n_classes, given)
     params = _params.resolve(strategy, given, n_features)
     shape = Shape(
-        *map(int, (n_rows, n_val_rows, n_features, n_classes, n_rounds)),
+        int(n_rows),
+        int(n_val_rows),
+        int(n_features),
+        int(n_classes),
+        int(n_rounds),
         strategy,
         device,
         params["max_bin"],

@@ -103,7 +103,7 @@ def read_oom(text: str, plan: MemoryPlan | None, n_workers: int = 1) -> OomDiagn
         )
     rank = re.search(r"allocation error on worker (\d+)", text)
 
-    buffer, scale_up = None, None
+    buffer, min_workers = None, None
     if requested and plan:
         buffers = plan.buffers if on_gpu else plan.host_buffers
         buffer = min(buffers, key=lambda name: abs(math.log(buffers[name] / requested)))
@@ -114,7 +114,7 @@ def read_oom(text: str, plan: MemoryPlan | None, n_workers: int = 1) -> OomDiagn
         # The margins, half the gradients' size, are there by then and shrink with the rows too.
         held = requested / 2 if buffer == "gradients" else 0
         scale_up = (requested + held) / max(free + held, 1)
-    min_workers = scale_up and max(n_workers + 1, math.ceil(n_workers * scale_up))
+        min_workers = max(n_workers + 1, math.ceil(n_workers * scale_up))
     device = "cuda" if on_gpu else "cpu"
     return OomDiagnosis(device, rank and int(rank[1]), free, requested, buffer, min_workers)
 
