@@ -234,7 +234,9 @@ class Fit:
     def _intercept(self, class_weight: np.ndarray) -> np.ndarray:
         if self._earlier:
             return np.array(self._earlier.record["intercept"], np.float32)
-        return np.asarray(np.log(np.maximum(class_weight / class_weight.sum(), 1e-12)), np.float32)
+        return np.asarray(
+            np.log(np.maximum(class_weight / class_weight.sum(), loop.SMALLEST_SHARE)), np.float32
+        )
 
     def _tracker(self, session: Session, jobs: list[Job]) -> dict[str, Any] | None:
         if len(jobs) == 1:

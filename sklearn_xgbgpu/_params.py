@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -81,6 +82,10 @@ def gather(named: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]
             similar = difflib.get_close_matches(str(name), [*NAMED, *_known_to_xgboost()], n=1)
             hint = f" Did you mean {similar[0]!r}?" if similar else ""
             raise ValueError(f"xgb_params has {name!r}, which XGBoost does not know.{hint}")
+        if name == "monotone_constraints" and isinstance(value, list):
+            value = tuple(value)
+        if name == "interaction_constraints" and re.fullmatch(r"[][(), \d]+", str(value)):
+            value = value if isinstance(value, str) else json.dumps(value)  # positions, not names
         given[name] = value
     return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
 

@@ -155,8 +155,8 @@ class TimeBudget(StoppingPolicy):
     needs_validation = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.seconds, Real) or not self.seconds > 0:
-            raise ValueError(f"seconds must be above zero, not {self.seconds!r}.")
+        if not isinstance(self.seconds, Real) or not 0 < float(self.seconds) < np.inf:
+            raise ValueError(f"seconds must be finite and above zero, not {self.seconds!r}.")
 
     def should_stop(self, history: pd.DataFrame) -> bool:
         elapsed = history["seconds"].to_numpy()

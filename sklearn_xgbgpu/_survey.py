@@ -96,6 +96,8 @@ def survey(
                 "rows. Pass X_val and y_val, raise validation_fraction, or do without early "
                 "stopping and prior_correction='auto'."
             )
+        if earlier:
+            _warn_if_split_moved(earlier, holdout)
     reader = Reader(training.roles, classes, holdout)
     marks = bookmarks(profile, classes, holdout)
     tables = [Table(training.source.partitions, reader, marks, profile)]
@@ -129,6 +131,17 @@ def _strategy(settings: Settings, n_classes: int, earlier: Model | None) -> str:
     if settings.strategy not in ("auto", strategy) or cannot_honour:
         raise ValueError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
     return strategy
+
+
+def _warn_if_split_moved(earlier: Model, holdout: Holdout) -> None:
+    before = [(r["training_rows"], r["validation_rows"]) for r in earlier.record["class_report"]]
+    now = np.column_stack([holdout.class_rows - holdout.held_rows, holdout.held_rows])
+    if not np.array_equal(before, now):
+        warnings.warn(
+            "warm_start holds out other rows than the earlier fit did. If that fit trained on "
+            "them, the validation scores are too high. Pass X_val and y_val.",
+            stacklevel=2,
+        )
 
 
 def _categorical_columns(settings: Settings, training: Input) -> list[str]:

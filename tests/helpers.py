@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xgboost
 from sklearn.metrics import recall_score
 
 from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier
@@ -38,6 +39,11 @@ def make_frame(n_rows=1200, n_classes=12, seed=0):
 
 def classifier(**arguments):
     return XGBGPUClassifier(**{"n_estimators": 6, **arguments})
+
+
+def resumable_sampling():
+    """XGBoost 3.2 seeds its samplers once, so a continued fit draws differently there."""
+    return {"colsample_bynode": 1} if xgboost.__version__ < "3.4" else {"subsample": 0.8}
 
 
 def exact_macro_recall(truth, predicted, weights=None):

@@ -247,7 +247,8 @@ def test_a_fit_resumes_after_its_driver_is_killed(cluster, lake, tmp_path):
 from helpers import Slow, classifier
 from sklearn_xgbgpu import DaskBackend, RayBackend
 classifier(backend={cluster.remote_backend}, n_workers=2, n_jobs=1, n_estimators=10_000,
-    early_stopping=Slow(1), checkpoint_dir={str(tmp_path)!r}).fit({lake!r}, "label")
+    colsample_bynode=1, early_stopping=Slow(1),
+    checkpoint_dir={str(tmp_path)!r}).fit({lake!r}, "label")
 """
     with subprocess.Popen([sys.executable, "-c", code]) as driver:
         try:
@@ -255,7 +256,9 @@ classifier(backend={cluster.remote_backend}, n_workers=2, n_jobs=1, n_estimators
         finally:
             driver.kill()
     cluster.wait_until_idle()
-    model = on_two(cluster.backend(), early_stopping=KeepLast(), checkpoint_dir=tmp_path)
+    model = on_two(
+        cluster.backend(), colsample_bynode=1, early_stopping=KeepLast(), checkpoint_dir=tmp_path
+    )
     with pytest.raises(ValueError, match="different: data"):
         model.fit(VAL, "label")
     whole = clone(model).set_params(checkpoint_dir=None).fit(lake, "label")

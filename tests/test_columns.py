@@ -27,6 +27,8 @@ VALUES = {
     "bytes": pd.Series([b"\xff", b"\x00", None]),
     "uuid": pd.Series([uuid.UUID(int=1), uuid.UUID(int=2), None]),
     "numeric categorical": pd.Series([10, 2, 5], dtype="category"),
+    "bins": pd.cut(pd.Series([1, 2, 3]), 3),
+    "period": pd.Series(pd.period_range("2024-01", periods=3, freq="M")),
     "float16": pd.Series([1, 2, np.nan], dtype="float16"),
     "sparse": pd.Series([0, 2, 1], dtype=pd.SparseDtype(float, 0)),
 }
@@ -132,6 +134,19 @@ def test_named_numeric_codes_are_categories_whether_stored_as_integers_or_floats
 def test_a_column_that_was_empty_in_training_is_ignored():
     X = pd.DataFrame({"it": CODES, "empty": None})
     np.testing.assert_array_equal(classifier().fit(X, CODES).predict(X.assign(empty="text")), CODES)
+
+
+def test_two_level_column_names_are_names():
+    X = pd.DataFrame({("a", "sum"): CODES, ("a", "max"): 0})
+    np.testing.assert_array_equal(classifier().fit(X, CODES).predict(X[X.columns[::-1]]), CODES)
+
+
+def test_a_unique_text_column_is_ignored():
+    X, y = make_arrays(250)
+    model = classifier().fit(
+        pd.DataFrame(X).add_prefix("x").assign(id=np.arange(250).astype(str)), y
+    )
+    assert model.feature_importances_[-1] == 0
 
 
 def test_names_that_xgboost_forbids():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from helpers import KeepLast, classifier, make_arrays, make_frame
+from helpers import KeepLast, classifier, make_arrays, make_frame, resumable_sampling
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -134,6 +134,7 @@ def test_fits_in_threads_do_not_disturb_each_other(strategy):
 def test_warm_start_equals_one_longer_fit(strategy, correction):
     frame, val = make_frame(), make_frame(seed=1)
     arguments = {"strategy": strategy, "prior_correction": correction, "early_stopping": KeepLast()}
+    arguments |= resumable_sampling()
     whole = classifier(n_estimators=7, **arguments).fit(frame, "label", X_val=val)
     model = classifier(n_estimators=3, warm_start=True, **arguments).fit(frame, "label", X_val=val)
     model.set_params(n_estimators=7).fit(frame, "label", X_val=val)
@@ -150,6 +151,21 @@ def test_warm_start_refuses_what_it_cannot_continue():
         model.set_params(n_estimators=2).fit(frame, "label")
     with pytest.raises(ValueError, match="must go on with strategy='shared'"):
         model.set_params(strategy="per_class").fit(frame, "label")
+
+
+def test_warm_start_warns_when_other_rows_are_held_out():
+    frame, model = make_frame(), classifier(warm_start=True, early_stopping=True)
+    with warnings.catch_warnings(action="error"):
+        model.fit(frame[:1000], "label").fit(frame[:1000], "label")
+    with pytest.warns(UserWarning, match="holds out other rows"):
+        model.fit(frame, "label")
+
+
+def test_warm_start_keeps_the_correction_of_an_absent_class():
+    X, y = make_arrays()
+    model = classifier(warm_start=True, prior_correction=1.0)
+    before = model.fit(X, y).predict_proba(X)
+    np.testing.assert_array_equal(model.fit(X[y > 0], y[y > 0]).predict_proba(X), before)
 
 
 def test_a_failed_fit_changes_nothing():

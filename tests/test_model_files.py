@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame
+from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame, resumable_sampling
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -136,7 +136,7 @@ def test_predict_works_in_batches(monkeypatch):
 
 
 def test_a_resumed_fit_equals_an_unbroken_one(strategy, tmp_path, caplog):
-    arguments = {"strategy": strategy, "subsample": 0.8, "prior_correction": "auto"}
+    arguments = {"strategy": strategy, "prior_correction": "auto", **resumable_sampling()}
     whole = classifier(early_stopping=KeepLast(), **arguments).fit(FRAME, "label", X_val=VAL)
     model = classifier(
         early_stopping=FailsAt(4), checkpoint_dir=f"memory://{tmp_path.name}", **arguments

@@ -102,6 +102,27 @@ def test_labels_held_apart_join_by_position(column, tmp_path, expected):
     )
 
 
+@pytest.mark.parametrize("step", ["read", "shuffle", "merge"])
+def test_a_dask_series_stays_with_its_rows(step, tmp_path):
+    frame = FRAME.assign(key=FRAME.index % 50, leak=FRAME["label"], w=1.0)
+    rows = dask.dataframe.read_parquet(write_files(frame, tmp_path, [1 / 8] * 8))
+    if step == "shuffle":
+        rows = rows.shuffle("key")
+    if step == "merge":
+        keys = dask.dataframe.from_pandas(pd.DataFrame({"key": range(50), "z": 0}), npartitions=8)
+        rows = rows.merge(keys, on="key", broadcast=False)
+    model = classifier(backend="local", n_estimators=30).fit(
+        rows[["leak", "c"]], rows["label"], rows["w"]
+    )
+    assert model.score(frame, "label") == model.score(rows[["leak", "c"]], rows["label"]) == 1
+
+
+def test_a_dask_series_of_other_rows_is_refused():
+    rows, others = (dask.dataframe.from_pandas(f, 2, sort=False) for f in (FRAME, FRAME[::-1]))
+    with pytest.raises(ValueError, match="y has another index"):
+        fit(rows[["c"]], others["label"])
+
+
 def test_many_partitions_and_blocks(monkeypatch, tmp_path, strategy):
     frame = make_frame(150_000, n_classes=3)
     model = fit(frame, n_estimators=2, strategy=strategy)

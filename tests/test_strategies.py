@@ -125,7 +125,9 @@ def test_balanced_weights_equal_scikit_learns(strategy):
 
 def test_the_scale_of_the_weights_does_not_matter(strategy):
     X, y = make_arrays()
-    tiny = classifier(strategy=strategy).fit(X, y, np.full(len(y), 2.0**-10))
+    tiny = classifier(strategy=strategy).fit(
+        X, y, np.full(len(y), 2.0 ** (-30 if strategy == "shared" else -10))
+    )
     assert (tiny.predict(X) == classifier(strategy=strategy).fit(X, y).predict(X)).mean() > 0.97
 
 

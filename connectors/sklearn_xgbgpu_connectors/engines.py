@@ -10,6 +10,7 @@ from . import memory
 from .source import MATRIX, Partition, Source, read_table
 
 Engine = Literal["dask", "ray"]
+_KEEP_TOGETHER = "Partition them alike, or keep them in one frame and pass the column's name."
 
 
 def engine_of(data: Any) -> Engine | None:
@@ -52,13 +53,29 @@ def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None)
     return replace(source, partitions=tuple(partitions))
 
 
+def are_dask_frame_and_series(frame: Any, values: Any) -> bool:
+    are_dask = engine_of(frame) == engine_of(values) == "dask" and not isinstance(frame, Source)
+    return are_dask and hasattr(frame, "index") and hasattr(values, "index") and values.ndim == 1
+
+
+def with_dask_column(frame: Any, name: str, values: Any, what: str) -> Any:
+    """Join within one Dask expression. Computed apart, each side would shuffle in its own order."""
+    if frame.npartitions != values.npartitions:
+        raise ValueError(f"{what} has other partitions than the features. {_KEEP_TOGETHER}")
+    meta = frame._meta.assign(**{name: values._meta})
+    return frame.map_partitions(_assign, values, name, what, meta=meta, enforce_metadata=False)
+
+
+def _assign(frame: Any, values: Any, name: str, what: str) -> Any:
+    if not frame.index.equals(values.index):
+        raise ValueError(f"{what} has another index than the features. {_KEEP_TOGETHER}")
+    return frame.assign(**{name: values})
+
+
 def lines_up(source: Source, values: Any) -> bool:
     """Whether `values` is a Dask column that can join the source partition by partition."""
-    return (
-        engine_of(source) == engine_of(values) == "dask"
-        and values.ndim == 1
-        and values.npartitions == len(source.partitions)
-    )
+    are_dask = engine_of(source) == engine_of(values) == "dask"
+    return are_dask and values.ndim == 1 and len(_pieces(values)) == len(source.partitions)
 
 
 def attach_dask_column(source: Source, name: str, values: Any, what: str) -> Source:
@@ -90,7 +107,7 @@ def _append(table: pa.Table, values: Any, name: str, what: str) -> pa.Table:
     if len(values) != len(table):
         raise ValueError(
             f"{what} has {len(values):,} rows where the features have {len(table):,}. "
-            "Partition them alike, or keep them in one frame and pass the column's name."
+            f"{_KEEP_TOGETHER}"
         )
     return table.append_column(name, [memory.to_column(values, what)])
 

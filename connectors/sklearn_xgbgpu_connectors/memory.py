@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from . import matrices
-from .source import MATRIX, Source, table_partitions
+from .source import LABEL, MATRIX, WEIGHT, Source, table_partitions
 
 
 def library_of(data: Any) -> str:
@@ -57,7 +57,7 @@ def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
 
 
 def has_names(frame: Any) -> bool:
-    return any(isinstance(name, str) for name in frame.columns)
+    return any(isinstance(c, str | tuple) and c not in (LABEL, WEIGHT) for c in frame.columns)
 
 
 def without_index(schema: pa.Schema) -> tuple[str, ...]:
@@ -70,8 +70,8 @@ def to_column(values: Any, what: str) -> pa.Array:
     """Labels, weights or one column of a frame, with NaN as null."""
     if library_of(values) in ("polars", "cudf"):
         values = values.to_arrow()
-    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.SparseDtype):
-        values = values.sparse.to_dense()
+    if isinstance(values, pd.Series | pd.Categorical):
+        values = _without_pandas_types(pd.Series(values))
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         if not isinstance(values, pd.Series | list):
             values = _on_host(values)
@@ -86,6 +86,16 @@ def to_column(values: Any, what: str) -> pa.Array:
                 "all numbers or all dates: convert it, for example with astype(str)."
             ) from error
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _without_pandas_types(values: pd.Series) -> pd.Series:
+    if isinstance(values.dtype, pd.SparseDtype):
+        return values.sparse.to_dense()
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return values.dt.to_timestamp()
+    if isinstance(getattr(values.dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex):
+        return values.cat.rename_categories(str)
+    return values
 
 
 def _frame_to_table(frame: pd.DataFrame, wanted: Collection[str] | None) -> pa.Table:

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 # The one column of a source that is a dense or sparse matrix (see matrices.py).
 MATRIX = "__matrix__"
+# The columns of labels and weights that the user holds apart from the features.
+LABEL, WEIGHT = "__label__", "__weight__"
 PARTITION_ROWS = 2**17
 
 Home = Literal["anywhere", "driver", "dask", "ray"]

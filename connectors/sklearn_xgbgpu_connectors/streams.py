@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -65,6 +66,8 @@ def open_stream(stream: Any, name: str) -> Source:
                 if n_rows >= PARTITION_ROWS:
                     break
         partitions.append(Partition(name, spool, _read_spool, "driver", n_rows))
+    if not partitions:
+        warnings.warn(f"{name} is an empty stream. A stream can be read only once.", stacklevel=2)
     return Source(name, without_index(reader.schema), tuple(partitions))
 
 

@@ -29,6 +29,8 @@ from .shared import Shared
 from .strategy import Materials, Strategy
 
 STRATEGIES: dict[str, type[Strategy]] = {"per_class": PerClass, "shared": Shared}
+# Stands in for the share of a class that has no weight.
+SMALLEST_SHARE = 1e-12
 # A checkpoint waits until it would take no more than this share of the time.
 _CHECKPOINT_SHARE = 0.03
 
@@ -112,7 +114,7 @@ class Training:
     @property
     def offsets(self) -> np.ndarray:
         """What a prior correction of 1 adds to the margins. A class of no weight stays out."""
-        has_weight = self.totals.weight[0, : len(self.intercept)] > 0
+        has_weight = self.intercept > np.log(2 * SMALLEST_SHARE)
         return np.where(has_weight, -self.intercept, np.float32(0))
 
     @property

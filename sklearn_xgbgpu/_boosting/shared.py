@@ -62,9 +62,10 @@ class Shared:
             np.array([materials.rows.weights.sum(dtype=np.float64), len(self._rows)])
         )
         self._mean_weight = total_weight / n_rows
-        self._grower = materials.new_booster(
-            split_params | {"base_score": 0, "reg_lambda": self._mean_weight}
-        )
+        # XGBoost ignores gains under 1e-6, so it is given weights that average 1.
+        self._hessian = self._rows.weights / np.float32(self._mean_weight)
+        rescaled = {k: split_params[k] / self._mean_weight for k in ("min_child_weight", "gamma")}
+        self._grower = materials.new_booster(split_params | rescaled | {"base_score": 0})
 
         xp = materials.place.xp
         self._scales = xp.ones(len(self._rows), np.float32)
@@ -74,7 +75,7 @@ class Shared:
             self._replay(trees.tree_documents(materials.earlier.save_raw()))
 
     def boost(self, round_index: int) -> None:
-        weights = self._rows.weights
+        weights = self._hessian
         n_grown = self._grower.num_boosted_rounds()
         self._grower.set_param("seed", (self._params["seed"] + round_index * 7919) % 2**31)
         self._grower.boost(self._matrix, n_grown, grad=self._sketch * weights, hess=weights)
@@ -143,4 +144,4 @@ class Shared:
 
     def release(self) -> None:
         self._rows.close()
-        del self._rows, self._grower, self._matrix, self._scales, self._sketch
+        del self._rows, self._grower, self._matrix, self._scales, self._sketch, self._hessian

@@ -13,12 +13,10 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn_xgbgpu_connectors import engines
 from sklearn_xgbgpu_connectors.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
-from sklearn_xgbgpu_connectors.source import Partition, Source
+from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
 
 from .._backends.base import Session, Workspace
 from . import values
-
-_LABEL, _WEIGHT = "__label__", "__weight__"
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Roles:
 
     @property
     def label_name(self) -> str:
-        return "y" if self.label == _LABEL else f"The label column {self.label!r}"
+        return "y" if self.label == LABEL else f"The label column {self.label!r}"
 
     def labels(self, batch: pa.RecordBatch) -> pa.Array:
         return values.decoded(batch[self.label])
@@ -44,7 +42,7 @@ class Roles:
     def weights(self, batch: pa.RecordBatch, where: str) -> np.ndarray:
         if self.weight is None:
             return np.ones(len(batch), np.float32)
-        what = "sample_weight" if self.weight == _WEIGHT else f"The weight column {self.weight!r}"
+        what = "sample_weight" if self.weight == WEIGHT else f"The weight column {self.weight!r}"
         if values.family_of(batch[self.weight], what) == values.NUMBER:
             weights = values.as_numbers(batch[self.weight]).astype(np.float32)
             if np.isfinite(weights).all() and weights.min() >= 0:
@@ -90,6 +88,11 @@ def open_input(
     wanted: Collection[str] | None = None,
 ) -> Input:
     """`suffix` completes the arguments' names in messages. `wanted` are the features, if known."""
+    if engines.are_dask_frame_and_series(X, y):
+        X, y = engines.with_dask_column(X, LABEL, y, f"y{suffix}"), LABEL
+    if engines.are_dask_frame_and_series(X, sample_weight):
+        X = engines.with_dask_column(X, WEIGHT, sample_weight, f"sample_weight{suffix}")
+        sample_weight = WEIGHT
     named = [name for name in (y, sample_weight) if isinstance(name, str)]
     source = as_source(X, f"X{suffix}", None if wanted is None else [*wanted, *named])
     source.require(named)
@@ -99,9 +102,9 @@ def open_input(
 
     names: list[str | None] = []
     loose = []
-    for given, name, what in ((y, _LABEL, "y"), (sample_weight, _WEIGHT, "sample_weight")):
+    for given, name, what in ((y, LABEL, "y"), (sample_weight, WEIGHT, "sample_weight")):
         names.append(given if given is None or isinstance(given, str) else name)
-        if names[-1] != name:
+        if given is None or isinstance(given, str):
             continue
         if engines.lines_up(source, given):
             source = engines.attach_dask_column(source, name, given, what + suffix)

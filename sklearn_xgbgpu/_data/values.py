@@ -93,7 +93,8 @@ def as_text(array: pa.Array) -> pa.Array:
     numbers = as_numbers(array)
     is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**62)
     whole = pa.array(np.where(is_whole, numbers, 0).astype(np.int64))
-    texts = (pa.array(v, from_pandas=True).cast(pa.large_string()) for v in (whole, numbers))
+    fractions = numbers.astype(np.float32)  # 1.2 is one category in either precision
+    texts = (pa.array(v, from_pandas=True).cast(pa.large_string()) for v in (whole, fractions))
     return pc.if_else(is_whole, *texts)
 
 

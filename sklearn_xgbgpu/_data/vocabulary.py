@@ -26,7 +26,7 @@ from .tally import Tally
 MANY_CATEGORIES = 256
 # Without splits on sets, a few thresholds can still single out any of this many categories.
 FEW_CATEGORIES = 32
-# Among many categories, a rarer one's rank would give its rows' labels away. It counts as missing,
+# A rarer category's rank would give its rows' labels away. It counts as missing,
 # which also teaches the trees what to do with new categories.
 FEWEST_ROWS_TO_RANK = 3
 
@@ -112,7 +112,7 @@ def _ranked(column: Column, pairs: Tally, n_classes: int) -> Column:
     keys, counts = pairs.sorted()
     category, code = np.divmod(keys.cast(pa.int64()).to_numpy(), n_classes)
     rows = np.bincount(category, counts, len(column.categories))
-    kept = np.flatnonzero(rows >= (FEWEST_ROWS_TO_RANK if len(rows) > MANY_CATEGORIES else 1))
+    kept = np.flatnonzero(rows >= FEWEST_ROWS_TO_RANK)
     if not len(kept):
         return Column(column.name, family=None)
     by_count = np.lexsort((code, -counts, category))
