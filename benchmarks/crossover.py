@@ -16,14 +16,14 @@ if __name__ == "__main__":
         train = train.sample(20_000, random_state=0)
         # Deal the classes into fewer, so that every case has the same rows.
         by_size = {label: i for i, label in enumerate(train["label"].value_counts().index)}
-        for n_classes in (2, 3, 5, 10, 20):
+        for n_classes in (2, 3, 5, 10):
             few, few_val = (
                 part.assign(label=part["label"].map(by_size) % n_classes).dropna(subset="label")
                 for part in (train, val[:8000])
             )
             cells = []
             for strategy in ("per_class", "shared"):
-                model = XGBGPUClassifier(strategy=strategy, n_estimators=100)
+                model = XGBGPUClassifier(strategy=strategy, n_estimators=60)
                 _, seconds = timed(lambda m=model, a=few, b=few_val: m.fit(a, "label", X_val=b))
                 recall = macro_recall(few_val["label"], model.predict(few_val), model.classes_)
                 cells += [f"{recall:.3f}", f"{seconds:.1f}"]

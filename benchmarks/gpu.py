@@ -42,7 +42,7 @@ def speed(n_rows, n_classes):
 
     print(f"\n{n_rows:,} rows, 38 features, {n_classes} classes")
     header("System", "Rounds", "Whole fit (s)", "Test macro recall")
-    for n_rounds in (10, 40):
+    for n_rounds in (10, 30):
         report("XGBoost, GPU", n_rounds, *stock_xgboost(X, y, X_test, n_rounds))
     for strategy, device, n_rounds in [
         ("per_class", "cuda", 10),
@@ -68,7 +68,7 @@ def speed(n_rows, n_classes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--classes", type=int, default=400)
     options = parser.parse_args()
     if problem := devices.why_no_cuda() or (not devices.has_cupy() and "CuPy is not installed."):
