@@ -3,7 +3,9 @@
 import argparse
 import logging
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,25 +47,36 @@ def fit(lake, n_workers=2, **arguments):
     return XGBGPUClassifier(n_workers=n_workers, **arguments).fit(lake, "label")
 
 
-def scaling(lakes, engines):
-    header("Engine", "Strategy", "Rounds", "One worker (s)", "Two (s)", "Faster", "Per round")
+def scaling(lakes, engines, strategy="shared", n_rounds=50):
+    header("Engine", "Strategy", "Rounds", "One worker (s)", "Two (s)", "Faster")
     for engine in engines:
         with cluster(engine):
             fit(lakes[10_000], n_estimators=1)  # the workers import their libraries
-            runs = [timed(lambda n=n: fit(lakes[1_000_000], n, n_estimators=50)) for n in (1, 2)]
-        (one, two), rounds = (
-            [s for _, s in runs],
-            [m.history_["seconds"].diff().mean() for m, _ in runs],
-        )
-        row(
-            engine,
-            "shared",
-            50,
-            f"{one:.1f}",
-            f"{two:.1f}",
-            f"{one / two:.2f}x",
-            f"{rounds[0] / rounds[1]:.2f}x",
-        )
+            one, two = (
+                timed(
+                    lambda n=n: fit(lakes[1_000_000], n, strategy=strategy, n_estimators=n_rounds)
+                )[1]
+                for n in (1, 2)
+            )
+        row(engine, strategy, n_rounds, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}x")
+
+
+def per_class_scaling(lakes, engines):
+    scaling(lakes, engines, "per_class", 1)
+
+
+def seconds_a_round(files):
+    return fit(files, 1, backend="local", n_estimators=10).history_["seconds"].diff()[2:].mean()
+
+
+def ceiling(lakes, engines):
+    """Two unconnected fits, each on half of the rows: what the machine allows with no cluster."""
+    files = sorted(Path(lakes[1_000_000]).iterdir())
+    with ThreadPoolExecutor(2) as pool:
+        halves = max(pool.map(partial(in_new_process, seconds_a_round), [files[:2], files[2:]]))
+    whole = seconds_a_round(files)
+    header("All rows (s a round)", "Two halves at once", "Faster")
+    row(f"{whole:.2f}", f"{halves:.2f}", f"{whole / halves:.2f}x")
 
 
 def beside_xgboost_dask(lakes, engines):
@@ -127,7 +140,17 @@ def cluster_memory():
     return total
 
 
-PARTS = {part.__name__: part for part in (scaling, beside_xgboost_dask, driver_memory, fifty_fits)}
+PARTS = {
+    part.__name__: part
+    for part in (
+        scaling,
+        per_class_scaling,
+        ceiling,
+        beside_xgboost_dask,
+        driver_memory,
+        fifty_fits,
+    )
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

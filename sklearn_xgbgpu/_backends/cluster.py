@@ -18,7 +18,8 @@ from .base import Backend, Job, Session, WorkerLostError, ignore
 
 # How long to look for the real cause once a rank reports a broken connection.
 _CAUSE_SECONDS = 10.0
-_LONGEST_PAUSE = 0.25
+# Polls cost the workers and the scheduler time, so they slow down as a job goes on.
+_LONGEST_PAUSE = 1.0
 
 
 @dataclass(kw_only=True, eq=False)
@@ -90,7 +91,7 @@ class ClusterSession(Session):
         echo: Exception | None = None
         give_up_at = float("inf")
         while watches and time.monotonic() < give_up_at:
-            time.sleep(min(_LONGEST_PAUSE, 0.003 + (time.monotonic() - began) / 20))
+            time.sleep(min(_LONGEST_PAUSE, 0.003 + (time.monotonic() - began) / 15))
             for watch in list(watches):
                 status = self._status(watch, began)
                 for message in status.messages:
