@@ -85,7 +85,7 @@ def beside_xgboost_dask(lakes, engines):
     from xgboost import dask as xgboost_dask
 
     def stock(client, lake, params, n_rounds):
-        rows = dask.dataframe.read_parquet(lake)
+        rows = dask.dataframe.read_parquet(lake).persist()  # or X and y get unequal partitions
         matrix = xgboost_dask.DaskQuantileDMatrix(
             client, rows.drop(columns="label"), rows["label"], max_bin=params["max_bin"]
         )

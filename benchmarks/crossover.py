@@ -1,4 +1,4 @@
-"""From how many classes on `shared` beats `per_class`: whole fits with early stopping."""
+"""From how many classes on `shared` is the faster strategy: whole fits of up to 60 rounds."""
 
 import argparse
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-# From this many classes on, `shared` reaches a given recall sooner (benchmarks/crossover.py).
+# From this many classes on, `shared` is faster on every set tried (benchmarks/crossover.py).
 FEWEST_CLASSES_TO_SHARE = 10
 
 NAMED = (

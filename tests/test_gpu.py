@@ -38,13 +38,14 @@ def assert_exact(model):
 
 
 def test_parity_with_the_cpu(strategy):
-    on_gpu, on_cpu = fit(strategy=strategy), fit(strategy=strategy, device="cpu")
+    same = {"strategy": strategy, "colsample_bynode": 1}  # the devices sample differently
+    on_gpu, on_cpu = fit(**same), fit(**same, device="cpu")
     assert_exact(on_gpu)
     assert on_gpu.best_score_ == pytest.approx(on_cpu.best_score_, abs=0.02)
     losses = [model.history_["plain_log_loss"].iloc[-1] for model in (on_gpu, on_cpu)]
     assert losses[0] == pytest.approx(losses[1], rel=0.1)
     assert on_gpu.history_["peak_gpu_memory"].min() > 0
-    np.testing.assert_array_equal(fit(strategy=strategy).predict(VAL), on_gpu.predict(VAL))
+    np.testing.assert_array_equal(fit(**same).predict(VAL), on_gpu.predict(VAL))
 
 
 def test_few_valued_features_give_the_cpus_model(strategy):
