@@ -27,12 +27,13 @@ def report(folder, name, **arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help=DATA_HELP)
-    parser.add_argument("--per-class-rounds", type=int, default=40, help="0 skips per_class")
+    parser.add_argument("--per-class-rounds", type=int, default=12, help="0 skips per_class")
+    parser.add_argument("--only-per-class", action="store_true")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*never occur in training")
     loss = "Validation log loss: first, least, last"
     header("Set", "Strategy", "Test macro recall", "Rounds kept", loss, "Fit (s)", "Model (MB)")
-    for name in SETS:
+    for name in () if options.only_per_class else SETS:
         report(options.data, name)
     for name in SETS if options.per_class_rounds else ():
         report(options.data, name, strategy="per_class", n_estimators=options.per_class_rounds)
