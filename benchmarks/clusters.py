@@ -95,7 +95,7 @@ def beside_xgboost_dask(lakes, engines):
     header("Rows", "Rounds", "`per_class` (s)", "xgboost.dask (s)")
     with cluster("dask") as client:
         warm = fit(lakes[10_000], strategy="per_class", n_estimators=1, max_depth=1)
-        stock(client, lakes[10_000], warm.params_, 1)
+        stock(client, lakes[10_000], {"max_bin": warm.params_["max_bin"]}, 1)
         model, ours = timed(lambda: fit(lakes[100_000], strategy="per_class", n_estimators=3))
         _, theirs = timed(lambda: stock(client, lakes[100_000], model.params_, 3))
     row("100,000", 3, f"{ours:.1f}", f"{theirs:.1f}")
