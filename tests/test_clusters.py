@@ -210,7 +210,10 @@ def test_too_few_resources(cluster):
         classifier(backend=cluster.backend(), device="cuda").fit(FRAME, "label")
 
 
-def test_ctrl_c_stops_the_workers(cluster, strategy, monkeypatch):
+def test_ctrl_c_stops_the_workers(cluster, strategy, monkeypatch, request):
+    # A test run in the background inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model = on_two(cluster.backend(), strategy=strategy, n_estimators=10_000, early_stopping=Slow())
     with (
         on_round(monkeypatch, 1, lambda: signal.raise_signal(signal.SIGINT)),
