@@ -9,6 +9,7 @@ import xgboost
 
 from sklearn_xgbgpu_connectors.memory import to_column
 
+from . import _xgboost
 from ._data.classes import codes_of
 from ._model import Model
 
@@ -20,8 +21,8 @@ _CELLS_AT_ONCE = 2**24
 def contributions(
     model: Model, rows: xgboost.DMatrix, labels: Sequence[Any] | None, index: pd.Index | None
 ) -> pd.DataFrame:
-    schema, version = model.schema, tuple(map(int, xgboost.__version__.split(".")[:2]))
-    if model.record["strategy"] == "shared" and version < (3, 4):
+    schema = model.schema
+    if model.record["strategy"] == "shared" and _xgboost.VERSION < (3, 4):
         raise NotImplementedError(
             f"XGBoost {xgboost.__version__} cannot explain shared trees. Upgrade it to 3.4, which "
             "needs Python 3.12, or fit with strategy='per_class'."

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from sklearn_xgbgpu_connectors.engines import engine_of
 
-from . import _params, _saved_arguments
+from . import _params, _saved_arguments, _xgboost
 from ._backends.base import Job, Session, Worker, WorkerLostError
 from ._backends.choosing import choose_backend
 from ._boosting import collective, loop
@@ -28,7 +28,7 @@ from ._data.rows import Shard
 from ._data.schema import labels_to_json
 from ._model import Model, records_from_json, records_to_json
 from ._planning import placement
-from ._planning.buffers import Shape
+from ._planning.buffers import Layout, Shape
 from ._planning.memory import TYPICAL_ROUNDS, MemoryPlan
 from ._planning.oom import read_oom
 from ._reporting.progress import Reporter
@@ -71,6 +71,7 @@ class Fit:
         self._reporter = Reporter(settings.verbose)
 
     def run(self) -> Model:
+        _xgboost.warn_if_untested()
         sources = [data.source for data in self._inputs if data]
         request, n_restarts = replace(self._settings.request, sources=sources), 0
         with self._reporter, self._backend.connect(request) as open_session:
@@ -111,7 +112,7 @@ class Fit:
         self._callbacks.begin_fit(max(1, n_rounds - len(progress.history)))
 
         with _explaining_oom(plan):
-            jobs, loaded = self._load(session, found, shape, len(workers))
+            jobs, loaded = self._load(session, found, shape, layout, len(workers))
             totals = Loaded(
                 np.sum([e.rows for e in loaded], 0), np.sum([e.weight for e in loaded], 0)
             )
@@ -180,7 +181,7 @@ class Fit:
         return resumed or start, recipe
 
     def _load(
-        self, session: Session, found: Survey, shape: Shape, n_ranks: int
+        self, session: Session, found: Survey, shape: Shape, layout: Layout, n_ranks: int
     ) -> tuple[list[Job], list[Loaded]]:
         """Every rank has read and checked its rows before any joins the collective."""
         splits = [placement.split_evenly(t.profile.row_counts, n_ranks) for t in found.tables]
@@ -194,9 +195,9 @@ class Fit:
                 shards.append(Shard(table.reader, split[rank], marks))
             # Only in this process do rows outlast a fit.
             reuse = found.reuse if self._backend.name == "local" else Reuse()
-            task = Loading(
-                found.schema, found.class_weights, shape.block_rows, worker.threads, shards, reuse
-            )
+            uploads = layout.leaf_step_on_gpu and shape.strategy == "shared" and reuse.cache is None
+            sizes = shape.block_rows, worker.threads
+            task = Loading(found.schema, found.class_weights, *sizes, shards, reuse, uploads)
             tracker = None
             if rank == 0 and n_ranks > 1:
                 tracker = (
@@ -284,6 +285,7 @@ def _completed(recipe: Recipe, device: str, seed: int, intercept: np.ndarray) ->
     if recipe.strategy == "shared":
         return params
     params["seed_per_iteration"] = True  # so that a resumed fit samples as it would have
+    params.setdefault("max_cat_to_onehot", 4)  # or XGBoost 3.5 splits off one category at a time
     if len(intercept) == 2:
         share = float(expit(np.diff(intercept.astype(float))[0]))
         return params | {"objective": "binary:logistic", "base_score": share}

@@ -1,7 +1,7 @@
 """A trained model: the booster, the schema, and the record of its fit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,15 @@ import pyarrow as pa
 import xgboost
 
 from . import _storage
-from ._boosting.forest import Forest
+from ._boosting.forest import Forest, GpuForest
 from ._data.classes import as_numpy
 from ._data.inputs import Roles
 from ._data.schema import Schema
+from ._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from ._threads import openmp_limit, ordered_map
 
 # At most this many rows x classes exist at once during prediction.
-_CELLS_AT_ONCE = {"cpu": 2**22, "cuda": 2**26}
+_CELLS_AT_ONCE = {"cpu": 2**22, "cuda": CELLS_AT_ONCE_ON_A_GPU}
 
 
 @dataclass(eq=False)
@@ -57,28 +59,42 @@ class Model:
     def _forest(self) -> Forest:
         return Forest(self.booster.save_raw())
 
+    @cached_property
+    def _gpu_forest(self) -> GpuForest:
+        return GpuForest(self.booster.save_raw())
+
     def output(self, features: Any, probabilities: bool, on_gpu: bool = False) -> np.ndarray:
         """Class codes or probabilities."""
+        if self.record["strategy"] == "shared" and not self.schema.is_sparse:
+            return (self._gpu_forest if on_gpu else self._forest).outputs(features, probabilities)
         booster = self.booster
         if on_gpu:
             import cupy
 
             features, booster = cupy.asarray(features), self._gpu_booster
-        elif self.record["strategy"] == "shared" and not self.schema.is_sparse:
-            return self._forest.outputs(features, probabilities)
         kind = "value" if probabilities else "margin"
         scores = booster.inplace_predict(features, predict_type=kind, validate_features=False)
         output: Any = scores if probabilities else scores.argmax(axis=1).astype(np.int32)
         return np.asarray(output.get() if on_gpu else output)
 
     def outputs(
-        self, batch: pa.RecordBatch, roles: Roles, where: str, probabilities: bool, device: str
+        self,
+        batches: Iterable[tuple[pa.RecordBatch, str]],
+        roles: Roles,
+        probabilities: bool,
+        device: str,
     ) -> Iterator[np.ndarray]:
-        """`output`, for a few rows at a time."""
-        on_gpu = device == "cuda" and not self.schema.is_sparse
-        most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(self.schema.classes)
-        for piece in self.schema.slices(batch, most_rows):
-            yield self.output(self.schema.encode(piece, roles, where), probabilities, on_gpu)
+        """`output`, for a few rows at a time. Each batch comes with the name of its partition."""
+        schema = self.schema
+        on_gpu = device == "cuda" and not schema.is_sparse
+        most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(schema.classes)
+        pieces = (
+            (p, roles, where) for batch, where in batches for p in schema.slices(batch, most_rows)
+        )
+        # While the card works, the host's threads are free to encode the next pieces.
+        threads = (openmp_limit() or 1) if on_gpu else 1
+        for features in ordered_map(lambda piece: schema.encode(*piece), pieces, threads):
+            yield self.output(features, probabilities, on_gpu)
 
     def importances(self) -> np.ndarray:
         """Each column's share of the total gain of all splits."""

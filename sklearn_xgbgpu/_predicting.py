@@ -141,9 +141,8 @@ def _empty(model: Model, n_rows: int, probabilities: bool) -> np.ndarray:
 def _outputs(
     model: Model, partitions: Sequence[Partition], roles: Roles, probabilities: bool, device: str
 ) -> Iterator[np.ndarray]:
-    for partition in partitions:
-        for batch in partition.batches(roles.features):
-            yield from model.outputs(batch, roles, partition.name, probabilities, device)
+    batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
+    return model.outputs(batches, roles, probabilities, device)
 
 
 def _predict_share(
@@ -178,7 +177,7 @@ def _count_hits(
             workspace.raise_if_cancelled()
             for batch in partition.batches(roles.columns):
                 labels, where = roles.labels_to_score(batch, partition.name), partition.name
-                pieces = model.outputs(batch, roles, where, False, device_for(prefers_gpu))
+                pieces = model.outputs([(batch, where)], roles, False, device_for(prefers_gpu))
                 is_hit = np.concatenate(list(pieces)) == codes_of(labels, model.schema.classes)
                 weights = roles.weights(batch, where).astype(np.float64)
                 own += weights[is_hit].sum(), weights.sum()

@@ -34,6 +34,9 @@ def ordered_map(
     function: Callable[[_In], _Out], items: Iterable[_In], threads: int
 ) -> Iterator[_Out]:
     """Like `Executor.map`, but never more than `threads` results ahead of the consumer."""
+    if threads == 1:
+        yield from map(function, items)
+        return
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[_Out]] = deque()
         for item in items:

@@ -4,10 +4,10 @@ import json
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xgboost
@@ -15,6 +15,7 @@ import xgboost
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace
+from .._threads import openmp_limit, openmp_threads
 
 # The tracker can abort its process, so it never shares one. It lives until its input is closed,
 # and a little longer, for ranks that are still leaving. Through the C API it starts twenty times
@@ -47,6 +48,9 @@ except Exception as error:
 os._exit(0)
 """
 _BY_TASK, _RABIT = 1, {"dmlc_communicator": "rabit"}
+# XGBoost's communicator belongs to the thread that joined. That thread keeps another one here.
+_outside = threading.local()
+_Result = TypeVar("_Result")
 
 
 def launch_tracker(workspace: Workspace, n_ranks: int, host: str, port: int) -> None:
@@ -87,9 +91,37 @@ def joined(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
     if tracker is None:
         yield
         return
+    config, threads = xgboost.get_config(), openmp_limit()
+
+    def inherit_settings() -> None:
+        xgboost.set_config(**config)
+        openmp_threads(threads)
+
     # Task ids sort as text. The default timeout stays: the driver watches for frozen ranks.
-    with xgboost.collective.CommunicatorContext(**tracker, dmlc_task_id=f"{rank:06d}"):
+    with (
+        xgboost.collective.CommunicatorContext(**tracker, dmlc_task_id=f"{rank:06d}"),
+        ThreadPoolExecutor(1, initializer=inherit_settings) as _outside.pool,
+    ):
         yield
+
+
+def alone(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Call `work` where XGBoost knows of no other rank.
+
+    For users' code, and for whatever only some ranks do. Even loading or slicing a model may send
+    a message, which the other ranks would take for part of their next sum.
+    """
+    if not xgboost.collective.is_distributed():
+        return work(*arguments)
+    result: _Result = _outside.pool.submit(work, *arguments).result()
+    return result
+
+
+def gathered(numbers: Sequence[float]) -> np.ndarray:
+    """Every rank's numbers, as ranks x numbers."""
+    of_ranks = np.zeros((xgboost.collective.get_world_size(), len(numbers)))
+    of_ranks[xgboost.collective.get_rank()] = numbers
+    return summed(of_ranks)
 
 
 def summed(array: np.ndarray) -> np.ndarray:

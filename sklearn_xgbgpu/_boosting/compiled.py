@@ -121,6 +121,10 @@ def smoothed_ratios(
     return ratios[left_children < 0]
 
 
+def sum_by_index(index: np.ndarray, values: np.ndarray, n_sums: int) -> np.ndarray:
+    return np.bincount(index, values, n_sums)
+
+
 @_kernel
 def add_leaf_values(margins: np.ndarray, leaves: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(margins)):

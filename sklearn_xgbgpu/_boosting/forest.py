@@ -1,18 +1,16 @@
-"""Shared trees as flat arrays, for prediction on the CPU.
+"""Shared trees as flat arrays, for prediction.
 
-XGBoost takes over twice as long a row, and sets every tree up anew at each call. The sums and the
-softmax here are done in its order, so the numbers are the same.
+XGBoost takes over twice as long a row on the CPU, and sets every tree up anew at each call. The
+sums here are done in its order, and on the CPU the softmax too, so the numbers are the same.
 """
-
-import json
 
 import numpy as np
 from numba import njit
 
 from .._threads import openmp_limit, ordered_map
-from . import ubjson
+from . import gpu
 from .compiled import argmax, walk
-from .trees import Splits
+from .trees import first_nodes_and_leaves, read_forest
 
 # Their margins stay in the cache from one tree to the next.
 _ROWS_AT_ONCE = 256
@@ -23,22 +21,27 @@ _FEWEST_SUMS_A_THREAD = 2**22
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 
+class GpuForest:
+    def __init__(self, model: bytearray) -> None:
+        with gpu.opened() as kernels:
+            self._trees = kernels.upload_forest(*read_forest(model))
+
+    def outputs(self, features: np.ndarray, probabilities: bool) -> np.ndarray:
+        with gpu.opened() as kernels:
+            rows = kernels.xp.asarray(features, order="C")
+            return np.asarray(kernels.predict(rows, self._trees, probabilities).get())
+
+
 class Forest:
     def __init__(self, model: bytearray) -> None:
-        learner = ubjson.loads(model)["learner"]
-        trees = learner["gradient_booster"]["model"]["trees"]
-        intercept = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32)
-        splits = [Splits.from_document(tree) for tree in trees]
+        splits, values, intercept = read_forest(model)
         *per_node, depths = zip(*(each.walking_tables() for each in splits), strict=True)
-        sizes = [(0, 0), *((len(each.is_leaf), each.n_leaves) for each in splits[:-1])]
-        # The last leaf adds nothing. It fills up the last group of trees.
-        values = np.concatenate([*(tree["leaf_weights"] for tree in trees), 0 * intercept])
-        self._n_classes, self._sums_a_row = len(intercept), len(intercept) * len(trees)
+        self._n_classes, self._sums_a_row = len(intercept), len(intercept) * len(splits)
         self._trees = (
-            np.cumsum(sizes, axis=0),
+            first_nodes_and_leaves(splits),
             *map(np.concatenate, per_node),
             np.array(depths),
-            values.reshape(-1, len(intercept)),
+            values,
             intercept,
         )
 
@@ -86,7 +89,7 @@ def _add_up(rows: np.ndarray, trees: tuple, margins: np.ndarray) -> None:
     starts, column, threshold, children, leaf_of_node, depths, values, intercept = trees
     leaves = np.empty((_TREES_AT_ONCE, len(rows)), np.int32)
     for first in range(0, len(starts), _TREES_AT_ONCE):
-        leaves[:] = len(values) - 1
+        leaves[:] = len(values) - 1  # the leaf that adds nothing fills up the last group
         for tree in range(first, min(first + _TREES_AT_ONCE, len(starts))):
             root, own = starts[tree, 0], leaves[tree - first]
             nodes = column[root:], threshold[root:], children[root:], leaf_of_node[root:]

@@ -10,7 +10,7 @@ import xgboost
 from .._params import searched_share
 from .._planning import host
 from . import trees
-from .collective import summed
+from .collective import alone
 from .offers import Offers
 from .strategy import Materials
 from .thinning import Sample
@@ -35,7 +35,7 @@ class Grower:
     def __init__(self, materials: Materials, sample: Sample) -> None:
         self._materials, self._sample, self._params = materials, sample, materials.params
         self._offers = Offers(materials.schema.n_features)
-        self._importance = np.zeros(0, np.float32)
+        self._importance: Any = None
         self._built: tuple[xgboost.DMatrix, xgboost.Booster] | None = None
         self._n_binnings = 0
         # If the matrix has only some of the rows: their positions, and how many each stands for.
@@ -44,7 +44,7 @@ class Grower:
     def learn_from(self, splits: trees.Splits, error: float) -> None:
         self._offers.learn_from(splits, error)
 
-    def rebin(self, importance: np.ndarray) -> None:
+    def rebin(self, importance: Any) -> None:
         """The rows have changed. The next tree gets bins of equal `importance`."""
         self._importance, self._built = importance, None
         self._n_binnings += 1
@@ -63,7 +63,7 @@ class Grower:
             gradient, hessian = gradient[positions] * boosts, hessian[positions] * boosts
         n_grown = booster.num_boosted_rounds()
         booster.boost(matrix, n_grown, grad=gradient, hess=hessian)
-        [grown] = trees.tree_documents(booster[n_grown:].save_raw())
+        [grown] = trees.tree_documents(alone(lambda: booster[n_grown:].save_raw()))
         return trees.Splits.from_document(grown)
 
     def _offer(self, matrix: xgboost.DMatrix) -> dict[str, float]:
@@ -85,7 +85,7 @@ class Grower:
             "colsample_bynode": min(1.0, (a_node + 0.5) / a_tree),
         }
 
-    def _matrix(self, relative: np.ndarray, searched: np.ndarray | None) -> xgboost.DMatrix:
+    def _matrix(self, relative: Any, searched: Any) -> xgboost.DMatrix:
         materials, sample, rows = self._materials, self._sample, self._sample.rows
         n_sketched = max(_FEWEST_SKETCHED_ROWS, _SKETCHED_ROWS_A_BIN * self._params["max_bin"])
         # A sample of sparse rows would miss most of the features.
@@ -93,29 +93,28 @@ class Grower:
             return materials.matrices.build(rows, relative)
         expected = relative * np.float32(n_sketched / sample.n_rows)
         drawn = sample.draw(expected, "bins", self._n_binnings)
-        few = rows.take(drawn, np.maximum(expected[drawn], 1))
+        few = rows.take(drawn, expected[drawn].clip(1, None))
         bins = materials.matrices.build(few, few.weights)
         if searched is not None:
             rows = rows.take(searched, rows.weights[searched])
         return materials.matrices.build(rows, bins=bins)
 
-    def _draw_searched(self, relative: np.ndarray, share: float) -> np.ndarray | None:
+    def _draw_searched(self, relative: Any, share: float) -> Any:
         """Half of a row's chance goes by its importance, which may change before the next draw."""
         self._searched = None
         if share == 1:
             return None
-        chances = np.minimum((1 + relative) * np.float32(share / 2), 1)
+        chances = ((1 + relative) * np.float32(share / 2)).clip(None, 1)
         drawn = self._sample.draw(chances, "splits", self._n_binnings)
-        xp = self._materials.place.xp
-        self._searched = xp.asarray(drawn), xp.asarray(1 / chances[drawn])
+        self._searched = drawn, 1 / chances[drawn]
         return drawn
 
     def _build(self) -> tuple[xgboost.DMatrix, xgboost.Booster]:
         materials, sample = self._materials, self._sample
-        if len(sample.rows) >= host.ROWS_WORTH_A_TRIM:
+        if materials.place.device == "cpu" and len(sample.rows) >= host.ROWS_WORTH_A_TRIM:
             host.return_freed_memory()  # the last matrix, and what thinning took
-        relative, self._importance = self._importance, np.zeros(0, np.float32)
-        relative *= np.float32(sample.n_rows / summed(np.array([relative.sum(dtype=float)]))[0])
+        relative, self._importance = self._importance, None
+        relative *= np.float32(sample.n_rows / materials.place.sum_of_rows(relative))
         share = searched_share(self._params, sample.n_rows, materials.schema.is_sparse)
         build = partial(self._matrix, relative, self._draw_searched(relative, share))
         matrix = materials.matrices.first(build, share) if self._n_binnings == 1 else build()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import compiled
+from .place import Place
 from .trees import Splits
 
 # Keeps exp(value) times the smallest odds clear of float32's limits.
@@ -50,19 +50,19 @@ class Step:
 
 
 def leaf_values(
-    sums: np.ndarray, splits: Splits, params: dict[str, Any], step: Step, mean_weight: float
-) -> np.ndarray:
+    sums: Any, splits: Splits, params: dict[str, Any], step: Step, mean_weight: float, place: Place
+) -> Any:
     """The log ratio of the probability that a class's rows lack to what other rows claim of it.
 
     Their difference is the gradient. Near the optimum this is Newton's step; far from it, where a
     rare class has almost no Hessian and Newton's step explodes, it grows only as a logarithm.
     `sums` counts in rows of mean weight.
     """
-    lacking, claimed = sums
+    xp, lacking, claimed = place.xp, sums[0], sums[1]
     if alpha := params["reg_alpha"] / mean_weight:
-        shrunk = np.clip(lacking - claimed, -alpha, alpha)
-        lacking, claimed = lacking - np.maximum(shrunk, 0), claimed + np.minimum(shrunk, 0)
+        shrunk = (lacking - claimed).clip(-alpha, alpha)
+        lacking, claimed = lacking - xp.maximum(shrunk, 0), claimed + xp.minimum(shrunk, 0)
     tree = splits.nodes["left_children"], splits.leaf_of_node
-    logs = np.log(compiled.smoothed_ratios(lacking, claimed, *tree, step.smoothing))
+    logs = xp.log(place.kernels.smoothed_ratios(lacking, claimed, *tree, step.smoothing))
     limit = min(params["max_delta_step"] or np.inf, _LARGEST_VALUE / step.rate)
-    return np.asarray(np.float32(step.rate) * logs.clip(-limit, limit), np.float32)
+    return xp.asarray(logs.clip(-limit, limit) * np.float32(step.rate), np.float32)

@@ -1,11 +1,11 @@
 """A rank's first job: reading and encoding its rows."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from sklearn_xgbgpu_connectors.source import Partition
 
@@ -14,7 +14,10 @@ from .._data.reuse import Reuse
 from .._data.rows import Rows, Shard
 from .._data.schema import Schema
 from .._planning import host
-from . import collective
+from . import collective, gpu
+
+# More would hold more decoded partitions at once. That pays only where a GPU is waiting for them.
+_MOST_READING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Loading:
     threads: int
     shards: Sequence[Shard]
     reuse: Reuse
+    # Whether rows go straight to the GPU, each batch while the next are being encoded.
+    uploads: bool
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,6 @@ def load(
     workspace: Workspace, partitions: Sequence[Partition], task: Loading, tracker: Any
 ) -> Loaded:
     """The first shard is for training, less its held-out rows. A second is for validation."""
-    _require_known_xgboost()
     if tracker:
         collective.launch_tracker(workspace, *tracker)
     n_first = len(task.shards[0].pieces)
@@ -66,24 +70,15 @@ def load(
     )
 
 
-def _require_known_xgboost() -> None:
-    """pip only warns when XGBoost is upgraded past our bound, and 3.5 trains wrong models here."""
-    if tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5):
-        raise RuntimeError(
-            f"Training does not work with XGBoost {xgboost.__version__}. Install 'xgboost<3.5'."
-        )
-
-
 def _read(
     workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: Loading
 ) -> tuple[Rows, Rows]:
-    rows, held_out = Rows(task.block_rows), Rows(task.block_rows)
-    batches = shard.encoded(partitions, task.schema, task.threads, workspace.raise_if_cancelled)
-    for features, codes, weights, held in batches:
-        if held.any():
-            held_out.append(features[held], codes[held], weights[held])
-            features, codes, weights = features[~held], codes[~held], weights[~held]
-        rows.append(features, codes, weights)
-    rows.finish()
-    held_out.finish()
-    return rows, held_out
+    sets = Rows(task.block_rows), Rows(task.block_rows)
+    threads = task.threads if task.uploads else min(task.threads, _MOST_READING_THREADS)
+    with gpu.opened() if task.uploads else nullcontext() as kernels:
+        for parts in shard.encoded(partitions, task.schema, threads, workspace.raise_if_cancelled):
+            for rows, (features, *labelled) in zip(sets, parts, strict=False):
+                rows.append(kernels.xp.asarray(features) if kernels else features, *labelled)
+        for rows in sets:
+            rows.finish()
+    return sets

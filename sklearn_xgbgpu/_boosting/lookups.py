@@ -4,11 +4,13 @@ A sketch of the gradient cannot tell thousands of categories apart, since each f
 its own. A leaf's values can, so these trees search for no splits at all.
 """
 
+from typing import Any
+
 import numpy as np
 
-from .._data.rows import Rows
 from .._data.schema import Schema
 from .collective import summed
+from .place import PlacedRows
 from .trees import Splits
 
 # A searched tree earns a column its share of the gain, squared, times this. At most one lookup.
@@ -35,19 +37,20 @@ class Lookups:
     def spend(self) -> None:
         self._credit[self._credit.argmax()] -= 1
 
-    def grow(
-        self, rows: Rows, importance: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
-    ) -> Splits:
+    def grow(self, rows: PlacedRows, importance: Any, gradient: Any, hessian: Any) -> Splits:
         """Categories of little `importance` share a leaf with their neighbours in the alphabet."""
         index = int(self._credit.argmax())
         categories = self._schema.columns[index].categories
         assert categories is not None
+        place, per_row = rows.place, (importance, gradient, hessian)
         # Shifted by one, for the code -1 of the missing and the new.
-        slots = np.concatenate([block[:, index].astype(np.intp) + 1 for block in rows.features])
-        per_row = importance, gradient, hessian
-        sums = summed(np.array([np.bincount(slots, each, len(categories) + 1) for each in per_row]))
-        edges = interval_edges(sums[0], self._most_leaves)
-        gradients, covers = np.add.reduceat(sums[1:], edges[:-1], axis=1)
+        slots = place.xp.concatenate(
+            [part[:, index].astype(np.int64) + 1 for part in rows.features]
+        )
+        sums = [place.kernels.sum_by_index(slots, each, len(categories) + 1) for each in per_row]
+        totals = summed(place.to_host(place.xp.stack(sums)))
+        edges = interval_edges(totals[0], self._most_leaves)
+        gradients, covers = np.add.reduceat(totals[1:], edges[:-1], axis=1)
         return Splits.of_intervals(index, edges - 1.5, gradients, covers, self._schema.n_features)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -91,8 +91,7 @@ def train(
     began = time.perf_counter() - task.seconds_so_far
     with ExitStack() as stack:
         stack.enter_context(openmp_threads(threads))
-        on_gpu = task.layout.leaf_step_on_gpu
-        place = stack.enter_context(closing(Place.gpu() if on_gpu else Place.host(threads)))
+        place = stack.enter_context(Place.opened(task.layout.leaf_step_on_gpu, threads))
         meter = stack.enter_context(devices.gpu_meter(gpu.uuid)) if gpu else None
         stack.enter_context(xgboost.config_context(verbosity=task.params.get("verbosity", 1)))
         with collective.joined(task.tracker, rank):
@@ -116,7 +115,7 @@ def _set_up(
     if task.layout.matrix_on_disk:
         folder = workspace.cleanup.enter_context(TemporaryDirectory(prefix="sklearn_xgbgpu-"))
     budget = 0 if task.layout.probabilities_on_disk else float("inf")
-    validation = PlacedRows(validation_rows, place, task.intercept, budget)
+    validation = PlacedRows(place.adopt(validation_rows), place, task.intercept, budget)
     materials = Materials(
         params,
         task.schema,
@@ -186,6 +185,7 @@ class _Loop:
         while len(progress.history) < task.n_rounds and not self._should_stop():
             self._workspace.raise_if_cancelled()
             self._strategy.boost(len(progress.history))
+            self._compare_trees(len(progress.history))
             self._record(len(progress.history))
             is_due = task.sends_checkpoints and time.perf_counter() >= self._checkpoint_due
             if is_due or task.sends_every_model:
@@ -194,13 +194,28 @@ class _Loop:
             self._checkpoint()
         return progress
 
+    def _compare_trees(self, round_index: int) -> None:
+        """In every round, so that no checkpoint or model has trees that the ranks disagree on."""
+        if self._task.tracker is None:
+            return
+        checksums, sizes = collective.gathered(collective.alone(self._strategy.digest)).T
+        agree = (checksums == checksums[0]) & np.isclose(sizes, sizes[0], rtol=1e-6, atol=1e-6)
+        if not agree.all():
+            raise RuntimeError(
+                f"Rank {agree.argmin()} grew other trees than rank 0 in round {round_index}, so "
+                f"the model would be wrong. Check that this release supports XGBoost "
+                f"{xgboost.__version__} and that the workers are alike, or pass n_workers=1."
+            )
+
     def _should_stop(self) -> bool:
         """Only rank 0 asks the policy, because clocks and users' code may differ by rank."""
         policy = self._task.policy
         if policy is None or not self._progress.history:
             return False
-        stops = self._rank == 0 and bool(policy.should_stop(self._history.of(self._progress)))
-        return bool(collective.summed(np.array([float(stops)]))[0])
+        stops = self._rank == 0 and collective.alone(
+            policy.should_stop, self._history.of(self._progress)
+        )
+        return bool(collective.gathered([bool(stops)]).any())
 
     def _record(self, round_index: int) -> None:
         record: dict[str, float] = {"round": round_index}
@@ -217,9 +232,7 @@ class _Loop:
         """Of the worker that used the most memory so far, sampled after each round."""
         gpu_bytes, gpu_busy = self._meter() if self._meter else (0, 0)
         self._peak = np.maximum(self._peak, [host.resident_memory(), gpu_bytes])
-        of_ranks = np.zeros((xgboost.collective.get_world_size(), 3))
-        of_ranks[self._rank] = *self._peak, gpu_busy
-        of_ranks = collective.summed(of_ranks)
+        of_ranks = collective.gathered([*self._peak, gpu_busy])
         usage = {"peak_memory": of_ranks[:, 0].max()}
         if self._meter:
             usage |= {"peak_gpu_memory": of_ranks[:, 1].max(), "gpu_busy": of_ranks[:, 2].mean()}
@@ -229,7 +242,7 @@ class _Loop:
         began, progress = time.perf_counter(), self._progress
         if self._rank:
             return
-        booster = self._strategy.export(len(progress.history))
+        booster = collective.alone(self._strategy.export, len(progress.history))
         self._workspace.report(
             Progress(booster, list(progress.history), dict(progress.counts), progress.first_round)
         )

@@ -1,8 +1,12 @@
 """Stock XGBoost: one tree per class and round."""
 
+import zlib
+
 import xgboost
 
+from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import two_classes
+from .collective import alone
 from .strategy import Materials
 
 
@@ -20,12 +24,12 @@ class PerClass:
             earlier = two_classes.as_logistic(earlier, params["base_score"])
         self._booster = materials.new_booster(params, matrix, earlier)
         if earlier:
-            self._add_to_validation(0, earlier.num_boosted_rounds())
+            alone(self._add_to_validation, 0, earlier.num_boosted_rounds())
 
     def boost(self, round_index: int) -> None:
         assert self._matrix is not None
         self._booster.update(self._matrix, round_index)
-        self._add_to_validation(round_index, round_index + 1)
+        alone(self._add_to_validation, round_index, round_index + 1)
 
     def _add_to_validation(self, first_round: int, end_round: int) -> None:
         """From the raw values, as `predict` will, and with no matrix that all ranks must build."""
@@ -36,16 +40,21 @@ class PerClass:
         if rows.place.device != self._device:
             booster, rounds = booster[first_round:end_round], (0, 0)
             booster.set_param("device", rows.place.device)
-        for features, margins in zip(rows.features, rows.per_class, strict=True):
-            moving = margins[:, 1] if self._is_logistic else margins
-            start = rows.place.xp.ascontiguousarray(moving)
-            moving[:] = booster.inplace_predict(
-                features,
-                iteration_range=rounds,
-                predict_type="margin",
-                base_margin=start,
-                validate_features=False,
-            )
+        step = CELLS_AT_ONCE_ON_A_GPU // len(self._intercept)
+        for first in range(0, len(rows), step):
+            for block, within, _ in rows.pieces(range(first, min(first + step, len(rows)))):
+                margins = rows.per_class[block][within]
+                moving = margins[:, 1] if self._is_logistic else margins
+                moving[:] = booster.inplace_predict(
+                    rows.features[block][within],
+                    iteration_range=rounds,
+                    predict_type="margin",
+                    base_margin=rows.place.xp.ascontiguousarray(moving),
+                    validate_features=False,
+                )
+
+    def digest(self) -> tuple[int, float]:
+        return zlib.crc32(self._booster[self._booster.num_boosted_rounds() - 1].save_raw()), 0.0
 
     def export(self, n_rounds: int) -> xgboost.Booster:
         booster = self._on_cpu(n_rounds)

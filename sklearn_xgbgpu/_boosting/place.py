@@ -2,43 +2,73 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from .._data.rows import Rows
+from .._data.rows import GpuRows, Rows
 from .._data.store import BlockStore
-from . import arrays, compiled, trees
+from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from . import collective, compiled, gpu, trees
 
 # Below this, handing work to another thread costs more than it saves.
 FEWEST_ROWS_A_THREAD = 4096
-# On the host, few enough to stay in the cache between reading and writing.
-_ROWS_MOVED_AT_ONCE = {"cpu": 256, "cuda": 2**20}
+# Few enough to stay in the cache between reading and writing.
+_ROWS_MOVED_AT_ONCE = 256
 
 
 class Place:
-    def __init__(self, xp: Any, kernels: ModuleType, threads: int) -> None:
+    """`xp` is NumPy or CuPy, and `kernels` has the functions of compiled.py for its arrays."""
+
+    def __init__(self, xp: Any, kernels: Any, threads: int) -> None:
         self.xp, self.kernels, self.threads = xp, kernels, threads
         self.device = "cpu" if xp is np else "cuda"
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
 
     @classmethod
-    def host(cls, threads: int) -> "Place":
-        return cls(np, compiled, threads)
+    @contextmanager
+    def opened(cls, on_gpu: bool, threads: int) -> Iterator["Place"]:
+        if not on_gpu:
+            with (place := cls(np, compiled, threads))._pool:
+                yield place
+            return
+        with gpu.opened() as kernels:
+            place = cls(kernels.xp, kernels, threads=1)
+            try:
+                yield place
+            finally:
+                place.return_freed_memory()
 
-    @classmethod
-    def gpu(cls) -> "Place":
-        import cupy
+    def return_freed_memory(self) -> None:
+        """XGBoost cannot use what CuPy keeps for later."""
+        if self.device == "cuda":
+            self.xp.get_default_memory_pool().free_all_blocks()
 
-        place = cls(cupy, arrays, threads=1)
-        check_against_host(place)
-        return place
+    def adopt(self, rows: Rows) -> Rows:
+        """These rows as the kernels need them. Use only the result from then on."""
+        if self.device == "cpu" or not len(rows):
+            return rows
+        xp = self.xp
+        features = xp.concatenate([xp.asarray(block) for block in rows.features])
+        rows.features.close()
+        self.return_freed_memory()
+        return GpuRows(features, xp.asarray(rows.labels), xp.asarray(rows.weights))
 
     def to_host(self, array: Any) -> np.ndarray:
         return np.asarray(array if self.xp is np else array.get())
+
+    def summed(self, array: Any) -> Any:
+        """The sum over all ranks, in this place. XGBoost adds up only on the host."""
+        if not xgboost.collective.is_distributed():
+            return array
+        return self.xp.asarray(collective.summed(self.to_host(array)))
+
+    def sum_of_rows(self, values: Any) -> np.float64:
+        """Over the rows of all ranks."""
+        return np.float64(collective.summed(self.to_host(values.sum(dtype=float)).reshape(1))[0])
 
     def in_parallel(self, work: Callable[[range], Any], n_rows: int) -> list[Any]:
         """Call `work` on consecutive ranges of rows. The calling thread takes the first."""
@@ -47,48 +77,38 @@ class Place:
         others = [self._pool.submit(work, part) for part in parts[1:]]
         return [work(parts[0]), *(future.result() for future in others)]
 
-    def close(self) -> None:
-        self._pool.shutdown()
-        if self.device == "cuda":
-            self.xp.get_default_memory_pool().free_all_blocks()
-
 
 class PlacedRows:
-    """A rank's rows with one number per row and class, in the place that works on them."""
+    """A rank's rows with one number per row and class. The place has adopted the rows."""
 
     def __init__(
         self, rows: Rows, place: Place, start: np.ndarray, budget: float = float("inf")
     ) -> None:
         self.place, self._block_rows = place, rows.block_rows
-        self._adopt(rows)
+        self._take_over(rows)
         self.per_class = BlockStore(budget)
         for block in range(len(self.features)):
             values = place.xp.empty((len(rows.labels[rows.span(block)]), len(start)), np.float32)
             values[:] = place.xp.asarray(start, np.float32)
             self.per_class.append(values)
 
-    def _adopt(self, rows: Rows) -> None:
-        xp = self.place.xp
-        self.labels, self.weights = xp.asarray(rows.labels), xp.asarray(rows.weights)
-        self.leaves = xp.zeros(len(rows), np.int32)
-        self.features = rows.features
-        if self.place.device == "cuda":
-            self.features = BlockStore(float("inf"))
-            for block in rows.features:
-                self.features.append(xp.asarray(block))
+    def _take_over(self, rows: Rows) -> None:
+        self.features, self.labels, self.weights = rows.features, rows.labels, rows.weights
+        self.leaves = self.place.xp.zeros(len(rows), np.int32)
 
-    def keep(self, kept: np.ndarray, rows: Rows) -> None:
+    def keep(self, kept: Any, rows: Rows) -> None:
         """Go on with `rows`, which were at these rising positions. Values move up in place."""
-        size, xp = self._block_rows, self.place.xp
-        starts = np.searchsorted(kept, np.arange(len(self.per_class) + 1) * size)
-        for block, (first, end) in enumerate(pairwise(starts.tolist())):
-            source = self.per_class[block]
-            for low in range(first, end, _ROWS_MOVED_AT_ONCE[self.place.device]):
-                part = range(low, min(end, low + _ROWS_MOVED_AT_ONCE[self.place.device]))
-                for target, within, among in self.pieces(part):
-                    self.per_class[target][within] = source[xp.asarray(kept[among] - block * size)]
+        size, place = self._block_rows, self.place
+        starts = place.xp.searchsorted(kept, place.xp.arange(len(self.per_class) + 1) * size)
+        for block, (first, end) in enumerate(pairwise(place.to_host(starts).tolist())):
+            source, step = self.per_class[block], _ROWS_MOVED_AT_ONCE
+            if place.device == "cuda":
+                step = CELLS_AT_ONCE_ON_A_GPU // source.shape[1]
+            for low in range(first, end, step):
+                for target, within, among in self.pieces(range(low, min(end, low + step))):
+                    self.per_class[target][within] = source[kept[among] - block * size]
         self.per_class.truncate(-(-len(kept) // size))
-        self._adopt(rows)
+        self._take_over(rows)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -109,19 +129,19 @@ class PlacedRows:
 
         self.place.in_parallel(run, len(self))
 
-    def total(self, work: Callable[[Any, slice, Any], None], shape: tuple[int, ...]) -> np.ndarray:
+    def total(self, work: Callable[[Any, slice, Any], None], shape: tuple[int, ...]) -> Any:
         """Like `each`, with a third argument for `work` to add into."""
 
-        def run(part: range) -> np.ndarray:
+        def run(part: range) -> Any:
             sums = self.place.xp.zeros(shape)
             for block, within, rows in self.pieces(part):
                 work(self.per_class[block][within], rows, sums)
-            return self.place.to_host(sums)
+            return sums
 
         first, *others = self.place.in_parallel(run, len(self))
         for sums in others:
             first += sums
-        return np.asarray(first)
+        return first
 
     def locate(self, locator: "Locator") -> None:
         """Set `leaves`."""
@@ -142,41 +162,17 @@ Locator = Callable[[Any, Any], None]
 
 def locator_for(splits: trees.Splits, place: Place, is_sparse: bool) -> Locator:
     """A function that writes each row's leaf into its second argument."""
-    if place.kernels is compiled and not is_sparse:
-        tables = splits.walking_tables()
-        return lambda features, leaves: compiled.walk(features, *tables, leaves)
+    if not is_sparse:
+        on_gpu = place.device == "cuda"
+        tree = (place.kernels.upload_nodes(splits),) if on_gpu else splits.walking_tables()
+        return lambda features, leaves: place.kernels.walk(features, *tree, leaves)
 
-    # XGBoost walks sparse and device rows for us, through a tree that predicts leaf numbers.
+    # XGBoost walks sparse rows for us, through a tree that predicts leaf numbers.
     numbers = np.arange(splits.n_leaves, dtype=np.float32)[:, None]
     model = trees.assemble([splits.to_document(numbers)], np.zeros(1), splits.n_features)
-    booster = xgboost.Booster({"device": place.device, "nthread": 1}, model_file=model)
+    booster = collective.alone(lambda: xgboost.Booster({"nthread": 1}, model_file=model))
 
     def locate(features: Any, leaves: Any) -> None:
         leaves[:] = booster.inplace_predict(features, predict_type="margin")
 
     return locate
-
-
-def check_against_host(place: Place) -> None:
-    """Run one small leaf step both ways. A broken CuPy install must not train a wrong model."""
-    rng = np.random.default_rng(0)
-    odds = rng.dirichlet(np.ones(7), 64).astype(np.float32)
-    leaves, labels = (
-        rng.integers(3, size=64, dtype=np.int32),
-        rng.integers(7, size=64, dtype=np.int32),
-    )
-    weights, factors = rng.random(64, np.float32), rng.random((3, 7), np.float32) + 0.5
-
-    def leaf_step(xp: Any, kernels: ModuleType) -> Any:
-        own, leaf, label, weight, factor = map(xp.array, (odds, leaves, labels, weights, factors))
-        scales, errors, sketch = (xp.ones_like(weight) for _ in range(3))
-        per_row, sums = (leaf, leaf, label, weight, scales, errors, sketch), xp.zeros((2, 3, 7))
-        kernels.advance(own, *per_row, factor, factor[0], sums)
-        return xp.concatenate([sums.ravel(), sketch])
-
-    found = place.to_host(leaf_step(place.xp, place.kernels))
-    if not np.allclose(found, leaf_step(np, compiled), rtol=1e-2, atol=1e-2):
-        raise RuntimeError(
-            "The leaf step gives other results on the GPU than on the host. Check that CuPy "
-            "matches the driver's CUDA version, or pass device='cpu'."
-        )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._metrics import METRICS, ClassCounts, classes_found
 from .._stopping import Tracked
-from .collective import summed
+from .collective import alone, summed
 from .place import PlacedRows
 
 AUTO_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
@@ -37,13 +37,14 @@ class Scoring:
         def count(margins: Any, own: slice, sums: Any) -> None:
             rows.place.kernels.count(margins, rows.labels[own], rows.weights[own], offsets, sums)
 
-        sums = summed(rows.total(count, (3, *offsets.shape)))
+        sums = summed(rows.place.to_host(rows.total(count, (3, *offsets.shape))))
         counts = {step: self.counts(sums[:, index]) for index, step in enumerate(steps)}
-        scores = {step: float(self.tracked.function(counts[step])) for step in self.corrections}
+        metric = self.tracked.function
+        scores = alone(lambda: {step: float(metric(counts[step])) for step in self.corrections})
         best = max(
             scores, key=lambda step: np.nan_to_num(self.tracked.sign * scores[step], nan=-np.inf)
         )
-        record = {name: metric(counts[best]) for name, metric in METRICS.items()}
+        record = {name: function(counts[best]) for name, function in METRICS.items()}
         record |= {
             self.tracked.name: scores[best],
             "plain_log_loss": counts[0.0].log_loss,

@@ -43,6 +43,12 @@ class Strategy(Protocol):
 
     def boost(self, round_index: int) -> None: ...
 
+    def digest(self) -> tuple[int, float]:
+        """Of the last round's trees: a checksum, and the mean size of any values that it omits.
+
+        Leaf values that each rank works out for itself may differ in the last bit by processor.
+        """
+
     def export(self, n_rounds: int) -> xgboost.Booster:
         """The first rounds as a stock softprob booster for the CPU, with the plain intercept."""
 

@@ -1,12 +1,15 @@
 """One tree's splits, and their place in XGBoost's model document."""
 
+import json
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xgboost
 
+from .. import _xgboost
 from . import ubjson
 
 _PER_NODE = {
@@ -90,21 +93,23 @@ class Splits:
     def leaf_of_node(self) -> np.ndarray:
         return (np.cumsum(self.is_leaf) - 1).astype(np.int32)
 
+    @property
+    def checksum(self) -> int:
+        """Of all that decides a row's leaf."""
+        names = "left_children", "split_indices", "split_conditions", "default_left"
+        return zlib.crc32(b"".join(self.nodes[name].tobytes() for name in names))
+
     def walking_tables(self) -> tuple[Any, ...]:
         """The arguments of `compiled.walk` that describe this tree."""
         left = self.nodes["left_children"]
         children = np.column_stack([left, left + 1, left + 1 - self.nodes["default_left"]])
         children[self.is_leaf] = np.flatnonzero(self.is_leaf)[:, None]
-
-        depth, level = 0, np.zeros(1, int)
-        while len(level := children[level[~self.is_leaf[level]], :2].ravel()):
-            depth += 1
         return (
             np.where(self.is_leaf, 0, self.nodes["split_indices"]).astype(np.uint32),
             self.nodes["split_conditions"],
             children.astype(np.uint32),
             self.leaf_of_node,
-            depth,
+            len(levels_of(left)) - 1,
         )
 
     def to_document(self, leaf_values: np.ndarray) -> dict[str, Any]:
@@ -143,6 +148,32 @@ class Splits:
         }
 
 
+def levels_of(left_children: np.ndarray) -> list[np.ndarray]:
+    """The nodes at each depth, from the root down."""
+    levels = [np.zeros(1, np.int32)]
+    while len(left := (below := left_children[levels[-1]])[below >= 0]):
+        levels.append(np.concatenate([left, left + 1]))
+    return levels
+
+
+def read_forest(model: bytearray) -> tuple[list[Splits], np.ndarray, np.ndarray]:
+    """A shared model's trees, all their leaves x classes, and the intercept.
+
+    One more leaf at the end adds nothing.
+    """
+    learner = ubjson.loads(model)["learner"]
+    trees = learner["gradient_booster"]["model"]["trees"]
+    intercept = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32)
+    values = np.concatenate([*(tree["leaf_weights"] for tree in trees), 0 * intercept])
+    return list(map(Splits.from_document, trees)), values.reshape(-1, len(intercept)), intercept
+
+
+def first_nodes_and_leaves(trees: Sequence[Splits]) -> np.ndarray:
+    """Trees x 2: where each starts, when all their nodes and all their leaves are in one array."""
+    sizes = [(0, 0), *((len(each.is_leaf), each.n_leaves) for each in trees[:-1])]
+    return np.cumsum(sizes, axis=0)
+
+
 def tree_documents(model: bytes | bytearray) -> list[dict[str, Any]]:
     return list(ubjson.loads(model)["learner"]["gradient_booster"]["model"]["trees"])
 
@@ -179,5 +210,4 @@ def assemble(trees: list[dict[str, Any]], intercept: np.ndarray, n_features: int
         },
         "objective": objective,
     }
-    version = [int(part) for part in xgboost.__version__.replace("-", ".").split(".")[:2]]
-    return ubjson.dumps({"learner": learner, "version": [*version, 0]})
+    return ubjson.dumps({"learner": learner, "version": [*_xgboost.VERSION, 0]})

@@ -91,7 +91,7 @@ def _columns(
     for partition in rows.source.partitions:
         for batch in partition.batches(list(dict.fromkeys([*rows.roles.features, *keys]))):
             columns = [_plain(batch[key]) for key in keys]
-            pieces = model.outputs(batch, rows.roles, partition.name, top_k is not None, device)
+            pieces = model.outputs([(batch, partition.name)], rows.roles, top_k is not None, device)
             if top_k is None:
                 yield [*columns, classes.take(np.concatenate(list(pieces)))]
                 continue

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ from .reading import Bookmark, Reader
 from .schema import Schema
 from .store import BlockStore
 
-# More would hold more decoded partitions at once, and gain little.
-_MOST_READING_THREADS = 8
 _MOST_VALUES_A_THREAD = 2**24
 _Batch = tuple[pa.RecordBatch, np.ndarray, np.ndarray, str]
+# Features, class codes and sample weights.
+_Encoded = tuple[Any, np.ndarray, np.ndarray]
 
 
 class Rows:
@@ -85,6 +85,18 @@ class Rows:
             self._pending = []
 
 
+class GpuRows(Rows):
+    """In one block, because the pass visits them leaf by leaf."""
+
+    def __init__(self, features: Any, labels: Any, weights: Any) -> None:
+        super().__init__(len(labels))
+        self.features.append(features)
+        self.labels, self.weights = labels, weights
+
+    def take(self, positions: Any, weights: Any) -> Rows:
+        return GpuRows(self.features[0][positions], self.labels[positions], weights)
+
+
 @dataclass(frozen=True)
 class Shard:
     """The part of one source that falls to one rank."""
@@ -99,8 +111,8 @@ class Shard:
         schema: Schema,
         threads: int,
         raise_if_cancelled: Callable[[], None],
-    ) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
-        """Features, class codes, sample weights and the held-out mask, batch by batch."""
+    ) -> Iterator[list[_Encoded]]:
+        """For each batch, the rows to train on, and then the held-out ones if it has any."""
         roles = self.reader.roles
 
         def batches(partition: Partition, piece: Piece, mark: Bookmark) -> Iterator[_Batch]:
@@ -124,11 +136,13 @@ class Shard:
                 else:
                     yield from ([batch] for batch in lazy)
 
-        def encode(portion: Iterable[_Batch]) -> list[Any]:
-            return [
-                (schema.encode(batch, roles, where), codes, roles.weights(batch, where), held)
-                for batch, codes, held, where in portion
-            ]
+        def encode(
+            batch: pa.RecordBatch, codes: np.ndarray, held: np.ndarray, where: str
+        ) -> list[_Encoded]:
+            features, weights = schema.encode(batch, roles, where), roles.weights(batch, where)
+            if not held.any():
+                return [(features, codes, weights)]
+            return [(features[mask], codes[mask], weights[mask]) for mask in (~held, held)]
 
-        n_threads = min(threads, _MOST_READING_THREADS)
-        return chain.from_iterable(ordered_map(encode, portions(), n_threads))
+        encoded = ordered_map(lambda portion: list(starmap(encode, portion)), portions(), threads)
+        return chain.from_iterable(encoded)

@@ -171,7 +171,7 @@ def _tally(
     codes, start = codes_of(labels, model.schema.classes), 0
     predicted, of_truth = np.empty(len(batch), np.int32), np.empty(len(batch), np.float32)
     is_hit = np.empty((len(factors), len(batch)), bool)
-    for probabilities in model.outputs(batch, roles, where, True, device):
+    for probabilities in model.outputs([(batch, where)], roles, True, device):
         own = slice(start, start := start + len(probabilities))
         predicted[own] = probabilities.argmax(axis=1)
         of_truth[own] = probabilities[np.arange(len(probabilities)), codes[own]]

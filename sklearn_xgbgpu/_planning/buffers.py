@@ -3,9 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from .. import _xgboost
+
 MIB = 2**20
 # Encoded features beyond this go to a temporary file, so a source is never whole in memory.
 FEATURE_BUDGET = 64 * MIB
+# Of rows x classes, where a step needs a copy.
+CELLS_AT_ONCE_ON_A_GPU = 2**26
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ def worker_buffers(
     else:
         trainer["margins"] = 4 * n * n_classes
         trainer["gradients"] = 8 * n * n_classes
+        if _xgboost.VERSION >= (3, 5):
+            trainer["copy of the margins"] = 4 * n * n_classes
         scorer["validation margins"] = 4 * m * n_classes + 3 * min(block, 4 * m * n_classes)
         if on_gpu:
             host["gradients"] = 8 * n * n_classes

@@ -1,0 +1,26 @@
+"""Which XGBoost is installed."""
+
+import re
+import warnings
+
+import xgboost
+
+# Major and minor.
+VERSION = tuple(map(int, re.findall(r"\d+", xgboost.__version__)[:2]))
+_NEWEST_TESTED = (3, 5)
+
+
+def warn_if_untested() -> None:
+    if VERSION > _NEWEST_TESTED:
+        tested = ".".join(map(str, _NEWEST_TESTED))
+        warnings.warn(
+            f"sklearn_xgbgpu was tested with XGBoost up to {tested}, and this is "
+            f"{xgboost.__version__}. Its defaults and memory plan may not suit it. Upgrade "
+            f"sklearn_xgbgpu, or install 'xgboost=={tested}.*'.",
+            stacklevel=2,
+        )
+
+
+def has_residual_hessian() -> bool:
+    """From 3.5 on, the softmax Hessian is |p - y| and not 2p(1 - p), so steps are smaller."""
+    return VERSION >= (3, 5)

@@ -1,0 +1,74 @@
+"""`cupy.RawModule` on the CPU: g++ compiles the source, and a launch checks its arguments."""
+
+import ctypes
+import itertools
+import os
+import re
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from .arrays import DeviceArray
+
+_TYPES = {"int": np.int32, "long long": np.int64, "float": np.float32, "double": np.float64}
+_KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)\)')
+_PARAMETER = re.compile(r"(?:const )?(int|long long|float|double)(\*?)(?: __restrict__)? (\w+)")
+_LAUNCHER = """
+extern "C" bool launch_{name}(int blocks_, int threads_, int seed_, {parameters}) {{
+    return emulation::launch(blocks_, threads_, seed_, [=] {{ {name}({names}); }});
+}}
+"""
+# Each launch runs its threads in another order.
+_seeds = itertools.count()
+
+
+def kernels_in(code):
+    """Each kernel's parameters, as they are written."""
+    return dict(_KERNEL.findall(code))
+
+
+class RawModule:
+    def __init__(self, *, code, options=()):
+        self._parameters = {}
+        for name, parameters in kernels_in(code).items():
+            self._parameters[name] = _PARAMETER.findall(parameters)
+            names = ", ".join(parameter[-1] for parameter in self._parameters[name])
+            code += _LAUNCHER.format(name=name, parameters=parameters, names=names)
+        header = Path(__file__).with_name("cuda_on_cpu.h")
+        # A fortified longjmp refuses to switch stacks, and libc has an `advance` of its own.
+        flags = "-std=c++17 -O2 -shared -fPIC -U_FORTIFY_SOURCE -fno-strict-aliasing -Wl,-Bsymbolic"
+        flags += " " + os.environ.get("EMULATION_FLAGS", "")
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["g++", *flags.split(), "-include", header, "-xc++", "-", "-o", f"{folder}/so"]
+            subprocess.run(command, input=code, text=True, check=True)
+            self._library = ctypes.PyDLL(f"{folder}/so")  # keeps the GIL: one launch at a time
+
+    def get_function(self, name):
+        return partial(self._launch, name)
+
+    def _launch(self, name, grid, block, arguments):
+        (n_blocks,), (n_threads,) = grid, block
+        assert 0 < n_blocks < 2**31 and n_threads in range(32, 1025, 32)
+        pairs = zip(arguments, self._parameters[name], strict=True)
+        given = [_checked(argument, *parameter) for argument, parameter in pairs]
+        launch = self._library[f"launch_{name}"]
+        launch.restype = ctypes.c_bool
+        if not launch(n_blocks, n_threads, next(_seeds), *given):
+            raise RuntimeError(f"Threads of {name} wait where others never arrive.")
+
+
+def _checked(argument, kind, is_pointer, name):
+    """CuPy checks none of this, and the kernel would read garbage."""
+    if not is_pointer:
+        if type(argument) is not _TYPES[kind]:
+            raise TypeError(f"{name} must be {kind}, not {type(argument)}.")
+        return np.ctypeslib.as_ctypes_type(_TYPES[kind])(argument)
+    if argument is None:
+        return None
+    is_right = isinstance(argument, DeviceArray) and argument.dtype == _TYPES[kind]
+    if not is_right or not argument.cells.flags.c_contiguous:
+        raise TypeError(f"{name} must be a contiguous device array of {kind}.")
+    return ctypes.c_void_p(argument.cells.ctypes.data)
