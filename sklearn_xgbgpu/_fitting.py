@@ -34,7 +34,7 @@ from ._planning.oom import read_oom
 from ._reporting.progress import Reporter
 from ._saved_arguments import plain
 from ._settings import Settings
-from ._sizing import plan_on, shape_of
+from ._sizing import device_of, plan_on, shape_of
 from ._stopping import Tracked
 from ._survey import Survey, survey
 
@@ -95,7 +95,7 @@ class Fit:
         found = survey(session, settings, *self._inputs, self._earlier, self._keeps_progress)
         policy = settings.policy(found.n_val_rows > 0, len(found.schema.classes))
         n_rounds = settings.n_rounds(policy)
-        progress, recipe = self._starting_point(found, n_rounds)
+        progress, recipe = self._starting_point(found, n_rounds, device_of(session.workers))
         if recipe.schema is not found.schema:
             found = replace(found, schema=recipe.schema, reuse=Reuse())
         workers = _needed_workers(session, found.n_rows)
@@ -146,7 +146,7 @@ class Fit:
             finish = partial(_finished, task, record)
             return finish(self._train(session, jobs, task, finish))
 
-    def _starting_point(self, found: Survey, n_rounds: int) -> tuple[Progress, Recipe]:
+    def _starting_point(self, found: Survey, n_rounds: int, device: str) -> tuple[Progress, Recipe]:
         settings, start = self._settings, Progress()
         if self._earlier:
             n_kept = self._earlier.booster.num_boosted_rounds()
@@ -157,7 +157,7 @@ class Fit:
             history = records_from_json(self._earlier.record["history"][:n_kept])
             start = Progress(self._earlier.booster, history, first_round=n_kept - 1)
         sizes = found.n_rows, len(found.schema.columns), len(found.schema.classes)
-        params = _params.resolve(found.strategy, settings.given, *sizes, found.mean_weight)
+        params = _params.resolve(found.strategy, settings.given, *sizes, device, found.mean_weight)
         recipe = Recipe(found.strategy, params, found.schema)
         if not self._keeps_progress:
             return start, recipe

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from . import _xgboost
+
 # With fewer classes, `per_class` is affordable, and scores higher on wide or noisy data.
 FEWEST_CLASSES_TO_SHARE = 11
 # Numbers of columns. The defaults of `shared` are for up to the first, the second, and more.
@@ -129,6 +131,7 @@ def resolve(
     n_rows: int,
     n_columns: int,
     n_classes: int,
+    device: str,
     mean_weight: float = 1.0,
 ) -> dict[str, Any]:
     """The defaults, overridden by `given`. Those in units of weight follow the mean weight."""
@@ -137,6 +140,7 @@ def resolve(
         params |= _per_class_defaults(n_columns, n_classes)
     else:
         params |= _shared_defaults(given, n_rows, n_columns, n_classes)
+        params |= _changes_on_a_gpu(params, given) if device == "cuda" else {}
     for name in ("min_child_weight", "reg_lambda"):
         params[name] *= mean_weight
     return params | dict(given)
@@ -146,10 +150,11 @@ def _per_class_defaults(n_columns: int, n_classes: int) -> dict[str, Any]:
     """With few classes these are XGBoost's own, but for the cap on a step."""
     has_few = n_classes < FEWEST_CLASSES_TO_SHARE
     return {
-        "learning_rate": 0.3,
+        # From 3.5 on the Hessian is |p - y|, so no leaf's value passes the learning rate.
+        "learning_rate": 0.6 if _xgboost.VERSION >= (3, 5) and not has_few else 0.3,
         "max_depth": 6,
         "max_bin": 1024 if n_columns <= _NARROW and not has_few else 256,
-        # XGBoost's own limits diverge on long tails: a rare class has almost no Hessian.
+        # Before 3.5, XGBoost's own limits diverge on long tails: a rare class has no Hessian.
         "max_delta_step": 4.0,
         "min_child_weight": 1.0 if has_few else 0.01,
         "reg_lambda": 1.0,
@@ -185,6 +190,17 @@ def _shared_defaults(
     else:
         params["noisy_lambda"] = min(20, 1 + n_rows / 400)
     return params
+
+
+def _changes_on_a_gpu(params: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """XGBoost waits for the card at each best-first split, and at each node's draw of features."""
+    changes: dict[str, Any] = {}
+    if "colsample_bynode" not in given:
+        changes |= {"colsample_bynode": 1.0, "colsample_bylevel": "auto"}
+    if params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
+        # Level by level, it takes twice the leaves to reach the same recall.
+        changes |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
+    return changes
 
 
 def most_leaves(params: Mapping[str, Any], n_rows: int) -> int:

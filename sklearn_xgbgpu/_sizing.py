@@ -15,6 +15,10 @@ from ._survey import Survey
 _NO_LIMIT = 2.0**62
 
 
+def device_of(workers: list[Worker]) -> str:
+    return "cuda" if workers[0].gpu else "cpu"
+
+
 def shape_of(
     found: Survey, strategy: str, params: dict[str, Any], n_rounds: int, workers: list[Worker]
 ) -> Shape:
@@ -32,7 +36,7 @@ def shape_of(
         len(schema.classes),
         n_rounds,
         strategy,
-        "cuda" if workers[0].gpu else "cpu",
+        device_of(workers),
         params["max_bin"],
         _params.most_leaves(params, found.n_rows),
         sum(bins),
@@ -56,7 +60,8 @@ def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[M
     elif limit:
         host_free = limit
     has_cupy = all(worker.has_cupy for worker in workers)
-    plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy)
+    is_unified = any(worker.gpu and worker.gpu.is_unified for worker in workers)
+    plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
     if plan.notes:
         cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
         if not shape.is_sparse or layout != Layout():

@@ -19,8 +19,3 @@ def warn_if_untested() -> None:
             f"sklearn_xgbgpu, or install 'xgboost=={tested}.*'.",
             stacklevel=2,
         )
-
-
-def has_residual_hessian() -> bool:
-    """From 3.5 on, the softmax Hessian is |p - y| and not 2p(1 - p), so steps are smaller."""
-    return VERSION >= (3, 5)

@@ -2,6 +2,9 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -81,6 +84,41 @@ def cluster(request, _clusters, _running):
         _running.only([])
         raise
     return _clusters[request.param]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := _why_no_gpu()):
+        pytest.skip(f"NOT RUN ON A GPU: {problem}")
+
+
+@cache
+def _why_no_gpu():
+    from sklearn_xgbgpu._planning import devices
+
+    return devices.why_no_cuda() or (None if devices.has_cupy() else "CuPy is not installed.")
+
+
+_CARDS = ["emulated", pytest.param("real", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(params=_CARDS)
+def card(request):
+    """Fits find a GPU: the stand-in, or a real one."""
+    from emulation import emulated_gpu
+
+    with emulated_gpu() if request.param == "emulated" else nullcontext():
+        yield request.param
+
+
+@pytest.fixture(params=_CARDS, scope="module")
+def cuda(request):
+    """The CUDA kernels, on the stand-in or on a real GPU."""
+    from emulation import cupy
+
+    from sklearn_xgbgpu._boosting.cuda import Kernels
+
+    return Kernels(cupy if request.param == "emulated" else import_module("cupy"))
 
 
 @pytest.fixture(params=["per_class", "shared"])

@@ -13,7 +13,7 @@ import xgboost
 from sklearn.callback import FitCallback
 from sklearn.metrics import recall_score
 
-from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier
+from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier, _xgboost
 from sklearn_xgbgpu._backends.base import Request
 from sklearn_xgbgpu._backends.local import local_session
 from sklearn_xgbgpu._planning import devices
@@ -59,7 +59,7 @@ def classifier(**arguments):
 
 def resumable_sampling():
     """XGBoost 3.2 seeds its samplers once, so a continued fit draws differently there."""
-    return {"colsample_bynode": 1} if xgboost.__version__ < "3.4" else {"subsample": 0.8}
+    return {"colsample_bynode": 1} if _xgboost.VERSION < (3, 4) else {"subsample": 0.8}
 
 
 def exact_macro_recall(truth, predicted, weights=None):
@@ -146,6 +146,22 @@ class Slow(KeepLast):
 
     def should_stop(self, history):
         time.sleep(self.seconds)
+        return False
+
+
+def loads_a_model(counts=None):
+    """As a metric, it is accuracy. Of a collective, only rank 0 would train and load."""
+    if xgboost.collective.get_rank() == 0:
+        rows = xgboost.DMatrix([[0.0], [1.0]], [0, 1])
+        xgboost.Booster(model_file=xgboost.train({"nthread": 1}, rows, 1).save_raw())
+    return counts and counts.hits.sum() / counts.totals.sum()
+
+
+class UsesXGBoost(KeepLast):
+    metric, greater_is_better = loads_a_model, True
+
+    def should_stop(self, history):
+        loads_a_model()
         return False
 
 

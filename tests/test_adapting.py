@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from sklearn_xgbgpu import _params
-from sklearn_xgbgpu._boosting import arrays, grower, place, thinning, trees
+from sklearn_xgbgpu._boosting import grower, thinning, trees
 from sklearn_xgbgpu._data import calendar, matrix
 
 
@@ -59,10 +59,8 @@ def test_a_thinned_fit_resumes_exactly(samples, tmp_path, monkeypatch):
     np.testing.assert_array_equal(model.predict_proba(X), whole.predict_proba(X))
 
 
-def test_thinning_works_with_the_array_kernels(samples, monkeypatch):
-    """The GPU's path, with NumPy in the place of CuPy."""
-    monkeypatch.setattr(place.Place, "host", lambda _: place.Place(np, arrays, 1))
-    model = classifier(n_estimators=12, early_stopping=False).fit(*separable(6000))
+def test_thinning_works_on_a_gpu(samples, card):
+    model = classifier(n_estimators=12, early_stopping=False, device="cuda").fit(*separable(6000))
     assert samples[0].n_rows < 3000
     assert model.score(*separable(2000, seed=1)) > 0.97
 
@@ -117,15 +115,13 @@ def test_lookups_keep_to_a_limit_on_the_trees(limit):
     assert max(trees.Splits.from_document(tree).n_leaves for tree in grown) == 8
 
 
-@pytest.mark.parametrize("kernels", [None, arrays], ids=["compiled", "arrays"])
-def test_lookups_and_sampled_splits_resume_exactly(samples, tmp_path, monkeypatch, kernels):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_lookups_and_sampled_splits_resume_exactly(samples, tmp_path, monkeypatch, card, device):
     monkeypatch.setattr("sklearn_xgbgpu._boosting.loop._CHECKPOINT_SHARE", np.inf)
     monkeypatch.setattr(_params, "_FEWEST_SEARCHED_ROWS", 1000)
     monkeypatch.setattr(_params, "_SEARCHED_ROWS_A_LEAF", 1)
-    if kernels:
-        monkeypatch.setattr(place.Place, "host", lambda _: place.Place(np, kernels, 1))
     rows = make_shops(4000)
-    arguments = {"n_estimators": 9, "colsample_bynode": 1}
+    arguments = {"n_estimators": 9, "colsample_bynode": 1, "device": device}
     whole = classifier(early_stopping=False, **arguments).fit(rows, "label")
     model = classifier(early_stopping=FailsAt(5), checkpoint_dir=tmp_path, **arguments)
     with pytest.raises(OSError, match="power"):

@@ -1,4 +1,4 @@
-"""The compiled kernels and the array kernels, which a GPU runs, against plain NumPy."""
+"""The host's kernels against plain NumPy. test_cuda.py holds the GPU's against these."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from sklearn_xgbgpu._boosting import arrays, compiled, forest, lookups, place, trees, ubjson
+from sklearn_xgbgpu._boosting import compiled, forest, lookups, place, trees, ubjson
 from sklearn_xgbgpu._data.rows import Rows
 
-both = pytest.mark.parametrize("kernels", [compiled, arrays], ids=["compiled", "arrays"])
+HOST = place.Place(np, compiled, 1)
 shapes = given(st.integers(0, 2**32), st.integers(1, 200), st.integers(2, 70), st.integers(1, 9))
 
 
@@ -23,9 +23,8 @@ def draw(seed, n_rows, n_classes, n_leaves):
     return rng, odds, 1 / odds.sum(axis=1), leaves, labels, rng.random(n_rows, np.float32)
 
 
-@both
 @shapes
-def test_advance(kernels, seed, n_rows, n_classes, n_leaves):
+def test_advance(seed, n_rows, n_classes, n_leaves):
     rng, odds, scales, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     last = rng.permutation(leaves)
     values = rng.normal(0, 2, (n_leaves, n_classes)).astype(np.float32)
@@ -33,7 +32,7 @@ def test_advance(kernels, seed, n_rows, n_classes, n_leaves):
     p = np.exp(log_softmax(np.log(odds.astype(float)) + values[last], axis=1))
     (errors, sketch), sums = np.empty((2, n_rows), np.float32), np.zeros((2, n_leaves, n_classes))
     per_row = last, leaves, labels, weights, scales, errors, sketch
-    kernels.advance(odds, *per_row, np.exp(values), direction, sums)
+    compiled.advance(odds, *per_row, np.exp(values), direction, sums)
 
     onehot, weight_by_leaf = np.eye(n_classes)[labels], np.eye(n_leaves)[leaves].T * weights
     np.testing.assert_allclose(odds * scales[:, None], p, rtol=1e-4, atol=1e-12)
@@ -43,13 +42,12 @@ def test_advance(kernels, seed, n_rows, n_classes, n_leaves):
     np.testing.assert_allclose(sums[1], weight_by_leaf @ ((1 - onehot) * p), atol=1e-4)
 
 
-@both
-def test_odds_stay_normal_floats_under_extreme_leaves(kernels):
+def test_odds_stay_normal_floats_under_extreme_leaves():
     _, odds, scales, leaves, labels, weights = draw(0, 50, 9, 1)
     per_row = leaves, leaves, labels, weights, scales, weights.copy(), weights.copy()
     for sign in [1] * 20 + [-1] * 20:
         factors = np.exp(sign * np.linspace(-15, 15, 9, dtype=np.float32))[None]
-        kernels.advance(odds, *per_row, factors, factors[0] * 0, np.zeros((2, 1, 9)))
+        compiled.advance(odds, *per_row, factors, factors[0] * 0, np.zeros((2, 1, 9)))
         assert np.finfo(np.float32).tiny < odds.min() <= odds.max() < np.inf
 
 
@@ -59,7 +57,7 @@ def test_kept_rows_move_up_with_their_values(seed, n_rows, budget):
     rows = Rows(block_rows=300)
     rows.append(numbers, np.zeros(n_rows, np.int32), numbers[:, 0])
     rows.finish()
-    placed = place.PlacedRows(rows, place.Place.host(1), np.zeros(1), budget)
+    placed = place.PlacedRows(rows, HOST, np.zeros(1), budget)
     placed.each(lambda values, own: np.copyto(values, numbers[own]))
     kept = np.unique(np.random.default_rng(seed).integers(n_rows, size=n_rows))
     placed.keep(kept, rows.take(kept, rows.weights[kept]))
@@ -67,19 +65,18 @@ def test_kept_rows_move_up_with_their_values(seed, n_rows, budget):
         np.testing.assert_array_equal(np.concatenate(list(store))[: len(kept), 0], kept)
 
 
-@both
 @shapes
-def test_counts(kernels, seed, n_rows, n_classes, n_leaves):
+def test_counts(seed, n_rows, n_classes, n_leaves):
     rng, odds, _, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     labels[0] = n_classes  # never seen in training
     margins, values = np.round(np.log(odds)), rng.integers(3, size=(n_leaves, n_classes))
     expected_margins = margins + values[leaves]
-    kernels.add_leaf_values(margins, leaves, values.astype(np.float32))
+    compiled.add_leaf_values(margins, leaves, values.astype(np.float32))
     np.testing.assert_array_equal(margins, expected_margins)
 
     offsets = np.outer([0, 0.5, 1, 1.5], rng.integers(8, size=n_classes)).astype(np.float32)
     sums = np.zeros((3, 4, n_classes))
-    kernels.count(margins, labels, weights, offsets, sums)
+    compiled.count(margins, labels, weights, offsets, sums)
     onehot = np.eye(n_classes + 1, n_classes)[labels]
     for step, offset in enumerate(offsets):
         predicted = np.eye(n_classes)[(margins + offset).argmax(axis=1)]  # with many exact ties
@@ -100,7 +97,7 @@ def test_leaves_are_those_of_the_tree_that_xgboost_grew(is_sparse):
     splits = trees.Splits.from_document(grown)
 
     leaves = np.empty(len(X), np.int32)
-    place.locator_for(splits, place.Place.host(1), is_sparse)(X, leaves)
+    place.locator_for(splits, HOST, is_sparse)(X, leaves)
     pairs = set(zip(leaves, booster.predict(matrix, pred_leaf=True).ravel(), strict=True))
     assert len(pairs) == len(set(leaves)) == splits.n_leaves
 
@@ -137,24 +134,3 @@ def test_a_lookup_parts_its_intervals_and_isolates_the_most_important(importance
 def test_ubjson_round_trip_keeps_a_model_byte_for_byte():
     raw = classifier().fit(make_frame(), "label").get_booster().save_raw()
     assert xgboost.Booster(model_file=ubjson.dumps(ubjson.loads(raw))).save_raw() == raw
-
-
-def test_a_whole_fit_with_the_array_kernels_equals_the_compiled_one(strategy, monkeypatch):
-    """The GPU's leaf step and scoring, with NumPy in the place of CuPy."""
-    frame, val = make_frame(), make_frame(seed=1)
-    model = classifier(strategy=strategy, n_estimators=3, max_depth=3, prior_correction="auto")
-    expected = model.fit(frame, "label", X_val=val).predict_proba(val), model.history_
-    monkeypatch.setattr(place, "compiled", None)
-    monkeypatch.setattr(place.Place, "host", lambda _: place.Place(np, arrays, 1))
-    model.fit(frame, "label", X_val=val)
-    np.testing.assert_allclose(model.predict_proba(val), expected[0], atol=1e-4)
-    for name in ("macro_recall", "log_loss"):
-        np.testing.assert_allclose(model.history_[name], expected[1][name], rtol=1e-4)
-
-
-def test_the_self_check_catches_a_wrong_kernel(monkeypatch):
-    on_arrays = place.Place(np, arrays, 1)
-    place.check_against_host(on_arrays)
-    monkeypatch.setattr(arrays, "advance", lambda *_: None)
-    with pytest.raises(RuntimeError, match="other results on the GPU"):
-        place.check_against_host(on_arrays)

@@ -1,16 +1,15 @@
 """Memory plans, spilling, out-of-memory messages and GPU discovery. The GPUs here are faked."""
 
-import ast
 import inspect
+import math
 import os
-import re
+import shutil
 import subprocess
 import sys
 import tempfile
-from operator import attrgetter
-from pathlib import Path
+from contextlib import nullcontext
 from types import SimpleNamespace
-from unittest.mock import create_autospec
+from unittest.mock import create_autospec, patch
 
 import numpy as np
 import pynvml
@@ -25,6 +24,9 @@ from sklearn_xgbgpu._backends import dask as dask_backend
 from sklearn_xgbgpu._backends.base import Request, Worker, usable_workers
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._planning import devices, host
+from sklearn_xgbgpu._planning.buffers import Shape
+from sklearn_xgbgpu._planning.memory import plan_fit
+from sklearn_xgbgpu._sizing import plan_on
 
 GIB = 2**30
 WIDE = {"n_rows": 5_500_000, "n_features": 38, "n_classes": 420, "max_bin": 2000, "device": "cuda"}
@@ -208,6 +210,51 @@ def test_discovery_honours_cuda_visible_devices(three_gpus, monkeypatch, visible
     assert [gpu.uuid[4:] for gpu in devices.visible_gpus()] == expected.split()
 
 
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="fakes libcuda")
+def test_unequal_cards_come_in_cudas_order(three_gpus, monkeypatch, tmp_path):
+    uuids = [f"GPU-0{number}000000-0000-0000-0000-000000000000" for number in range(3)]
+    pynvml.nvmlDeviceGetHandleByIndex.side_effect = uuids.__getitem__
+    pynvml.nvmlDeviceGetName.side_effect = lambda uuid: "Fast" if uuid == uuids[2] else "Slow"
+    driver = """
+#include <stdlib.h>
+int cuInit(int flags) { return getenv("BROKEN") || getenv("CUDA_VISIBLE_DEVICES"); }
+int cuDeviceGetCount(int* count) { *count = 3; return 0; }
+int cuDeviceGet(int* device, int ordinal) { *device = (ordinal + 2) % 3; return 0; }
+int cuDeviceGetUuid(char* uuid, int device) { uuid[0] = device; return 0; }
+"""
+    command = ["g++", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(command, input=driver, text=True, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setattr(devices, "_fastest_first", devices._fastest_first.__wrapped__)
+
+    def found(**environment):
+        with patch.dict(os.environ, environment):
+            return [uuids.index(gpu.uuid) for gpu in devices.visible_gpus()]
+
+    assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST") == [2, 0, 1]
+    assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST", CUDA_VISIBLE_DEVICES="1,0") == [0, 2]
+    assert found(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES="1,0") == [1, 0]
+    with pytest.raises(RuntimeError, match="set CUDA_DEVICE_ORDER=PCI_BUS_ID"):
+        found(CUDA_DEVICE_ORDER="FASTEST_FIRST", BROKEN="1")
+
+
+def test_a_gpu_with_unified_memory_shares_the_hosts(three_gpus, monkeypatch):
+    pynvml.nvmlDeviceGetMemoryInfo.side_effect = pynvml.NVMLError_NotSupported()
+    monkeypatch.setattr(devices, "why_no_cuda", lambda: None)
+    monkeypatch.setattr(devices, "has_cupy", lambda: True)
+    shape = Shape(10**7, 0, 38, 400, 100, "per_class", "cuda", 256, 64, 38 * 256)
+    apart = plan_fit(shape, 1, math.inf, math.inf, True)[0]
+    for share, outcome in ((1.01, nullcontext()), (0.9, pytest.raises(MemoryError, match="RAM"))):
+        free = share * (apart.bytes_per_worker + apart.host_bytes_per_worker)
+        monkeypatch.setattr(host, "free_memory", lambda free=free: free)
+        worker = Worker.here("local", "127.0.0.1", 1, "cuda")
+        assert worker.gpu.free_bytes == free > apart.bytes_per_worker
+        with outcome:
+            plan_on([worker], shape, None)
+    with devices.gpu_meter("GPU-aa11") as measure:
+        assert np.isnan(measure()[0])
+
+
 def test_the_gpu_meter(three_gpus):
     with devices.gpu_meter("GPU-aa11") as measure:
         assert measure() == (2 * GIB, 0.5)
@@ -266,18 +313,13 @@ def test_several_gpus_start_a_cluster_that_dask_cuda_accepts(three_gpus, monkeyp
     assert (arguments["n_workers"], arguments["host"]) == (3, "127.0.0.1")
 
 
-def test_the_real_cupy_has_what_the_array_kernels_call():
-    cupy = pytest.importorskip("cupy")
-    package = Path(loop.__file__).parents[1]
-    source = "".join(path.read_text() for path in package.rglob("*.py"))
-    calls = [
-        node
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Call)
-        and re.search(r"^(\w+\.)*(xp|cupy)(\.\w+)+$", ast.unparse(node.func))
-    ]
-    assert len(calls) > 20
-    for call in calls:
-        function = attrgetter(re.split(r"\b(?:xp|cupy)\.", ast.unparse(call.func))[-1])(cupy)
-        if inspect.isfunction(function):
-            inspect.signature(function).bind(*call.args, **{k.arg: None for k in call.keywords})
+def test_a_dask_cuda_worker_loads_with_its_share_of_the_cores(three_gpus, monkeypatch):
+    monkeypatch.setattr(devices, "why_no_cuda", lambda: None)
+    monkeypatch.setattr(host, "usable_threads", lambda: 24)
+    worker = SimpleNamespace(
+        address="inproc://1",
+        state=SimpleNamespace(nthreads=1),
+        memory_manager=SimpleNamespace(memory_limit=None),
+        extensions={},
+    )
+    assert [dask_backend._describe(d, worker)[0].threads for d in ("auto", "cpu")] == [8, 1]

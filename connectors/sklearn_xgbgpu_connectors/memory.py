@@ -21,17 +21,16 @@ def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) 
     """`wanted` spares the conversion of a frame's other columns, which may not convert at all."""
     if library_of(data) == "polars" and hasattr(data, "collect"):
         data = data.collect()
-    if library_of(data) in ("polars", "cudf") and hasattr(data, "columns"):
-        data = data.to_arrow(**({"preserve_index": False} if library_of(data) == "cudf" else {}))
+    if library_of(data) == "polars" and hasattr(data, "columns"):
+        data = data.to_arrow()
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
     if isinstance(data, pa.Table):
         columns = without_index(data.schema)
         return Source(name, columns, table_partitions(data, name))
-    if isinstance(data, pd.DataFrame):
+    if _is_frame(data):
         names, is_named = _names(data)
-        table = _frame_to_table(data, names, wanted if is_named else None)
-        return Source(name, names, table_partitions(table, name), is_named=is_named)
+        return Source(name, names, table_partitions(to_table(data, wanted), name), is_named)
 
     matrix = _as_matrix(data, name)
     if matrix.dtype.kind not in "biuf":
@@ -49,12 +48,16 @@ def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) 
 
 def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
     """One piece of a larger collection, as Arrow."""
-    if isinstance(data, pd.DataFrame):
+    if _is_frame(data):
         names, is_named = _names(data)
         return _frame_to_table(data, names, wanted if is_named else None)
-    if library_of(data) == "cudf":
-        return data.to_arrow(preserve_index=False)
     return matrices.to_table(_as_matrix(data, "X"))
+
+
+def _is_frame(data: Any) -> bool:
+    """cuDF's own `to_arrow` would turn the positions that stand for columns into names."""
+    is_cudf = library_of(data) == "cudf" and hasattr(data, "columns")
+    return is_cudf or isinstance(data, pd.DataFrame)
 
 
 def has_names(frame: Any) -> bool:
@@ -87,6 +90,8 @@ def to_column(values: Any, what: str) -> pa.Array:
             values = _on_host(values)
         if getattr(getattr(values, "dtype", None), "kind", "") == "c":
             raise ValueError(f"Complex data not supported, but {what} is complex.")
+        if getattr(values, "dtype", None) in (np.float32, np.float64) and values.ndim == 1:
+            return _nan_as_null(np.ascontiguousarray(values))
         try:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError) as error:
@@ -96,6 +101,13 @@ def to_column(values: Any, what: str) -> pa.Array:
                 "all numbers or all dates: convert it, for example with astype(str)."
             ) from error
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _nan_as_null(floats: np.ndarray) -> pa.Array:
+    """Several times as fast as Arrow's own search, which a GPU would have to wait for."""
+    buffers = np.packbits(floats == floats, bitorder="little"), floats
+    kind = pa.from_numpy_dtype(floats.dtype)
+    return pa.Array.from_buffers(kind, len(floats), list(map(pa.py_buffer, buffers)))
 
 
 def _without_pandas_types(values: pd.Series) -> pd.Series:

@@ -277,6 +277,10 @@ def _is_busy(dask_worker: Any) -> bool:
 def _describe(device: str, dask_worker: Any) -> tuple[Worker, bool]:
     address = "127.0.0.1" if dask_worker.address.startswith("inproc") else dask_worker.ip
     worker = Worker.here(dask_worker.address, address, dask_worker.state.nthreads, device)
+    if worker.gpu and not worker.why_no_cuda:
+        # Dask-CUDA gives a worker one thread and shows it all the GPUs. Loading needs more.
+        share = host.usable_threads() // len(devices.visible_gpus())
+        worker = replace(worker, threads=max(worker.threads, share))
     if limit := dask_worker.memory_manager.memory_limit:
         room = _USABLE_SHARE_OF_LIMIT * limit - host.resident_memory()
         worker = replace(worker, own_memory=max(0, room))

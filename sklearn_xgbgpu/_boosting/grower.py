@@ -75,14 +75,17 @@ class Grower:
             offered = np.ones_like(offered)
             a_tree = max(1, int(params["colsample_bytree"] * len(offered)))
         matrix.set_info(feature_weights=np.where(offered, 1e9, 1e-6))
-        if params["colsample_bynode"] == "auto":
+        per_node = "colsample_by" + (
+            "level" if params.get("colsample_bylevel") == "auto" else "node"
+        )
+        if params[per_node] == "auto":
             least, most = (share * a_tree for share in _SHARES_A_NODE)
             a_node = math.ceil(min(max(_FEATURES_A_NODE, least), most))
         else:
-            a_node = math.ceil(params["colsample_bynode"] * a_tree)
+            a_node = math.ceil(params[per_node] * a_tree)
         return {
             "colsample_bytree": min(1.0, (a_tree + 0.5) / len(offered)),
-            "colsample_bynode": min(1.0, (a_node + 0.5) / a_tree),
+            per_node: min(1.0, (a_node + 0.5) / a_tree),
         }
 
     def _matrix(self, relative: Any, searched: Any) -> xgboost.DMatrix:

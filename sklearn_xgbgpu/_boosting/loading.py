@@ -14,10 +14,12 @@ from .._data.reuse import Reuse
 from .._data.rows import Rows, Shard
 from .._data.schema import Schema
 from .._planning import host
+from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import collective, gpu
 
-# More would hold more decoded partitions at once. That pays only where a GPU is waiting for them.
-_MOST_READING_THREADS = 8
+# Threads, and the values that each decodes at once. More of either holds more in memory, which pays
+# only where a GPU is waiting.
+_MOST_READING_THREADS, _MOST_VALUES_A_THREAD = 8, 2**24
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,11 @@ def _read(
     workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: Loading
 ) -> tuple[Rows, Rows]:
     sets = Rows(task.block_rows), Rows(task.block_rows)
-    threads = task.threads if task.uploads else min(task.threads, _MOST_READING_THREADS)
+    limits = min(task.threads, _MOST_READING_THREADS), _MOST_VALUES_A_THREAD
+    if task.uploads:
+        limits = task.threads, CELLS_AT_ONCE_ON_A_GPU
     with gpu.opened() if task.uploads else nullcontext() as kernels:
-        for parts in shard.encoded(partitions, task.schema, threads, workspace.raise_if_cancelled):
+        for parts in shard.encoded(partitions, task.schema, *limits, workspace.raise_if_cancelled):
             for rows, (features, *labelled) in zip(sets, parts, strict=False):
                 rows.append(kernels.xp.asarray(features) if kernels else features, *labelled)
         for rows in sets:

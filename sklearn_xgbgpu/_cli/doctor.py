@@ -48,7 +48,10 @@ def _trains(device: str) -> None:
 
 def _cupy() -> None:
     _imports("cupy", extra="cuda")
-    import_module("cupy").arange(2).sum()  # compiles a kernel and runs it
+    from .._boosting import gpu
+
+    with gpu.opened():  # compiles the kernels, and holds their results against the host's
+        pass
 
 
 def _spark() -> None:

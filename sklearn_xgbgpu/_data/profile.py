@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from sklearn_xgbgpu_connectors import matrices
+from sklearn_xgbgpu_connectors.memory import to_column
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
@@ -199,7 +200,7 @@ def _profile_features(
         matrix = matrices.from_batch(batch, roles.matrix_width)
         if sparse.issparse(matrix):
             return Profile(n_stored_values=matrix.nnz)
-        arrays = {str(i): pa.array(c, from_pandas=True) for i, c in enumerate(matrix.T.copy())}
+        arrays = {str(i): to_column(c, where) for i, c in enumerate(matrix.T.copy())}
     columns = {
         name: _profile_column(array, name, name in categorical, where)
         for name, array in arrays.items()

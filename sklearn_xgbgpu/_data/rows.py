@@ -19,7 +19,6 @@ from .reading import Bookmark, Reader
 from .schema import Schema
 from .store import BlockStore
 
-_MOST_VALUES_A_THREAD = 2**24
 _Batch = tuple[pa.RecordBatch, np.ndarray, np.ndarray, str]
 # Features, class codes and sample weights.
 _Encoded = tuple[Any, np.ndarray, np.ndarray]
@@ -110,6 +109,7 @@ class Shard:
         partitions: Sequence[Partition],
         schema: Schema,
         threads: int,
+        most_values_a_thread: int,
         raise_if_cancelled: Callable[[], None],
     ) -> Iterator[list[_Encoded]]:
         """For each batch, the rows to train on, and then the held-out ones if it has any."""
@@ -131,7 +131,7 @@ class Shard:
             """A thread decodes a whole partition. A large one is decoded here, and dealt out."""
             for partition, piece, mark in zip(partitions, self.pieces, self.marks, strict=True):
                 lazy = batches(partition, piece, mark)
-                if (piece.stop - piece.start) * schema.n_features <= _MOST_VALUES_A_THREAD:
+                if (piece.stop - piece.start) * schema.n_features <= most_values_a_thread:
                     yield lazy
                 else:
                     yield from ([batch] for batch in lazy)

@@ -99,7 +99,8 @@ class Schema:
         return matrix.astype(np.float32, copy=False)
 
     def _encode_columns(self, arrays: Sequence[pa.Array], where: str) -> np.ndarray:
-        by_feature = np.empty((self.n_features, len(arrays[0])), np.float32)
+        # Padded, since features a power of two apart would evict each other from the cache.
+        by_feature = np.empty((self.n_features, len(arrays[0]) + 16), np.float32)[:, :-16]
         extra = iter(by_feature[len(self.columns) :])
         with np.errstate(over="ignore"):
             for column, array, feature in zip(self.columns, arrays, by_feature, strict=False):

@@ -70,7 +70,11 @@ def worker_buffers(
     host["encoded rows"] = min(n * row_bytes, kept) + min(m * row_bytes, kept) + 8 * (n + m)
     host["reading"] = 3 * min(n, shape.block_rows) * row_bytes
     if layout.leaf_step_on_gpu:
-        gpu["encoded rows"] = (n * is_shared + m) * (row_bytes + 12)
+        # Training rows are copied when they are joined, sampled or thinned.
+        gpu["encoded rows"] = n * is_shared * (2 * row_bytes + 12) + m * (row_bytes + 12)
+        if is_shared:
+            host["encoded rows"] = 8 * (n + m)
+            host["reading"] = 3 * min(n, shape.block_rows * shape.threads) * row_bytes
 
     n_searched = math.ceil(n * shape.searched_share)
     _add_matrix(shape, layout, n_searched, host, gpu)
@@ -82,9 +86,11 @@ def worker_buffers(
         scorer["probabilities"] = min(4 * n * n_classes, resident)
         scorer["validation margins"] = min(4 * m * n_classes, resident)
         n_leaves = max(shape.max_leaves, shape.lookup_leaves)
-        scorer["leaf step"] = 16 * n_leaves * n_classes * (shape.threads + 2) + 64 * n
         if layout.leaf_step_on_gpu:
-            gpu["leaf step"] += 4 * min(block, 4 * n * n_classes)
+            moved = 4 * min(CELLS_AT_ONCE_ON_A_GPU, n * n_classes)
+            gpu["leaf step"] = 96 * n_leaves * n_classes + 80 * n + moved
+        else:
+            host["leaf step"] = 16 * n_leaves * n_classes * (shape.threads + 2) + 64 * n
     else:
         trainer["margins"] = 4 * n * n_classes
         trainer["gradients"] = 8 * n * n_classes

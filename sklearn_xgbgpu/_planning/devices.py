@@ -5,6 +5,8 @@ A context made on the driver would be inherited by forked workers and would cost
 
 import json
 import os
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +18,28 @@ from typing import Any
 import pynvml
 import xgboost
 
+from . import host
+
+# For a child process, since a process that has started CUDA cannot hand it on to a fork.
+_LIST_GPUS = """
+import ctypes, sys, uuid
+cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+count, device, raw = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
+assert not cuda.cuInit(0) and not cuda.cuDeviceGetCount(ctypes.byref(count))
+for ordinal in range(count.value):
+    assert not cuda.cuDeviceGet(ctypes.byref(device), ordinal)
+    assert not cuda.cuDeviceGetUuid(raw, device)
+    print(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+"""
+
 
 @dataclass(frozen=True)
 class Gpu:
     uuid: str
     name: str
     free_bytes: int
+    # Whether it has no memory of its own, and shares the host's.
+    is_unified: bool = False
 
 
 @contextmanager
@@ -37,20 +55,50 @@ def visible_gpus() -> list[Gpu]:
     """The GPUs that CUDA would list in this process, in its order."""
     try:
         with _nvml():
-            return [
-                Gpu(
-                    pynvml.nvmlDeviceGetUUID(handle),
-                    pynvml.nvmlDeviceGetName(handle),
-                    pynvml.nvmlDeviceGetMemoryInfo(handle).free,
-                )
-                for handle in _visible_handles()
-            ]
+            return list(map(_described, _visible_handles()))
     except pynvml.NVMLError:  # no driver
         return []
 
 
-def _visible_handles() -> Iterator[Any]:
+def _described(handle: Any) -> Gpu:
+    memory = _own_memory(handle)
+    free_bytes = memory.free if memory else host.free_memory()
+    return Gpu(
+        pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), free_bytes, not memory
+    )
+
+
+def _own_memory(handle: Any) -> Any:
+    try:
+        return pynvml.nvmlDeviceGetMemoryInfo(handle)
+    except pynvml.NVMLError_NotSupported:
+        return None
+
+
+def _handles_in_cudas_order() -> list[Any]:
+    """NVML goes by the bus. CUDA does so only among equal cards, and puts the fastest first."""
     handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+    are_alike = len(set(map(pynvml.nvmlDeviceGetName, handles))) < 2
+    if are_alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return handles
+    return list(map(pynvml.nvmlDeviceGetHandleByUUID, _fastest_first()))
+
+
+@cache
+def _fastest_first() -> list[str]:
+    unmasked = {name: text for name, text in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    command = [sys.executable, "-IS", "-c", _LIST_GPUS]
+    answer = subprocess.run(command, env=unmasked, capture_output=True, text=True, timeout=120)
+    if answer.returncode:
+        raise RuntimeError(
+            "This machine's GPUs differ, and CUDA could not say in which order it lists them. "
+            "Check nvidia-smi, or set CUDA_DEVICE_ORDER=PCI_BUS_ID, or pass device='cpu'."
+        )
+    return answer.stdout.split()
+
+
+def _visible_handles() -> Iterator[Any]:
+    handles = _handles_in_cudas_order()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         yield from handles
@@ -74,7 +122,7 @@ def gpu_meter(uuid: str) -> Iterator[Any]:
         handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
 
         def measure() -> tuple[float, float]:
-            used = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+            used = memory.used if (memory := _own_memory(handle)) else float("nan")
             try:
                 return used, pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
             except pynvml.NVMLError:  # MIG slices do not report it

@@ -160,7 +160,7 @@ def plan_memory(
     elif device == "cpu":
         free = host.free_memory()
     strategy = _params.choose_strategy(strategy, n_classes, given)
-    params = _params.resolve(strategy, given, n_rows, n_features, n_classes)
+    params = _params.resolve(strategy, given, n_rows, n_features, n_classes, device)
     shape = Shape(
         int(n_rows),
         int(n_val_rows),
@@ -242,9 +242,17 @@ def _plan(
 
 
 def plan_fit(
-    shape: Shape, n_workers: int, host_free: float, gpu_free: float, has_cupy: bool
+    shape: Shape,
+    n_workers: int,
+    host_free: float,
+    gpu_free: float,
+    has_cupy: bool,
+    is_unified: bool = False,
 ) -> tuple[MemoryPlan, Layout]:
-    """The fastest layout that fits both memories. Raises MemoryError if none does."""
+    """The fastest layout that fits both memories. Raises MemoryError if none does.
+
+    With `is_unified`, what is on the GPU takes the host's memory too.
+    """
     resident = list(_resident_layouts(shape, has_cupy))
     leanest = resident[-1]
     spills = [False, True] if shape.strategy == "shared" else [False]
@@ -256,14 +264,15 @@ def plan_fit(
     ]
     free = gpu_free if shape.device == "cuda" else host_free
     for layout in layouts:
-        on_host, on_gpu = worker_buffers(shape, layout, n_workers)
-        if sum(on_host.values()) <= host_free and sum(on_gpu.values()) <= gpu_free:
+        on_host, on_gpu = (sum(each.values()) for each in worker_buffers(shape, layout, n_workers))
+        if on_host + is_unified * on_gpu <= host_free and on_gpu <= gpu_free:
             return _plan(shape, layout, n_workers, free, leanest), layout
 
     plan = _plan(shape, leanest, n_workers, free, leanest)
     problem = repr(plan)
     if plan.fits:
-        short = format_size(plan.host_bytes_per_worker - host_free)
+        in_ram = plan.host_bytes_per_worker + is_unified * plan.bytes_per_worker
+        short = format_size(in_ram - host_free)
         problem += f"\nBut the host has {format_size(host_free)} of RAM a worker: {short} short."
     remedies = ["add workers", "lower max_bin, max_depth or n_estimators", "train on fewer rows"]
     if shape.strategy == "per_class":

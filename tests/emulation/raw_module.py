@@ -4,12 +4,14 @@ import ctypes
 import itertools
 import os
 import re
+import shutil
 import subprocess
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from .arrays import DeviceArray
 
@@ -30,21 +32,27 @@ def kernels_in(code):
     return dict(_KERNEL.findall(code))
 
 
+@cache
+def _compiled(code):
+    if not shutil.which("g++"):
+        pytest.skip("The stand-in for a GPU needs g++.")
+    for name, parameters in kernels_in(code).items():
+        names = ", ".join(parameter[-1] for parameter in _PARAMETER.findall(parameters))
+        code += _LAUNCHER.format(name=name, parameters=parameters, names=names)
+    header = Path(__file__).with_name("cuda_on_cpu.h")
+    # A fortified longjmp refuses to switch stacks, and libc has an `advance` of its own.
+    flags = "-std=c++17 -O2 -shared -fPIC -U_FORTIFY_SOURCE -fno-strict-aliasing -Wl,-Bsymbolic"
+    flags += " " + os.environ.get("EMULATION_FLAGS", "")
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", *flags.split(), "-include", header, "-xc++", "-", "-o", f"{folder}/so"]
+        subprocess.run(command, input=code, text=True, check=True)
+        return ctypes.PyDLL(f"{folder}/so")  # it keeps the GIL, so launches take turns
+
+
 class RawModule:
     def __init__(self, *, code, options=()):
-        self._parameters = {}
-        for name, parameters in kernels_in(code).items():
-            self._parameters[name] = _PARAMETER.findall(parameters)
-            names = ", ".join(parameter[-1] for parameter in self._parameters[name])
-            code += _LAUNCHER.format(name=name, parameters=parameters, names=names)
-        header = Path(__file__).with_name("cuda_on_cpu.h")
-        # A fortified longjmp refuses to switch stacks, and libc has an `advance` of its own.
-        flags = "-std=c++17 -O2 -shared -fPIC -U_FORTIFY_SOURCE -fno-strict-aliasing -Wl,-Bsymbolic"
-        flags += " " + os.environ.get("EMULATION_FLAGS", "")
-        with tempfile.TemporaryDirectory() as folder:
-            command = ["g++", *flags.split(), "-include", header, "-xc++", "-", "-o", f"{folder}/so"]
-            subprocess.run(command, input=code, text=True, check=True)
-            self._library = ctypes.PyDLL(f"{folder}/so")  # keeps the GIL: one launch at a time
+        self._library = _compiled(code)
+        self._parameters = {k: _PARAMETER.findall(text) for k, text in kernels_in(code).items()}
 
     def get_function(self, name):
         return partial(self._launch, name)
