@@ -1,78 +1,118 @@
-"""On a GPU: the plan beside real VRAM, and speed and recall beside stock XGBoost and the CPU."""
+"""The whole GPU check, on one card, in under ten minutes. It needs the `cuda` and `test` extras.
+
+The most important part runs first, each in a process of its own and with a time limit. Every line
+goes to the output file as it comes, so an interrupted check loses nothing.
+"""
 
 import argparse
+import os
+import shutil
+import signal
+import subprocess
 import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
 
-import memory
-import numpy as np
 import xgboost
-from common import blobs, header, macro_recall, row, timed
 
-from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._planning import devices
 
+ROOT = Path(__file__).parents[1]
+ON_CLUSTERS = "one_rank_per_gpu"
 
-def stock_xgboost(X, y, X_test, n_rounds):
-    """With the limits that keep it from diverging, and the same prior correction."""
-    import cupy
 
-    prior = np.log(np.bincount(y) / len(y))
-    params = {
-        "objective": "multi:softprob",
-        "num_class": len(prior),
-        "device": "cuda",
-        "base_score": prior.tolist(),
-        "max_delta_step": 4,
-        "min_child_weight": 0.01,
+def parts(rehearses):
+    """Each part's time limit in seconds, and its command."""
+
+    def tests(chosen, *files):
+        which = ["-k", f"emulated and ({chosen})"] if rehearses else ["-m", "gpu", "-k", chosen]
+        return [sys.executable, "-m", "pytest", "-q", "--tb=short", *which, *files]
+
+    def measure(name):
+        return [sys.executable, "benchmarks/gpu_speed.py", name, *["--rehearse"] * rehearses]
+
+    def sanitizer(tool):
+        options = "--tool", tool, "--error-exitcode", "1", "--print-limit", "10"
+        return ["compute-sanitizer", *options, *tests("test_", "tests/test_cuda.py")]
+
+    fits = "tests/test_gpu.py", "tests/test_adapting.py"
+    return {
+        "kernels": (90, tests("test_", "tests/test_cuda.py")),
+        "fits": (150, tests(f"not {ON_CLUSTERS}", *fits)),
+        "the_pass": (30, measure("the_pass")),
+        "a_round": (40, measure("a_round")),
+        "whole_fits": (260, measure("whole_fits")),
+        "memcheck": (45, sanitizer("memcheck")),
+        "racecheck": (45, sanitizer("racecheck")),
+        "clusters": (90, tests(ON_CLUSTERS, "tests/test_gpu.py")),
+        "memory_plan": (90, measure("memory_plan")),
     }
-    booster, seconds = timed(
-        lambda: xgboost.train(params, xgboost.QuantileDMatrix(cupy.asarray(X), y), n_rounds)
+
+
+def run(command, seconds, write):
+    """The verdict. A part is ended with all that it has started."""
+    if seconds < 5:
+        return "NOT RUN: the time was up"
+    if not shutil.which(command[0]):
+        return f"NOT RUN: {command[0]} is not on PATH"
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    process = subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **output)
+    lines = []
+
+    def copy():
+        for line in process.stdout:
+            lines.append(line)
+            write(line.rstrip())
+
+    (copier := threading.Thread(target=copy, daemon=True)).start()
+    try:
+        status = process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return f"FAILED: stopped after {seconds:.0f} s"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        copier.join(2)
+    if status:
+        return f"FAILED with status {status}"
+    return "passed, but some of it was NOT RUN" if "NOT RUN" in "".join(lines) else "passed"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("gpu-check.txt"))
+    parser.add_argument("--parts", nargs="+", choices=parts(False), default=list(parts(False)))
+    parser.add_argument("--seconds", type=float, default=570, help="for all parts together")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="tiny sizes on the tests' stand-in for a GPU"
     )
-    margins = booster.inplace_predict(cupy.asarray(X_test), predict_type="margin").get()
-    return (margins - prior).argmax(axis=1), seconds
+    options = parser.parse_args()
+    card = "REHEARSAL, NOT RUN ON A GPU: the figures mean nothing"
+    if not options.rehearse:
+        if problem := devices.why_no_cuda() or (not devices.has_cupy() and "CuPy is missing."):
+            sys.exit(f"NOT RUN ON A GPU: {problem}")
+        card = devices.visible_gpus()[0].name
+    commit = subprocess.getoutput(f"git -C '{ROOT}' describe --always --dirty")
+    deadline, verdicts = time.monotonic() + options.seconds, {}
 
+    with options.output.open("w", buffering=1) as file:
 
-def speed(n_rows, n_classes):
-    (X, y), (X_test, y_test) = blobs(n_rows, 38, n_classes), blobs(200_000, 38, n_classes, draw=2)
-    for device in ("cuda", "cpu"):  # compile the kernels, which happens once after installing
-        XGBGPUClassifier(n_estimators=1, device=device).fit(*blobs(6000, 5, 20))
+        def write(line):
+            for stream in (sys.stdout, file):
+                print(line, file=stream, flush=True)
 
-    def report(name, n_rounds, predicted, seconds):
-        row(name, n_rounds, f"{seconds:.1f}", f"{macro_recall(y_test, predicted, y):.3f}")
-
-    print(f"\n{n_rows:,} rows, 38 features, {n_classes} classes")
-    header("System", "Rounds", "Whole fit (s)", "Test macro recall")
-    for n_rounds in (10, 30):
-        report("XGBoost, GPU", n_rounds, *stock_xgboost(X, y, X_test, n_rounds))
-    for strategy, device, n_rounds in [
-        ("per_class", "cuda", 10),
-        ("shared", "cuda", 100),
-        ("shared", "cuda", 400),
-        ("shared", "cpu", 100),
-    ]:
-        model = XGBGPUClassifier(
-            strategy=strategy,
-            device=device,
-            n_estimators=n_rounds,
-            prior_correction=1.0,
-            early_stopping=False,
-        )
-        _, seconds = timed(lambda model=model: model.fit(X, y))
-        report(
-            f"`{strategy}`, {device.replace('cuda', 'gpu').upper()}",
-            n_rounds,
-            model.predict(X_test),
-            seconds,
-        )
+        write(f"{card}; {os.cpu_count()} cores; XGBoost {xgboost.__version__}; commit {commit}")
+        for name in options.parts:
+            write(f"\n== {name}")
+            (limit, command), began = parts(options.rehearse)[name], time.monotonic()
+            verdicts[name] = run(command, min(limit, deadline - began), write)
+            write(f"== {name}: {verdicts[name]}, {time.monotonic() - began:.0f} s")
+        write("\n" + "\n".join(f"{name:<12} {verdict}" for name, verdict in verdicts.items()))
+    sys.exit(any(not verdict.startswith("passed") for verdict in verdicts.values()))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--classes", type=int, default=400)
-    options = parser.parse_args()
-    if problem := devices.why_no_cuda() or (not devices.has_cupy() and "CuPy is not installed."):
-        sys.exit(f"NOT RUN ON A GPU: {problem}")
-    print(devices.visible_gpus()[0].name, "with XGBoost", xgboost.__version__)
-    memory.report("cuda")
-    speed(options.rows, options.classes)
+    main()

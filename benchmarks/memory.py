@@ -5,6 +5,7 @@ import argparse
 from common import blobs, header, in_new_process, peak_growth, row
 
 from sklearn_xgbgpu import XGBGPUClassifier, plan_memory
+from sklearn_xgbgpu._planning import devices
 
 # strategy, rows, features, classes, max_bin, max_depth, rounds
 CPU_SHAPES = [
@@ -20,12 +21,11 @@ CPU_SHAPES = [
     ("per_class", 2_000_000, 50, 5, 1024, 6, 3),
 ]
 GPU_SHAPES = [
-    ("shared", 500_000, 38, 400, 256, 6, 10),
     ("shared", 5_500_000, 38, 420, 2000, 6, 10),
-    ("shared", 2_000_000, 100, 100, 1024, 10, 10),
-    ("per_class", 500_000, 38, 400, 256, 6, 2),
     ("per_class", 5_500_000, 38, 420, 2000, 6, 2),
+    ("shared", 2_000_000, 100, 100, 1024, 10, 10),
     ("per_class", 2_000_000, 100, 100, 1024, 10, 2),
+    ("shared", 500_000, 38, 400, 256, 6, 10),
 ]
 
 
@@ -33,7 +33,7 @@ def gpu_bytes_in_use():
     import pynvml
 
     pynvml.nvmlInit()
-    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    handle = pynvml.nvmlDeviceGetHandleByUUID(devices.visible_gpus()[0].uuid)
     return lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used
 
 

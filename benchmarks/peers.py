@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import xgboost
 
+from sklearn_xgbgpu import _xgboost
+
 
 class Encoding:
     """What a user does before either library: codes for labels, categories and dates."""
@@ -77,6 +79,8 @@ class StabilisedXGBoost(StockXGBoost):
     def settings(self, encoding):
         return {
             "base_score": encoding.log_shares.tolist(),
+            "learning_rate": 0.5 if _xgboost.VERSION >= (3, 5) else 0.3,
+            "max_cat_to_onehot": 4,
             "max_delta_step": 4,
             "min_child_weight": 0.01,
             "max_bin": encoding.max_bin,

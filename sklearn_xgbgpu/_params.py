@@ -151,7 +151,7 @@ def _per_class_defaults(n_columns: int, n_classes: int) -> dict[str, Any]:
     has_few = n_classes < FEWEST_CLASSES_TO_SHARE
     return {
         # From 3.5 on the Hessian is |p - y|, so no leaf's value passes the learning rate.
-        "learning_rate": 0.6 if _xgboost.VERSION >= (3, 5) and not has_few else 0.3,
+        "learning_rate": 0.5 if _xgboost.VERSION >= (3, 5) and not has_few else 0.3,
         "max_depth": 6,
         "max_bin": 1024 if n_columns <= _NARROW and not has_few else 256,
         # Before 3.5, XGBoost's own limits diverge on long tails: a rare class has no Hessian.

@@ -118,7 +118,10 @@ def cuda(request):
 
     from sklearn_xgbgpu._boosting.cuda import Kernels
 
-    return Kernels(cupy if request.param == "emulated" else import_module("cupy"))
+    xp = cupy if request.param == "emulated" else import_module("cupy")
+    # With no pool, each array ends where its allocation does, so compute-sanitizer sees overruns.
+    with xp.cuda.using_allocator(None):
+        yield Kernels(xp)
 
 
 @pytest.fixture(params=["per_class", "shared"])

@@ -6,9 +6,13 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from clusters import on
 from emulation import arrays, emulated_gpu
@@ -84,7 +88,7 @@ def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
 def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     """Rounds that search, look up, weigh thinning and thin. XGBoost's own traffic is not seen."""
     monkeypatch.setattr(thinning, "FEWEST_ROWS_TO_THIN", 500)
-    monkeypatch.setattr(thinning, "_SAFE_ERROR", 1.3)
+    monkeypatch.setattr(thinning, "_SAFE_ERROR", 1.45)
     rounds, n_rows, n_classes, n_leaves = [], 12_000, 20, 32
 
     class Watch(KeepLast):
@@ -196,6 +200,40 @@ def test_approx_sparse_and_warm_start(card):
         assert model.score(sparse.csr_array(X), y) > 0.7
         model = fit(strategy=strategy, n_estimators=3, warm_start=True)
         assert_exact(model.set_params(n_estimators=6).fit(FRAME, "label", X_val=VAL))
+
+
+def test_a_cudf_frames_numbered_columns_are_positions():
+    """With a stand-in that has cuDF's `columns` and `items`, and its columns' `to_arrow`."""
+    X, y = make_arrays()
+
+    def of_cudf(**members):
+        return type("Fake", (), {"__module__": "cudf.core", **members})()
+
+    columns = [of_cudf(to_arrow=staticmethod(partial(pa.array, column))) for column in X.T]
+    frame = of_cudf(columns=pd.RangeIndex(X.shape[1]), items=lambda _: enumerate(columns))
+    model = classifier().fit(frame, y)
+    assert not hasattr(model, "feature_names_in_")
+    np.testing.assert_array_equal(model.predict(frame), classifier().fit(X, y).predict(X))
+
+
+@real
+def test_a_fit_keeps_out_of_another_allocator():
+    """As RMM's, which importing cuDF sets."""
+    import cupy
+
+    with cupy.cuda.using_allocator(lambda _: pytest.fail("It was asked for memory.")):
+        assert_exact(fit())
+
+
+@pytest.mark.slow
+def test_the_gpu_check_runs_on_the_stand_in(tmp_path):
+    script, output = Path(__file__).parents[1] / "benchmarks" / "gpu.py", tmp_path / "check.txt"
+    command = [sys.executable, script, "--rehearse", "--output", output, "--parts"]
+    subprocess.run([*command, "the_pass", "a_round", "whole_fits"], check=True)
+    assert "XGBoost beside ours, predicting" in output.read_text()
+    assert subprocess.run([*command, "kernels", "the_pass", "--seconds", "6"]).returncode == 1
+    *_, first, second = output.read_text().splitlines()
+    assert "FAILED: stopped after" in first and "NOT RUN: the time was up" in second
 
 
 @real

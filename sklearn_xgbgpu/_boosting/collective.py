@@ -108,8 +108,8 @@ def joined(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
 def alone(work: Callable[..., _Result], *arguments: Any) -> _Result:
     """Call `work` where XGBoost knows of no other rank.
 
-    For users' code, and for whatever only some ranks do. Even loading or slicing a model may send
-    a message, which the other ranks would take for part of their next sum.
+    For users' code, and for whatever only some ranks do. Even loading a model may send a
+    message, which the other ranks would take for part of their next sum.
     """
     if not xgboost.collective.is_distributed():
         return work(*arguments)

@@ -10,7 +10,6 @@ import xgboost
 from .._params import searched_share
 from .._planning import host
 from . import trees
-from .collective import alone
 from .offers import Offers
 from .strategy import Materials
 from .thinning import Sample
@@ -63,7 +62,7 @@ class Grower:
             gradient, hessian = gradient[positions] * boosts, hessian[positions] * boosts
         n_grown = booster.num_boosted_rounds()
         booster.boost(matrix, n_grown, grad=gradient, hess=hessian)
-        [grown] = trees.tree_documents(alone(lambda: booster[n_grown:].save_raw()))
+        [grown] = trees.tree_documents(booster[n_grown:].save_raw())
         return trees.Splits.from_document(grown)
 
     def _offer(self, matrix: xgboost.DMatrix) -> dict[str, float]:

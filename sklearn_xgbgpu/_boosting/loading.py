@@ -1,7 +1,6 @@
 """A rank's first job: reading and encoding its rows."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,8 @@ from .._data.rows import Rows, Shard
 from .._data.schema import Schema
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from . import collective, gpu
+from . import collective
+from .place import Place
 
 # Threads, and the values that each decodes at once. More of either holds more in memory, which pays
 # only where a GPU is waiting.
@@ -79,10 +79,10 @@ def _read(
     limits = min(task.threads, _MOST_READING_THREADS), _MOST_VALUES_A_THREAD
     if task.uploads:
         limits = task.threads, CELLS_AT_ONCE_ON_A_GPU
-    with gpu.opened() if task.uploads else nullcontext() as kernels:
+    with Place.opened(on_gpu=task.uploads, threads=1) as place:
         for parts in shard.encoded(partitions, task.schema, *limits, workspace.raise_if_cancelled):
             for rows, (features, *labelled) in zip(sets, parts, strict=False):
-                rows.append(kernels.xp.asarray(features) if kernels else features, *labelled)
+                rows.append(place.xp.asarray(features) if task.uploads else features, *labelled)
         for rows in sets:
             rows.finish()
     return sets

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -31,16 +31,15 @@ class Place:
     @classmethod
     @contextmanager
     def opened(cls, on_gpu: bool, threads: int) -> Iterator["Place"]:
-        if not on_gpu:
-            with (place := cls(np, compiled, threads))._pool:
-                yield place
-            return
-        with gpu.opened() as kernels:
-            place = cls(kernels.xp, kernels, threads=1)
-            try:
-                yield place
-            finally:
-                place.return_freed_memory()
+        with ExitStack() as stack:
+            if on_gpu:
+                kernels = stack.enter_context(gpu.opened())
+                place = cls(kernels.xp, kernels, threads=1)
+            else:
+                place = cls(np, compiled, threads)
+            stack.callback(place.return_freed_memory)
+            stack.enter_context(place._pool)
+            yield place
 
     def return_freed_memory(self) -> None:
         """XGBoost cannot use what CuPy keeps for later."""

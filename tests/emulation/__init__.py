@@ -54,6 +54,7 @@ def _xgboost_on_the_cpu(stack):
 
     wrap(xgboost.Booster, "__init__", set_up)
     wrap(xgboost.Booster, "set_param", set_up)
+    wrap(xgboost.QuantileDMatrix, "__init__", _within_the_card)
     wrap(xgboost.Booster, "boost", _within_the_card)
     wrap(xgboost.Booster, "inplace_predict", _within_the_card)
     wrap(matrix._Blocks, "next", next_block)

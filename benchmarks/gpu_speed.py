@@ -1,0 +1,214 @@
+"""The measurements of gpu.py, one for each call. The data are synthetic, and start in host RAM."""
+
+import argparse
+import cProfile
+import os
+import pstats
+import sys
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import memory
+import numpy as np
+import xgboost
+from common import blobs, header, macro_recall, row, timed
+from scale import PARTS_OF_A_FIT
+
+from sklearn_xgbgpu import XGBGPUClassifier, _xgboost
+from sklearn_xgbgpu._boosting import gpu
+
+N_FEATURES = 38
+PROJECTED_SECONDS = 45
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rows: int = 5_500_000
+    classes: int = 420
+    scored_rows: int = 200_000
+    predicted_rows: int = 1_000_000
+    tuning_rounds: int = 6
+    peer_rounds: int = 30
+    most_rounds: int = 300
+
+    def draw(self, n_rows, draw):
+        return blobs(n_rows, N_FEATURES, self.classes, draw)
+
+
+REHEARSAL = Sizes(1500, 12, 300, 200, 1, 2, 10)
+
+
+def ours(n_rounds):
+    settings = {"early_stopping": False, "prior_correction": 1, "backend": "local"}
+    return XGBGPUClassifier(n_estimators=n_rounds, device="cuda", **settings)
+
+
+def against(ratio, target, at_most=False):
+    is_met = ratio <= target if at_most else ratio >= target
+    return f"{ratio:.2f}", f"{target} ({'met' if is_met else 'MISSED'})"
+
+
+def the_pass(sizes):
+    """With the sort by leaf and all else that a call includes."""
+    header("Rows", "Classes", "Leaves", "The pass (ms)", "A copy (ms)", "Ratio", "Target")
+    n_cells, rng = sizes.rows * sizes.classes, np.random.default_rng(0)
+    for n_classes, n_leaves in ((sizes.classes, 96), (sizes.classes, 1024), (100, 96), (5000, 64)):
+        n_rows = min(sizes.rows, n_cells // n_classes)
+        with gpu.opened() as kernels:
+            seconds = time_pass_and_copy(kernels, rng, n_rows, n_classes, n_leaves)
+            kernels.xp.get_default_memory_pool().free_all_blocks()
+        times = (f"{1e3 * each:.2f}" for each in seconds)
+        row(f"{n_rows:,}", n_classes, n_leaves, *times, *against(seconds[0] / seconds[1], 2, True))
+
+
+def time_pass_and_copy(kernels, rng, n_rows, n_classes, n_leaves):
+    xp = kernels.xp
+    odds, copy = (xp.ones((n_rows, n_classes), np.float32) for _ in range(2))
+    codes = [xp.asarray(rng.integers(n, size=n_rows), np.int32) for n in (n_leaves, n_leaves)]
+    codes.append(xp.asarray(rng.zipf(1.2, n_rows) % n_classes, np.int32))
+    per_row = *codes, *(xp.ones(n_rows, np.float32) for _ in range(4))
+    factors = xp.asarray(rng.uniform(0.9, 1.1, (n_leaves, n_classes)), np.float32)
+    sums = xp.zeros((2, n_leaves, n_classes))
+
+    def seconds_of(work):
+        def five_times():
+            for _ in range(5):
+                work()
+            odds[0, 0].get()  # waits for the card
+
+        return min(timed(five_times)[1] for _ in range(3)) / 5
+
+    return (
+        seconds_of(lambda: kernels.advance(odds, *per_row, factors, factors[0], sums)),
+        seconds_of(lambda: copy.__setitem__(slice(None), odds)),
+    )
+
+
+def a_round(sizes):
+    """Each launch waits for its kernel here, so that its time falls to the right part."""
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    (X, y), (X_val, y_val) = sizes.draw(sizes.rows, 0), sizes.draw(sizes.scored_rows, 1)
+    ours(3).fit(X[: len(y_val)], y[: len(y_val)], X_val=X_val, y_val=y_val)
+    model, profile = ours(sizes.peer_rounds), cProfile.Profile()
+    _, seconds = timed(lambda: profile.runcall(model.fit, X, y, X_val=X_val, y_val=y_val))
+    spent = {(Path(f).name, name): s[3] for (f, _, name), s in pstats.Stats(profile).stats.items()}
+    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)")
+    for title, key in (PARTS_OF_A_FIT | {"XGBoost's set_param": ("core.py", "set_param")}).items():
+        row(title, f"{1e3 * spent.get(key, 0):.0f}")
+    row("whole fit", f"{1e3 * seconds:.0f}")
+
+
+class Peer:
+    """Stock XGBoost, with our intercept and prior correction. Scoring is not on its clock."""
+
+    def __init__(self, X, y, scored, **params):
+        import cupy
+
+        self._upload, self._known = cupy.asarray, np.unique(y)
+        self._prior = np.log(np.bincount(y) / len(y)).astype(np.float32)
+        params |= {"objective": "multi:softprob", "num_class": len(self._prior), "device": "cuda"}
+        params |= {"base_score": self._prior.tolist(), "max_delta_step": 4}
+        self._matrix, self.seconds = timed(lambda: xgboost.QuantileDMatrix(self._upload(X), y))
+        self._booster, self._scored = xgboost.Booster(params, [self._matrix]), scored
+
+    def train(self, n_rounds):
+        for _ in range(n_rounds):
+            self.seconds += timed(lambda: self._booster.update(self._matrix, self.rounds))[1]
+        return self
+
+    @property
+    def rounds(self):
+        return self._booster.num_boosted_rounds()
+
+    def predict(self, X):
+        margins = self._booster.inplace_predict(self._upload(X), predict_type="margin")
+        margins -= self._upload(self._prior)
+        return margins.argmax(axis=1).get()
+
+    def recall(self):
+        return macro_recall(self._scored[1], self.predict(self._scored[0]), self._known)
+
+
+def tuned(candidates, sizes):
+    """The best on a few rows after a few rounds."""
+    few, val = sizes.draw(sizes.scored_rows, 3), sizes.draw(sizes.scored_rows, 1)
+    best = max(candidates, key=lambda c: Peer(*few, val, **c).train(sizes.tuning_rounds).recall())
+    print(f"\nTuned to {best}")
+    return best
+
+
+def prediction_seconds(model, X):
+    return min(timed(lambda: model.predict(X))[1] for _ in range(3))
+
+
+def whole_fits(sizes):
+    """Every system has been warmed up by a small fit, and has a prior correction of 1."""
+    rows, test = sizes.draw(sizes.rows, 0), sizes.draw(sizes.scored_rows, 2)
+    unlabelled = sizes.draw(sizes.predicted_rows, 4)[0]
+    with gpu.opened() as kernels:
+        free_cached_memory = kernels.xp.get_default_memory_pool().free_all_blocks
+    rate = 0.7 if _xgboost.VERSION >= (3, 5) else 0.3
+    base = {"min_child_weight": 0.01, "learning_rate": rate}
+    changes = {}, {"learning_rate": 1.5 * rate}, {"max_depth": 4}
+    peer = Peer(*rows, test, **tuned([base | change for change in changes], sizes))
+    target, peer_seconds = peer.train(sizes.peer_rounds).recall(), peer.seconds
+    peer_predicting = prediction_seconds(peer, unlabelled)
+    header("System", "Rounds", "Test macro recall", "Seconds", "Times ours", "Target")
+    row("XGBoost", peer.rounds, f"{target:.3f}", f"{peer_seconds:.1f}", "", "")
+    del peer
+    free_cached_memory()
+
+    recalls = ours(sizes.most_rounds).fit(*rows, X_val=test[0], y_val=test[1]).history_
+    if not (passed := recalls["macro_recall"] >= target).any():
+        sys.exit(f"MISSED: we reach {recalls['macro_recall'].max():.3f} in {len(passed)} rounds.")
+    model = ours(int(passed.argmax()) + 1)
+    seconds = np.median([timed(lambda: model.fit(*rows))[1] for _ in range(3)])
+    recall = macro_recall(test[1], model.predict(test[0]), model.classes_)
+    assert recall >= target - 1e-9
+    row("ours, median of 3", model.n_estimators, f"{recall:.3f}", f"{seconds:.2f}", "", "")
+    row("XGBoost beside ours", "", "", "", *against(peer_seconds / seconds, 30))
+    predicting = prediction_seconds(model, unlabelled)
+    times = f"{peer_predicting:.3f} against {predicting:.3f}"
+    title = f"XGBoost beside ours, predicting {len(unlabelled):,} rows"
+    row(title, "", "", times, *against(peer_predicting / predicting, 10))
+    free_cached_memory()
+    projected_trees(sizes, rows, test, target, seconds)
+
+
+def projected_trees(sizes, rows, test, target, our_seconds):
+    if _xgboost.VERSION < (3, 5):
+        print("\nNOT RUN: projected multi-output trees need XGBoost 3.5.")
+        return
+    base = {"multi_strategy": "multi_output_tree", "learning_rate": 1, "max_depth": 8}
+    base |= {"multi_projection_ratio": 3.5 / sizes.classes, "min_child_weight": 0, "lambda": 0.3}
+    changes = {}, {"max_depth": 10}, {"multi_projection_ratio": 8.5 / sizes.classes}
+    peer = Peer(*rows, test, **tuned([base | change for change in changes], sizes))
+    while (recall := peer.train(1).recall()) < target and peer.seconds < PROJECTED_SECONDS:
+        pass
+    header("System", "Rounds", "Test macro recall", "Seconds", "Times ours", "Target")
+    title = "projected trees" + ", stopped short of the recall" * (recall < target)
+    ratio = against(peer.seconds / our_seconds, 5)
+    row(title, peer.rounds, f"{recall:.3f}", f"{peer.seconds:.1f}", *ratio)
+
+
+def memory_plan(_):
+    memory.report("cuda")
+
+
+PARTS = {part.__name__: part for part in (the_pass, a_round, whole_fits, memory_plan)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("--rehearse", action="store_true")
+    options, card = parser.parse_args(), nullcontext()
+    if options.rehearse:
+        if options.part == "memory_plan":
+            sys.exit("The stand-in has no memory to measure.")
+        sys.path.append(str(Path(__file__).parents[1] / "tests"))
+        from emulation import emulated_gpu
+
+        card = emulated_gpu()
+    with card:
+        PARTS[options.part](REHEARSAL if options.rehearse else Sizes())
