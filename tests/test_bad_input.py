@@ -193,9 +193,3 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(profile, "MAX_CATEGORIES", 1000)
     with pytest.raises(ValueError, match="'id' has more than 1,000 distinct values"):
         classifier().fit(pd.DataFrame({"id": ids.astype(str)}), ids % 2)
-
-
-def test_an_xgboost_past_the_bound_is_refused(monkeypatch):
-    monkeypatch.setattr("xgboost.__version__", "3.5.0")
-    with pytest.raises(RuntimeError, match="xgboost<3.5"):
-        classifier().fit([[0], [1]], [0, 1])

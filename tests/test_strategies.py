@@ -12,7 +12,7 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
-from sklearn_xgbgpu import _params
+from sklearn_xgbgpu import _params, _xgboost
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,16 @@ def test_defaults_do_not_overshoot_on_rare_classes(strategy):
         return model.history_["log_loss"]
 
     assert losses(strategy=strategy).is_monotonic_decreasing
-    stock = {"max_delta_step": 0, "min_child_weight": 1}
-    assert not losses(strategy="per_class", **stock).is_monotonic_decreasing
+    stock = losses(strategy="per_class", max_delta_step=0, min_child_weight=1)
+    assert stock.is_monotonic_decreasing == (_xgboost.VERSION >= (3, 5))  # its Hessian bounds steps
+
+
+def test_per_class_splits_on_sets_of_categories():
+    """Left to itself, XGBoost 3.5 would take one category at a time."""
+    codes = np.arange(2400) % 40
+    frame = pd.DataFrame({"code": codes.astype(str)})
+    model = classifier(n_estimators=2, max_depth=1).fit(frame, codes * 7 % 40 % 3)
+    assert model.score(frame, codes * 7 % 40 % 3) == 1
 
 
 def test_auto_goes_by_the_classes_and_by_what_can_be_honoured():
