@@ -10,7 +10,8 @@ import numpy as np
 import xgboost
 from common import DATA_HELP, SETS, header, load, macro_recall, row, timed
 
-from sklearn_xgbgpu import XGBGPUClassifier, _fitting
+from sklearn_xgbgpu import XGBGPUClassifier
+from sklearn_xgbgpu._fit import steps
 
 SEEDS = range(3)
 
@@ -39,7 +40,7 @@ def gpu_defaults(data):
     header("Set", "The CPU's defaults: recall, rounds", "A GPU's defaults")
     for name in SETS:
         frames = load(data, name)
-        with patch.object(_fitting, "device_of", lambda _: "cuda"):
+        with patch.object(steps, "device_of", lambda _: "cuda"):
             as_on_a_gpu = over_seeds(frames)
         row(name, over_seeds(frames), as_on_a_gpu)
 

@@ -35,18 +35,18 @@ def parts(rehearses):
 
     def sanitizer(tool):
         options = "--tool", tool, "--error-exitcode", "1", "--print-limit", "10"
-        return ["compute-sanitizer", *options, *tests("test_", "tests/test_cuda.py")]
+        return ["compute-sanitizer", *options, *tests("test_", "tests/kernels/test_cuda.py")]
 
-    fits = "tests/test_gpu.py", "tests/test_adapting.py"
+    fits = "tests/boosting/test_gpu.py", "tests/boosting/test_adapting.py"
     return {
-        "kernels": (90, tests("test_", "tests/test_cuda.py")),
+        "kernels": (90, tests("test_", "tests/kernels/test_cuda.py")),
         "fits": (150, tests(f"not {ON_CLUSTERS}", *fits)),
         "the_pass": (30, measure("the_pass")),
         "a_round": (40, measure("a_round")),
         "whole_fits": (260, measure("whole_fits")),
         "memcheck": (45, sanitizer("memcheck")),
         "racecheck": (45, sanitizer("racecheck")),
-        "clusters": (90, tests(ON_CLUSTERS, "tests/test_gpu.py")),
+        "clusters": (90, tests(ON_CLUSTERS, "tests/boosting/test_gpu.py")),
         "memory_plan": (90, measure("memory_plan")),
     }
 

@@ -15,8 +15,9 @@ import xgboost
 from common import blobs, header, macro_recall, row, timed
 from scale import PARTS_OF_A_FIT
 
-from sklearn_xgbgpu import XGBGPUClassifier, _xgboost
-from sklearn_xgbgpu._boosting import gpu
+from sklearn_xgbgpu import XGBGPUClassifier
+from sklearn_xgbgpu._kernels import gpu
+from sklearn_xgbgpu._utils import xgboost_version
 
 N_FEATURES = 38
 PROJECTED_SECONDS = 45
@@ -148,7 +149,7 @@ def whole_fits(sizes):
     unlabelled = sizes.draw(sizes.predicted_rows, 4)[0]
     with gpu.opened() as kernels:
         free_cached_memory = kernels.xp.get_default_memory_pool().free_all_blocks
-    rate = 0.7 if _xgboost.VERSION >= (3, 5) else 0.3
+    rate = 0.7 if xgboost_version.VERSION >= (3, 5) else 0.3
     base = {"min_child_weight": 0.01, "learning_rate": rate}
     changes = {}, {"learning_rate": 1.5 * rate}, {"max_depth": 4}
     peer = Peer(*rows, test, **tuned([base | change for change in changes], sizes))
@@ -177,7 +178,7 @@ def whole_fits(sizes):
 
 
 def projected_trees(sizes, rows, test, target, our_seconds):
-    if _xgboost.VERSION < (3, 5):
+    if xgboost_version.VERSION < (3, 5):
         print("\nNOT RUN: projected multi-output trees need XGBoost 3.5.")
         return
     base = {"multi_strategy": "multi_output_tree", "learning_rate": 1, "max_depth": 8}

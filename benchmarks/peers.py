@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from sklearn_xgbgpu import _xgboost
+from sklearn_xgbgpu._utils import xgboost_version
 
 
 class Encoding:
@@ -79,7 +79,7 @@ class StabilisedXGBoost(StockXGBoost):
     def settings(self, encoding):
         return {
             "base_score": encoding.log_shares.tolist(),
-            "learning_rate": 0.5 if _xgboost.VERSION >= (3, 5) else 0.3,
+            "learning_rate": 0.5 if xgboost_version.VERSION >= (3, 5) else 0.3,
             "max_cat_to_onehot": 4,
             "max_delta_step": 4,
             "min_child_weight": 0.01,

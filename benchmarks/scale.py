@@ -16,7 +16,7 @@ import xgboost
 from common import DATA_HELP, blobs, header, in_new_process, longtail, peak_growth, row, timed
 
 from sklearn_xgbgpu import XGBGPUClassifier
-from sklearn_xgbgpu._boosting import compiled
+from sklearn_xgbgpu._kernels import cpu
 
 
 def write_lake(data, folder, n_rows, n_classes, change=lambda frame: frame):
@@ -110,7 +110,7 @@ def a_round(options):
         parts = [spent.get(key, 0) for key in PARTS_OF_A_FIT.values()]
         row(title, *(f"{1e3 * part / 60:.1f}" for part in (*parts, seconds)))
     print(f"\nOne read and write of rows x classes: {1e3 * limit:.1f} ms.")
-    for kernel in (compiled.advance, compiled.add_leaf_values, compiled.count):
+    for kernel in (cpu.advance, cpu.add_leaf_values, cpu.count):
         was_cached = not kernel.stats.cache_misses
         fresh = numba.jit(**kernel.targetoptions)(kernel.py_func)  # cached code cannot be shown
         fresh.compile(kernel.signatures[0])

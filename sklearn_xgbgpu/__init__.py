@@ -13,35 +13,35 @@ if typing.TYPE_CHECKING:
     from ._backends.spark import SparkBackend as SparkBackend
     from ._estimator import XGBGPUClassifier as XGBGPUClassifier
     from ._estimator import load_model as load_model
-    from ._metrics import ClassCounts as ClassCounts
-    from ._optuna import OptunaPruning as OptunaPruning
-    from ._pictures.of_fit import MemoryPlanDisplay as MemoryPlanDisplay
-    from ._pictures.of_fit import TrainingCurveDisplay as TrainingCurveDisplay
-    from ._pictures.of_rows import ConfusedPairsDisplay as ConfusedPairsDisplay
-    from ._pictures.of_rows import PriorCorrectionDisplay as PriorCorrectionDisplay
-    from ._pictures.of_rows import RecallBySizeDisplay as RecallBySizeDisplay
     from ._planning.memory import plan_memory as plan_memory
     from ._planning.oom import diagnose_oom as diagnose_oom
-    from ._stopping import Patience as Patience
-    from ._stopping import StoppingPolicy as StoppingPolicy
-    from ._stopping import TimeBudget as TimeBudget
+    from ._plot.of_fit import MemoryPlanDisplay as MemoryPlanDisplay
+    from ._plot.of_fit import TrainingCurveDisplay as TrainingCurveDisplay
+    from ._plot.of_rows import ConfusedPairsDisplay as ConfusedPairsDisplay
+    from ._plot.of_rows import PriorCorrectionDisplay as PriorCorrectionDisplay
+    from ._plot.of_rows import RecallBySizeDisplay as RecallBySizeDisplay
+    from ._stopping.metrics import ClassCounts as ClassCounts
+    from ._stopping.policies import Patience as Patience
+    from ._stopping.policies import StoppingPolicy as StoppingPolicy
+    from ._stopping.policies import TimeBudget as TimeBudget
+    from ._stopping.pruning import OptunaPruning as OptunaPruning
 
 # Imported on first use, so that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where
 # XGBoost does not load.
 _HOMES = {
-    "ClassCounts": "._metrics",
-    "ConfusedPairsDisplay": "._pictures.of_rows",
+    "ClassCounts": "._stopping.metrics",
+    "ConfusedPairsDisplay": "._plot.of_rows",
     "DaskBackend": "._backends.dask",
-    "MemoryPlanDisplay": "._pictures.of_fit",
-    "OptunaPruning": "._optuna",
-    "Patience": "._stopping",
-    "PriorCorrectionDisplay": "._pictures.of_rows",
+    "MemoryPlanDisplay": "._plot.of_fit",
+    "OptunaPruning": "._stopping.pruning",
+    "Patience": "._stopping.policies",
+    "PriorCorrectionDisplay": "._plot.of_rows",
     "RayBackend": "._backends.ray",
-    "RecallBySizeDisplay": "._pictures.of_rows",
+    "RecallBySizeDisplay": "._plot.of_rows",
     "SparkBackend": "._backends.spark",
-    "StoppingPolicy": "._stopping",
-    "TimeBudget": "._stopping",
-    "TrainingCurveDisplay": "._pictures.of_fit",
+    "StoppingPolicy": "._stopping.policies",
+    "TimeBudget": "._stopping.policies",
+    "TrainingCurveDisplay": "._plot.of_fit",
     "XGBGPUClassifier": "._estimator",
     "diagnose_oom": "._planning.oom",
     "load_model": "._estimator",

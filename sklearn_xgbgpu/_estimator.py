@@ -13,20 +13,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xgbgpu_connectors.urls import shown
 
-from . import _lazy, _saved_arguments, _storage
 from ._backends.base import Backend
-from ._callbacks import Callbacks
 from ._data.classes import as_numpy
 from ._data.inputs import Input, open_input
 from ._data.matching import matched
 from ._data.schema import labels_from_json
-from ._explaining import contributions
-from ._fitting import Fit
-from ._model import Model, records_from_json
+from ._fit.callbacks import Callbacks
+from ._fit.settings import Settings, threads_for
+from ._fit.steps import Fit
+from ._model import saved_arguments, storage
+from ._model.model import Model, records_from_json
 from ._planning.memory import MemoryPlan
-from ._predicting import Predictor
-from ._settings import Settings, threads_for
-from ._stopping import StoppingPolicy
+from ._predict import lazy
+from ._predict.explanations import contributions
+from ._predict.predictor import Predictor
+from ._stopping.policies import StoppingPolicy
 
 
 class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
@@ -200,11 +201,11 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
 
     def predict(self, X: Any) -> Any:
         """Each row's most probable label. Dask, Ray, Spark and Modin give their own kind."""
-        return _lazy.predict(self._predictor(), X, probabilities=False)
+        return lazy.predict(self._predictor(), X, probabilities=False)
 
     def predict_proba(self, X: Any) -> Any:
         """Rows x `classes_` in float32. Dask, Ray, Spark and Modin give their own kind."""
-        return _lazy.predict(self._predictor(), X, probabilities=True)
+        return lazy.predict(self._predictor(), X, probabilities=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie."""
@@ -234,8 +235,8 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
     ) -> None:
         """Write one XGBoost file, atomically, to a path or URL. It is JSON if named *.json."""
         url = os.fspath(path)
-        data = _storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
-        _storage.write_atomically(url, data, storage_options)
+        data = storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
+        storage.write_atomically(url, data, storage_options)
 
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
@@ -305,6 +306,6 @@ def load_model(
 ) -> XGBGPUClassifier:
     """Open a file from `save_model`. It runs no code from the file and needs no GPU or cluster."""
     url = os.fspath(path)
-    model = Model.from_bytes(_storage.read(url, storage_options), shown(url))
-    arguments = _saved_arguments.from_json(model.record["arguments"], model.classes)
+    model = Model.from_bytes(storage.read(url, storage_options), shown(url))
+    arguments = saved_arguments.from_json(model.record["arguments"], model.classes)
     return XGBGPUClassifier(**arguments)._adopt(model)

@@ -116,7 +116,7 @@ def cuda(request):
     """The CUDA kernels, on the stand-in or on a real GPU."""
     from emulation import cupy
 
-    from sklearn_xgbgpu._boosting.cuda import Kernels
+    from sklearn_xgbgpu._kernels.cuda import Kernels
 
     xp = cupy if request.param == "emulated" else import_module("cupy")
     # With no pool, each array ends where its allocation does, so compute-sanitizer sees overruns.

@@ -13,10 +13,11 @@ import xgboost
 from sklearn.callback import FitCallback
 from sklearn.metrics import recall_score
 
-from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier, _xgboost
+from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier
 from sklearn_xgbgpu._backends.base import Request
 from sklearn_xgbgpu._backends.local import local_session
 from sklearn_xgbgpu._planning import devices
+from sklearn_xgbgpu._utils import xgboost_version
 
 
 def make_arrays(n_rows=1200, n_classes=12, n_features=6, seed=0):
@@ -59,7 +60,7 @@ def classifier(**arguments):
 
 def resumable_sampling():
     """XGBoost 3.2 seeds its samplers once, so a continued fit draws differently there."""
-    return {"colsample_bynode": 1} if _xgboost.VERSION < (3, 4) else {"subsample": 0.8}
+    return {"colsample_bynode": 1} if xgboost_version.VERSION < (3, 4) else {"subsample": 0.8}
 
 
 def exact_macro_recall(truth, predicted, weights=None):

@@ -57,5 +57,5 @@ def test_an_installed_copy_trains_predicts_and_reports(origin, repository, tmp_p
     homes = run(sys.executable, "-c", USE_THE_MODEL, env=environment).splitlines()[-2:]
     assert [Path(home).parents[1] for home in homes] == [site, site]
     assert (pd.read_csv("out.csv")["prediction"] == rows["label"]).mean() > 0.8
-    assert (site / "sklearn_xgbgpu" / "_boosting" / "kernels.cu").exists()
+    assert (site / "sklearn_xgbgpu" / "_kernels" / "kernels.cu").exists()
     assert "class 11" in Path("r.html").read_text("utf-8")

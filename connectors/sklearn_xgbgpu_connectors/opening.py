@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
 
-from . import engines, memory, streams
-from .files import FileOptions, open_files
-from .filters import Filters
-from .formats import FileFormat
+from .files.filters import Filters
+from .files.formats import FileFormat
+from .files.reading import FileOptions, open_files
+from .frames import engines, memory, streams
 from .source import Source
 from .text.options import ColumnType, TextOptions
 

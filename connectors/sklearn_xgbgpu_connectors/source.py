@@ -91,7 +91,7 @@ class Source:
         `X` is a lazy view of the other columns, with `shape`, `len` and indexing by rows. It
         stands for the rows as they are now, so nothing should write to them while it is in use.
         """
-        from .views import split_label
+        from .views.view import split_label
 
         return split_label(self, label)
 

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from sklearn_xgbgpu_connectors.engines import dask_client
+from sklearn_xgbgpu_connectors.frames.engines import dask_client
 
 from .._planning import devices
 from .base import Backend, Request

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .agent import Failure, Status

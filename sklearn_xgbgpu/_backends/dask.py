@@ -17,7 +17,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.engines import dask_client
+from sklearn_xgbgpu_connectors.frames.engines import dask_client
 from sklearn_xgbgpu_connectors.source import Partition, Source, read_table
 
 from .._planning import devices, host

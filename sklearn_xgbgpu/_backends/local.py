@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Source
 
 from .._planning import host
-from .._threads import openmp_limit
+from .._utils.threads import openmp_limit
 from . import trials
 from .base import Backend, Job, Request, Session, Worker, Workspace, ignore, usable_workers
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors import engines
+from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._planning import host

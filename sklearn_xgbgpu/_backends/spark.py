@@ -15,7 +15,7 @@ from uuid import uuid4
 import cloudpickle
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors import spark_frames
+from sklearn_xgbgpu_connectors.frames import spark_frames
 from sklearn_xgbgpu_connectors.source import Partition, Source, to_bytes
 
 from .._planning import host

@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.frames.spark_frames import Spool
 from sklearn_xgbgpu_connectors.source import Partition
-from sklearn_xgbgpu_connectors.spark_frames import Spool
 
 from .._planning import host
 from .agent import Agent, Failure

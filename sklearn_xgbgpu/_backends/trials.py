@@ -17,7 +17,7 @@ import joblib.parallel
 import locket
 
 from .._planning import devices
-from .._threads import openmp_limit
+from .._utils.threads import openmp_limit
 
 _TURNS = "sklearn_xgbgpu-turns"
 # A callback may predict in the middle of a fit, and must not wait for that fit. This is no

@@ -15,7 +15,7 @@ import xgboost
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace
-from .._threads import openmp_limit, openmp_threads
+from .._utils.threads import openmp_limit, openmp_threads
 
 # The tracker can abort its process, so it never shares one. It lives until its input is closed,
 # and a little longer, for ranks that are still leaving. Through the C API it starts twenty times

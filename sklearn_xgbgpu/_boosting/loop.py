@@ -18,14 +18,14 @@ from .._data.matrix import Matrices
 from .._data.schema import Schema
 from .._planning import devices, host
 from .._planning.buffers import Layout
-from .._stopping import StoppingPolicy, Tracked
-from .._threads import openmp_threads
+from .._stopping.policies import StoppingPolicy, Tracked
+from .._utils.threads import openmp_threads
 from . import collective
 from .loading import Loaded
 from .per_class import PerClass
 from .place import Place, PlacedRows
 from .scoring import Scoring, correction_offsets
-from .shared import Shared
+from .shared.core import Shared
 from .strategy import Materials, Strategy
 
 STRATEGIES: dict[str, type[Strategy]] = {"per_class": PerClass, "shared": Shared}

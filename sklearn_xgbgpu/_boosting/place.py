@@ -11,8 +11,10 @@ import xgboost
 
 from .._data.rows import GpuRows, Rows
 from .._data.store import BlockStore
+from .._kernels import cpu, gpu
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from . import collective, compiled, gpu, trees
+from .._trees import document
+from . import collective
 
 # Below this, handing work to another thread costs more than it saves.
 FEWEST_ROWS_A_THREAD = 4096
@@ -36,7 +38,7 @@ class Place:
                 kernels = stack.enter_context(gpu.opened())
                 place = cls(kernels.xp, kernels, threads=1)
             else:
-                place = cls(np, compiled, threads)
+                place = cls(np, cpu, threads)
             stack.callback(place.return_freed_memory)
             stack.enter_context(place._pool)
             yield place
@@ -159,7 +161,7 @@ class PlacedRows:
 Locator = Callable[[Any, Any], None]
 
 
-def locator_for(splits: trees.Splits, place: Place, is_sparse: bool) -> Locator:
+def locator_for(splits: document.Splits, place: Place, is_sparse: bool) -> Locator:
     """A function that writes each row's leaf into its second argument."""
     if not is_sparse:
         on_gpu = place.device == "cuda"
@@ -168,7 +170,7 @@ def locator_for(splits: trees.Splits, place: Place, is_sparse: bool) -> Locator:
 
     # XGBoost walks sparse rows for us, through a tree that predicts leaf numbers.
     numbers = np.arange(splits.n_leaves, dtype=np.float32)[:, None]
-    model = trees.assemble([splits.to_document(numbers)], np.zeros(1), splits.n_features)
+    model = document.assemble([splits.to_document(numbers)], np.zeros(1), splits.n_features)
     booster = collective.alone(lambda: xgboost.Booster({"nthread": 1}, model_file=model))
 
     def locate(features: Any, leaves: Any) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._metrics import METRICS, ClassCounts, classes_found
-from .._stopping import Tracked
+from .._stopping.metrics import METRICS, ClassCounts, classes_found
+from .._stopping.policies import Tracked
 from .collective import alone, summed
 from .place import PlacedRows
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from . import trees, ubjson
+from .._trees import document, ubjson
 
 
 def as_softprob(logistic: xgboost.Booster, intercept: np.ndarray) -> xgboost.Booster:
     model, n_features = ubjson.loads(logistic.save_raw()), logistic.num_features()
-    nothing = trees.Splits.stump(n_features).to_document(np.zeros((1, 1), np.float32))
+    nothing = document.Splits.stump(n_features).to_document(np.zeros((1, 1), np.float32))
     grown = model["learner"]["gradient_booster"]["model"]
     forest, classes, ends = [], [], [0]
     for first, end in zip(grown["iteration_indptr"], grown["iteration_indptr"][1:], strict=False):
@@ -21,7 +21,7 @@ def as_softprob(logistic: xgboost.Booster, intercept: np.ndarray) -> xgboost.Boo
         classes += [0] * (end - first) + [1] * (end - first)
         ends.append(len(forest))
     _set_trees(grown, forest, classes, ends)
-    model["learner"]["objective"] = trees.softprob(2)
+    model["learner"]["objective"] = document.softprob(2)
     return _booster(model, intercept.tolist(), n_classes=2)
 
 

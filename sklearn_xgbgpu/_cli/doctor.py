@@ -48,7 +48,7 @@ def _trains(device: str) -> None:
 
 def _cupy() -> None:
     _imports("cupy", extra="cuda")
-    from .._boosting import gpu
+    from .._kernels import gpu
 
     with gpu.opened():  # compiles the kernels, and holds their results against the host's
         pass

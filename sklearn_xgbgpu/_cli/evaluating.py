@@ -6,13 +6,13 @@ from typing import Any
 from sklearn_xgbgpu_connectors.source import count_rows
 from sklearn_xgbgpu_connectors.urls import shown
 
-from .. import _storage
-from .._model import records_to_json
-from .._pictures import evaluation
-from .._pictures.display import require_matplotlib
-from .._pictures.report import report as page
-from .._reporting.progress import Reporter
-from .._reporting.text import format_rows
+from .._model import storage
+from .._model.model import records_to_json
+from .._plot import evaluation
+from .._plot.display import require_matplotlib
+from .._plot.report import report as page
+from .._utils.progress import Reporter
+from .._utils.text import format_rows
 from .files import Files
 from .shell import Outcome
 
@@ -57,6 +57,6 @@ def evaluate(
         lines.append(f"  {format_rows(pair.rows):>7}  {pair.true}  taken for  {pair.predicted}")
     if report is not None:
         content = page(estimator, found, shown(model), source.name).encode()
-        _storage.write_atomically(report, content, files.storage_options)
+        storage.write_atomically(report, content, files.storage_options)
         lines.append(f"Wrote {shown(report)}.")
     return Outcome(facts, lines)

@@ -16,9 +16,9 @@ from sklearn_xgbgpu_connectors.opening import open_source
 from sklearn_xgbgpu_connectors.source import Source
 from sklearn_xgbgpu_connectors.urls import shown
 
-from .. import _storage
 from .._data.values import decoded
 from .._estimator import XGBGPUClassifier, load_model
+from .._model import storage
 from .._planning import devices
 
 _OF_OPEN_SOURCE = (
@@ -88,9 +88,9 @@ class Files:
         return estimator.set_params(**were_given(machines))
 
     def check_output(self, output: str, inputs: Iterable[str]) -> None:
-        filesystem, path = _storage.located(output, self.storage_options)
+        filesystem, path = storage.located(output, self.storage_options)
         for url in inputs:
-            its_filesystem, its_path = _storage.located(url, self.storage_options)
+            its_filesystem, its_path = storage.located(url, self.storage_options)
             if type(its_filesystem) is not type(filesystem):
                 continue
             if path == its_path or _is_read_by_another_name(filesystem, path, its_path):
@@ -102,7 +102,7 @@ class Files:
                     f"{shown(output)} would become part of the input {shown(url)}, and be read "
                     "as data from then on. Write it elsewhere."
                 )
-        _storage.check_writable(output, self.storage_options)
+        storage.check_writable(output, self.storage_options)
 
 
 def _read_labelled(

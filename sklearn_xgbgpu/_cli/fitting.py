@@ -13,10 +13,10 @@ from sklearn_xgbgpu_connectors.urls import shown
 from .._backends.dask import DaskBackend
 from .._backends.ray import RayBackend
 from .._estimator import XGBGPUClassifier
-from .._metrics import METRICS
-from .._model import records_to_json
-from .._settings import Settings
-from .._stopping import Patience, StoppingPolicy, TimeBudget
+from .._fit.settings import Settings
+from .._model.model import records_to_json
+from .._stopping.metrics import METRICS
+from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from .files import Files, were_given
 from .shell import Outcome, in_flags
 

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.source import Source, count_rows
+from sklearn_xgbgpu_connectors.text.verbatim import with_verbatim
 from sklearn_xgbgpu_connectors.urls import shown
-from sklearn_xgbgpu_connectors.verbatim import with_verbatim
 
-from .. import _storage
 from .._data.inputs import Input
-from .._predicting import Predictor, device_for
-from .._reporting.progress import Reporter
-from .._threads import openmp_threads
+from .._model import storage
+from .._predict.predictor import Predictor, device_for
+from .._utils.progress import Reporter
+from .._utils.threads import openmp_threads
 from .files import Files
 from .shell import Outcome
 from .writing import writer_for
@@ -52,7 +52,7 @@ def predict(
                 yield pa.table(columns, schema.names)
                 reporter.add_rows(len(columns[0]))
 
-        with _storage.replacing(output, files.storage_options) as file:
+        with storage.replacing(output, files.storage_options) as file:
             write(file, schema, tables())
     facts = {"n_rows": reporter.n_rows, "columns": schema.names}
     return Outcome(facts, [f"Wrote {reporter.n_rows:,} predictions to {shown(output)}."])

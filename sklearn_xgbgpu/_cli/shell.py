@@ -15,7 +15,7 @@ import click
 
 from sklearn_xgbgpu_connectors.urls import with_public_urls
 
-from .._reporting.text import visible
+from .._utils.text import visible
 from .wording import with_flags
 
 FAILED, ANSWER_IS_NO = 1, 3

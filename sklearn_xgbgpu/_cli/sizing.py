@@ -13,10 +13,10 @@ from .._backends.base import Request
 from .._backends.local import local_session
 from .._data.inputs import open_input
 from .._estimator import XGBGPUClassifier
+from .._fit.profiling import survey
+from .._fit.settings import Settings
 from .._planning.memory import plan_memory
 from .._planning.oom import diagnose_oom
-from .._settings import Settings
-from .._survey import survey
 from .files import Files, were_given
 from .shell import ANSWER_IS_NO, Outcome, in_flags
 

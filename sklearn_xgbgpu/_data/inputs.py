@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.exceptions import DataConversionWarning
 
-from sklearn_xgbgpu_connectors import engines, spark_frames
-from sklearn_xgbgpu_connectors.memory import library_of, to_column
+from sklearn_xgbgpu_connectors.frames import engines, spark_frames
+from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
 from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
 

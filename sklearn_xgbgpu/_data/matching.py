@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.retyping import is_of_files, with_trained_types
+from sklearn_xgbgpu_connectors.files.retyping import is_of_files, with_trained_types
 from sklearn_xgbgpu_connectors.text.decisions import Kind, Trained
 
 from . import values

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from sklearn_xgbgpu_connectors import matrices
-from sklearn_xgbgpu_connectors.memory import to_column
+from sklearn_xgbgpu_connectors.frames import matrices
+from sklearn_xgbgpu_connectors.frames.memory import to_column
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
-from .._threads import ordered_map
+from .._utils.threads import ordered_map
 from . import values
 from .inputs import Input, Roles
 from .tally import Tally

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sklearn_xgbgpu_connectors.cache import Cache
 from sklearn_xgbgpu_connectors.source import Source
-from sklearn_xgbgpu_connectors.views import View
+from sklearn_xgbgpu_connectors.views.cache import Cache
+from sklearn_xgbgpu_connectors.views.view import View
 
 _Value = TypeVar("_Value")
 

@@ -14,7 +14,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._planning.buffers import FEATURE_BUDGET
 from .._planning.placement import Piece
-from .._threads import ordered_map
+from .._utils.threads import ordered_map
 from .reading import Bookmark, Reader
 from .schema import Schema
 from .store import BlockStore

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from sklearn_xgbgpu_connectors import matrices
-from sklearn_xgbgpu_connectors.matrices import Matrix
+from sklearn_xgbgpu_connectors.frames import matrices
+from sklearn_xgbgpu_connectors.frames.matrices import Matrix
 from sklearn_xgbgpu_connectors.source import batch_rows, to_bytes
 
 from . import values

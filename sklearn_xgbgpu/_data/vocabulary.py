@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors import matrices
+from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._backends.base import Session, Workspace
-from .._params import FEWEST_CLASSES_TO_SHARE
-from .._threads import ordered_map
+from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
+from .._utils.threads import ordered_map
 from . import calendar, values
 from .column import Column
 from .inputs import Input

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .. import _xgboost
+from .._utils import xgboost_version
 
 MIB = 2**20
 # Encoded features beyond this go to a temporary file, so a source is never whole in memory.
@@ -94,7 +94,7 @@ def worker_buffers(
     else:
         trainer["margins"] = 4 * n * n_classes
         trainer["gradients"] = 8 * n * n_classes
-        if _xgboost.VERSION >= (3, 5):
+        if xgboost_version.VERSION >= (3, 5):
             trainer["copy of the margins"] = 4 * n * n_classes
         scorer["validation margins"] = 4 * m * n_classes + 3 * min(block, 4 * m * n_classes)
         if on_gpu:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 
-from .. import _params
-from . import devices, host
+from . import devices, host, parameters
 from .buffers import Layout, Shape, bytes_per_round, worker_buffers
 from .sizes import format_size, parse_size
 
@@ -159,8 +158,8 @@ def plan_memory(
         free = parse_size(memory_per_worker, "memory_per_worker")
     elif device == "cpu":
         free = host.free_memory()
-    strategy = _params.choose_strategy(strategy, n_classes, given)
-    params = _params.resolve(strategy, given, n_rows, n_features, n_classes, device)
+    strategy = parameters.choose_strategy(strategy, n_classes, given)
+    params = parameters.resolve(strategy, given, n_rows, n_features, n_classes, device)
     shape = Shape(
         int(n_rows),
         int(n_val_rows),
@@ -170,9 +169,9 @@ def plan_memory(
         strategy,
         device,
         params["max_bin"],
-        _params.most_leaves(params, n_rows),
+        parameters.most_leaves(params, n_rows),
         total_bins=int(n_features * min(params["max_bin"], n_rows)),
-        searched_share=_params.searched_share(params, n_rows, is_sparse=False),
+        searched_share=parameters.searched_share(params, n_rows, is_sparse=False),
     )
     return _in_memory(shape, int(n_workers), free, has_cupy=True)[0]
 

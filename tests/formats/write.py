@@ -9,7 +9,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import classifier, make_frame
 
-from sklearn_xgbgpu._storage import FORMAT_VERSION
+from sklearn_xgbgpu._model.storage import FORMAT_VERSION
 
 folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
 folder.mkdir()

@@ -1,0 +1,197 @@
+"""Files on any fsspec file system, as a source."""
+
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from ..source import Partition, Source
+from ..text.lines import TextFile
+from ..text.options import TextError, TextOptions, option
+from ..text.scanning import Scan, Span, scan, typed_together
+from ..urls import as_cause, reason_of, shown
+from . import delta
+from .binary import RowGroups
+from .filters import Alternatives, Filters, as_alternatives, columns_of, files_to_read, filtered
+from .formats import TITLES, FileFormat, check_options, formats_of
+from .listing import Listing, list_files
+
+_Item = TypeVar("_Item")
+
+_RETRY_PAUSES = (0.1, 0.5, 2.0)
+_LASTING = (FileNotFoundError, PermissionError, pa.ArrowException, ImportError, UnicodeError)
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    filters: Filters | None = None
+    storage_options: Mapping[str, Any] | None = None
+    file_format: FileFormat | None = None
+    version: int | None = None
+    text: TextOptions = field(default_factory=TextOptions)
+
+
+@dataclass(frozen=True)
+class FilePart:
+    path: str
+    file_format: FileFormat
+    rows: RowGroups | Span
+    hive_keys: dict[str, pa.Scalar]
+    row_filter: Alternatives | None
+    # A Delta table's. Its files may differ from them: Spark stores timestamps without their zone.
+    types: Mapping[str, pa.DataType]
+    # Keys with the types of training. The filters were written for those of the listing.
+    retyped_keys: Mapping[str, pa.Scalar] = field(default_factory=dict)
+
+
+def open_files(
+    urls: Sequence[str | os.PathLike], options: FileOptions, wanted: Collection[str] | None
+) -> Source:
+    """Read the listing and the footers. Text has no footer, and is scanned for the `wanted`."""
+    name = shown(os.fspath(urls[0])) + (f" and {len(urls) - 1} more" if len(urls) > 1 else "")
+    try:
+        listing = _listing(urls, options)
+    except (ValueError, TypeError, FileNotFoundError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # each storage client has its own kinds
+        raise OSError(f"Cannot open {name}: {reason_of(error)}.") from as_cause(error)
+    alternatives = as_alternatives(options.filters)
+    in_filters = columns_of(alternatives)
+    row_filter = alternatives if in_filters - set(listing.hive_keys) else None
+    indices = files_to_read(listing, alternatives)
+    if listing.paths and not indices:
+        raise ValueError(f"No file in {name} passes the filters {options.filters!r}.")
+    paths = [listing.paths[index] for index in indices]
+    formats = formats_of(paths, options.file_format)
+    check_options(options.text, formats, name)
+    wanted = None if wanted is None else {*wanted, *in_filters}
+    of_each_file = _split(listing, paths, formats, options.text, wanted)
+
+    partitions = []
+    types = {column.name: column.type for column in listing.schema or ()}
+    for index, path, file_format, parts in zip(indices, paths, formats, of_each_file, strict=True):
+        keys = {key: values[index] for key, values in listing.hive_keys.items()}
+        for rows in parts:
+            content = FilePart(path, file_format, rows, keys, row_filter, types)
+            n_rows = None if row_filter and rows.n_rows else rows.n_rows
+            partitions.append(Partition(shown(path), content, _read, "anywhere", n_rows))
+    with_rows = [partition for partition in partitions if partition.n_rows != 0]
+
+    stored = dict.fromkeys(c for part in with_rows or partitions for c in part.content.rows.stored)
+    if listing.schema is None:
+        _warn_of_absent_columns(list(stored), with_rows)
+    if options.text.column_types:
+        Source(name, tuple(stored), ()).require(options.text.column_types)
+    columns = listing.schema.names if listing.schema else stored | dict.fromkeys(listing.hive_keys)
+    source = Source(name, tuple(columns), tuple(with_rows))
+    source.require(in_filters)
+    return source
+
+
+def _listing(urls: Sequence[str | os.PathLike], options: FileOptions) -> Listing:
+    storage_options = options.storage_options or {}
+    if len(urls) == 1 and (table := delta.find_table(os.fspath(urls[0]), storage_options)):
+        return delta.list_snapshot(*table, options.version)
+    if options.version is not None:
+        raise ValueError("version applies only to the root folder of one Delta table.")
+    return list_files(urls, storage_options)
+
+
+def _split(
+    listing: Listing,
+    paths: list[str],
+    formats: list[FileFormat],
+    options: TextOptions,
+    wanted: Collection[str] | None,
+) -> Iterable[Sequence[RowGroups | Span]]:
+    """Each file's parts."""
+    abandoned = threading.Event()
+
+    def split(path: str, file_format: FileFormat) -> list[RowGroups]:
+        file = RowGroups(listing.filesystem, path, file_format == "arrow")
+        return list(_retrying(file.split, path, file_format))
+
+    def scanned(path: str, file_format: FileFormat) -> Scan:
+        file = TextFile(listing.filesystem, path, options.encoding or "UTF-8")
+        once = partial(scan, file, shown(path), file_format == "csv", options, wanted, abandoned)
+        return next(_retrying(lambda: [once()], path, file_format))
+
+    with ThreadPoolExecutor(16) as pool:
+        if not {"csv", "jsonl"}.intersection(formats):
+            return list(pool.map(split, paths, formats))
+        try:
+            return typed_together(pool.map(scanned, paths, formats), options)
+        finally:
+            abandoned.set()  # after an error or Ctrl-C, the pool would wait for whole files
+
+
+def _warn_of_absent_columns(columns: list[str], partitions: list[Partition]) -> None:
+    for partition in partitions:
+        if len(partition.content.rows.stored) < len(columns):
+            absent = sorted(set(columns) - set(partition.content.rows.stored))
+            warnings.warn(
+                f"{partition.name} lacks the columns {absent}, which other files have. They count "
+                "as missing values wherever they are absent.",
+                stacklevel=2,
+            )
+            return
+
+
+def _read(part: FilePart, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    in_filters = columns_of(part.row_filter or [])
+    needed, in_file = list(dict.fromkeys([*columns, *in_filters])), set(part.rows.stored)
+    stored = [name for name in needed if name in in_file]
+    if isinstance(part.rows, Span):
+        produce = partial(part.rows.batches, part.rows.parsers(stored))
+    else:
+        produce = partial(part.rows.batches, stored, in_filters)
+    for batch in _retrying(produce, part.path, part.file_format):
+        arrays = {
+            name: batch[name]
+            if name in in_file
+            else pa.repeat(part.hive_keys.get(name, pa.scalar(None)), len(batch))
+            for name in needed
+        }
+        for name in part.types.keys() & arrays.keys():
+            if not pa.types.is_dictionary(arrays[name].type):
+                arrays[name] = arrays[name].cast(part.types[name], safe=False)
+        table = pa.table(arrays)
+        if part.row_filter:
+            table = filtered(table, part.row_filter)
+        for name in (part.retyped_keys.keys() & arrays.keys()) - in_file:
+            values = pa.repeat(part.retyped_keys[name], len(table))
+            table = table.set_column(needed.index(name), name, values)
+        yield from table.select(columns).to_batches()
+
+
+def _retrying(
+    produce: Callable[[], Iterable[_Item]], path: str, file_format: FileFormat
+) -> Iterator[_Item]:
+    """The items of `produce()`, each once, starting over after a passing failure."""
+    n_delivered = 0
+    for pause in (*_RETRY_PAUSES, None):
+        try:
+            for index, item in enumerate(produce()):
+                if index == n_delivered:
+                    n_delivered += 1
+                    yield item
+            return
+        except MemoryError:
+            raise
+        except Exception as error:  # each storage client has its own kinds
+            failure = f"Cannot read {shown(path)} as {TITLES[file_format]}"
+            if isinstance(error, TextError):
+                raise ValueError(f"{failure}: {error}") from error
+            if pause is None or isinstance(error, _LASTING):
+                advice = "Repair or remove the file, or leave it out with a glob."
+                if file_format == "parquet" and not path.lower().endswith(".parquet"):
+                    advice += f" If it is text, pass {option('file_format', 'csv')} to open_source."
+                raise OSError(f"{failure}: {reason_of(error)}. {advice}") from as_cause(error)
+            time.sleep(pause)

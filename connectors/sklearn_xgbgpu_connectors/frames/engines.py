@@ -1,0 +1,180 @@
+"""Which engine a collection belongs to, and Dask's and Ray's own. No engine is imported early."""
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from ..source import MATRIX, Partition, Source, read_table
+from . import memory, modin_frames, spark_frames
+
+Engine = Literal["dask", "ray", "spark"]
+Kind = Literal[Engine, "modin"]
+_ENGINES: tuple[Engine, ...] = ("dask", "ray", "spark")
+_KINDS: dict[str, Kind] = {
+    "ray.data": "ray",
+    "pyspark.sql": "spark",
+    "pyspark.pandas": "spark",
+    "modin.pandas": "modin",
+}
+_KEEP_TOGETHER = "Partition them alike, or keep them in one frame and pass the column's name."
+
+
+def engine_of(data: Any) -> Engine | None:
+    """The engine that holds the rows of a collection or a source."""
+    if isinstance(data, Source):
+        homes = {partition.home for partition in data.partitions}
+        return next((engine for engine in _ENGINES if engine in homes), None)
+    kind = kind_of(data)
+    return "ray" if kind == "modin" else kind
+
+
+def kind_of(data: Any) -> Kind | None:
+    """Whose collection this is."""
+    if hasattr(type(data), "__dask_graph__"):
+        return "dask"
+    return _KINDS.get(".".join(type(data).__module__.split(".")[:2]))
+
+
+def open_collection(data: Any, name: str, wanted: Collection[str] | None) -> Source:
+    match kind_of(data):
+        case "dask":
+            return open_dask(data, name, wanted)
+        case "spark":
+            return spark_frames.open_spark(data, name, wanted)
+        case "modin":
+            return modin_frames.open_modin(data, name)
+        case _:
+            return open_ray(data, name)
+
+
+def dask_client() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.default_client()
+    return None
+
+
+def with_whole_rows(array: Any, name: str) -> Any:
+    """A Dask array whose every block holds all the columns."""
+    if array.ndim != 2:
+        raise ValueError(f"{name} must have 2 dimensions but has {array.ndim}.")
+    return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
+
+
+def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None) -> Source:
+    import dask
+
+    if hasattr(collection, "columns"):
+        columns = tuple(map(str, collection.columns))
+        source = Source(name, columns, (), is_named=memory.has_names(collection))
+    else:
+        collection = with_whole_rows(collection, name)
+        source = Source(
+            name,
+            (MATRIX,),
+            (),
+            is_named=False,
+            matrix_width=collection.shape[1],
+            is_sparse=memory.library_of(collection._meta) == "scipy",
+        )
+    convert = dask.delayed(memory.to_table, pure=True)
+    partitions = (
+        Partition(f"partition {index} of {name}", convert(piece, wanted), _read_delayed, "dask")
+        for index, piece in enumerate(_pieces(collection))
+    )
+    return replace(source, partitions=tuple(partitions))
+
+
+def are_frame_and_series(frame: Any, values: Any) -> bool:
+    """Of one engine, which can join them without collecting either."""
+    are_alike = kind_of(frame) == kind_of(values) in ("dask", "modin")
+    return are_alike and hasattr(frame, "columns") and hasattr(values, "index") and values.ndim == 1
+
+
+def with_column(frame: Any, name: str, values: Any, what: str) -> Any:
+    if kind_of(frame) == "modin":
+        return modin_frames.with_modin_column(frame, name, values, what)
+    # Within one Dask expression. Computed apart, each side would shuffle in its own order.
+    if frame.npartitions != values.npartitions:
+        raise ValueError(f"{what} has other partitions than the features. {_KEEP_TOGETHER}")
+    meta = frame._meta.assign(**{name: values._meta})
+    return frame.map_partitions(_assign, values, name, what, meta=meta, enforce_metadata=False)
+
+
+def _assign(frame: Any, values: Any, name: str, what: str) -> Any:
+    if not frame.index.equals(values.index):
+        raise ValueError(f"{what} has another index than the features. {_KEEP_TOGETHER}")
+    return frame.assign(**{name: values})
+
+
+def lines_up(source: Source, values: Any) -> bool:
+    """Whether `values` is a Dask column that can join the source partition by partition."""
+    are_dask = engine_of(source) == engine_of(values) == "dask"
+    return are_dask and values.ndim == 1 and len(_pieces(values)) == len(source.partitions)
+
+
+def attach_dask_column(source: Source, name: str, values: Any, what: str) -> Source:
+    import dask
+
+    append = dask.delayed(_append, pure=True)
+    partitions = (
+        replace(part, content=append(part.content, piece, name, f"{what} in {part.name}"))
+        for part, piece in zip(source.partitions, _pieces(values), strict=True)
+    )
+    return replace(source, columns=(*source.columns, name), partitions=tuple(partitions))
+
+
+def persist_dask(source: Source) -> Source:
+    """Compute once, because a graph that shuffles or samples may give other rows the next time."""
+    import dask
+
+    persisted = dask.persist(*(partition.content for partition in source.partitions))
+    pairs = zip(source.partitions, persisted, strict=True)
+    return replace(source, partitions=tuple(replace(part, content=new) for part, new in pairs))
+
+
+def _pieces(collection: Any) -> list[Any]:
+    pieces = collection.to_delayed()
+    return list(pieces if isinstance(pieces, list) else pieces.ravel())
+
+
+def _append(table: pa.Table, values: Any, name: str, what: str) -> pa.Table:
+    if len(values) != len(table):
+        raise ValueError(
+            f"{what} has {len(values):,} rows where the features have {len(table):,}. "
+            f"{_KEEP_TOGETHER}"
+        )
+    return table.append_column(name, [memory.to_column(values, what)])
+
+
+def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    return read_table(delayed.compute(), columns)
+
+
+def in_row_order(dataset: Any) -> Any:
+    """A copy of a Ray Dataset whose blocks keep their order. By default they race."""
+    ordered = type(dataset).copy(dataset, _deep_copy=True)
+    ordered.context.execution_options.preserve_order = True
+    return ordered
+
+
+def open_ray(dataset: Any, name: str) -> Source:
+    """Materialise now: later, the training actors may hold every CPU that Ray could read with."""
+    materialised = in_row_order(dataset).materialize()
+    partitions = (
+        Partition(f"block {index} of {name}", block, read_block, "ray")
+        for index, block in enumerate(materialised.to_arrow_refs())
+    )
+    return Source(name, tuple(materialised.columns() or ()), tuple(partitions))
+
+
+def read_block(reference: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    import ray
+
+    block = ray.get(reference)
+    if len(block):  # an empty block may have no columns
+        yield from read_table(block, columns)

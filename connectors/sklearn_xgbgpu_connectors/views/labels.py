@@ -1,0 +1,72 @@
+"""Fetching one column to the driver, and fixing which row is which from then on."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ..frames import engines, spark_frames, streams
+from ..source import Partition, Source, read_table
+
+
+def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.ndarray]:
+    """The partitions that have rows, with their counts, and the labels. Equal texts are shared."""
+    if engines.engine_of(source) == "dask":
+        source = engines.persist_dask(source) if engines.dask_client() else _on_disk(source)
+    of_partitions = _fetch(source, label)
+    partitions, pieces = [], []
+    for partition, own in zip(source.partitions, of_partitions, strict=True):
+        if n_missing := sum(int(pd.isna(piece).sum()) for piece in own):
+            raise ValueError(
+                f"The label column {label!r} has {n_missing:,} missing value(s) in "
+                f"{partition.name}. Drop those rows or give them a label."
+            )
+        if own:
+            partitions.append(replace(partition, n_rows=sum(map(len, own))))
+            pieces += own
+    if not pieces:
+        raise ValueError(f"{source.name} has no rows (0 samples).")
+    return tuple(partitions), np.concatenate(pieces)
+
+
+def _on_disk(source: Source) -> Source:
+    """With no cluster to hold a Dask collection, persisting it would fill this process."""
+    partitions: list[Partition] = []
+    for partition in source.partitions:
+        if batches := list(partition.batches(source.columns)):
+            table = pa.Table.from_batches(batches)
+            partitions += streams.open_stream(table, partition.name).partitions
+    return replace(source, partitions=tuple(partitions))
+
+
+def _fetch(source: Source, label: str) -> list[list[np.ndarray]]:
+    """The engine that holds the rows picks the column, so no other one travels."""
+    engine, contents = engines.engine_of(source), [p.content for p in source.partitions]
+    if engine == "dask":
+        import dask
+
+        pick = dask.delayed(_labels_of_table)
+        return list(dask.compute(*(pick(table, label) for table in contents)))
+    if engine == "spark":
+        tables = spark_frames.fetch_column(source.partitions, label)
+        return [_labels_of_table(table, label) for table in tables]
+    if engine == "ray":
+        import ray
+
+        pick = ray.remote(num_cpus=0)(_labels_of)
+        return list(ray.get([pick.remote(partition, label) for partition in source.partitions]))
+    return [_labels_of(partition, label) for partition in source.partitions]
+
+
+def _labels_of_table(table: pa.Table, label: str) -> list[np.ndarray]:
+    return _labels_of(Partition("", table, read_table, "driver"), label)
+
+
+def _labels_of(partition: Partition, label: str) -> list[np.ndarray]:
+    """Through the distinct values, so that rows point to a few Python objects."""
+    pieces = []
+    for batch in partition.batches([label]):
+        codes, distinct = pd.factorize(batch[label].to_pandas(), use_na_sentinel=False)
+        pieces.append(np.asarray(distinct)[codes])
+    return pieces

@@ -1,0 +1,136 @@
+"""Lazy rows that scikit-learn's splitters can index."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ..source import PARTITION_ROWS, Partition, Source, read_table, to_bytes
+from .cache import Cache
+from .labels import read_labels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Source):
+    """The features from `split_label`. Indexing by rows gives another view and reads nothing."""
+
+    # Rows are read as they are stored. For each, its position in the view, if that differs.
+    order: np.ndarray | None = None
+    # Equal for equal rows of one `split_label`, so that the fits of a sweep can share work.
+    token: str = ""
+    cache: Cache = field(default_factory=Cache)
+
+    def __len__(self) -> int:
+        return sum(partition.n_rows or 0 for partition in self.partitions)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.matrix_width or len(self.columns)
+
+    def __repr__(self) -> str:
+        return f"<View of {self.name}: {self.shape[0]:,} rows, {self.shape[1]} columns>"
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is lazy, and only XGBGPUClassifier reads it. Transform the rows before "
+            "open_source, for example as a Dask frame, or load them with pandas."
+        )
+
+    __iter__ = __array__
+
+    def __getitem__(self, key: Any) -> "View":
+        positions = self._positions(key)
+        token = _digest(self.token, positions)
+        if self.order is not None:
+            positions = np.argsort(self.order)[positions]
+        order = None
+        if (positions[1:] < positions[:-1]).any():
+            order = np.argsort(positions, kind="stable")
+            positions = positions[order]
+        partitions = tuple(self._select(positions))
+        # One partition's worth can be put in order as it is read, and then trains as a frame would.
+        is_portable = all(partition.home in ("anywhere", "driver") for partition in partitions)
+        if order is not None and len(order) <= PARTITION_ROWS and is_portable:
+            content, home = (partitions, np.argsort(order)), partitions[0].home
+            partitions, order = (Partition(self.name, content, _gather, home, len(order)),), None
+        return replace(self, partitions=partitions, order=order, token=token)
+
+    def _positions(self, key: Any) -> np.ndarray:
+        if isinstance(key, tuple) and len(key) == 2 and _is_everything(key[1]):
+            key = key[0]
+        if isinstance(key, slice):
+            return np.arange(*key.indices(len(self)))
+        given = np.asarray([] if isinstance(key, tuple) else key)
+        if (
+            isinstance(key, tuple)
+            or given.ndim > 1
+            or (given.size and given.dtype.kind not in "biu")
+        ):
+            raise TypeError(
+                "A view is indexed by row positions, a slice or a mask. To pick columns, pass "
+                "columns=[...] to open_source."
+            )
+        if given.dtype == bool and given.shape != (len(self),):
+            raise IndexError(f"The mask has {given.size:,} entries for {len(self):,} rows.")
+        positions = np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64).ravel()
+        if len(outside := positions[(positions < -len(self)) | (positions >= len(self))]):
+            raise IndexError(f"There is no row {outside[0]:,} among {len(self):,} rows.")
+        return positions % max(len(self), 1)
+
+    def _select(self, rising: np.ndarray) -> Iterator[Partition]:
+        starts = np.cumsum([0, *(partition.n_rows or 0 for partition in self.partitions)])
+        bounds = pairwise(np.searchsorted(rising, starts).tolist())
+        for partition, start, (low, high) in zip(self.partitions, starts, bounds, strict=False):
+            if low < high:
+                own = (rising[low:high] - start).astype(np.uint32)
+                own = own if partition.selection is None else partition.selection[own]
+                yield replace(partition, selection=own, n_rows=high - low)
+
+    def attach(self, name: str, values: pa.Array, what: str) -> Self:
+        if self.order is not None and len(values) == len(self):
+            values = values.take(self.order)
+        joined = super().attach(name, values, what)
+        return replace(joined, token=_digest(self.token, to_bytes(pa.table({name: values}))))
+
+    def in_given_order(self, as_read: Any) -> Any:
+        return as_read if self.order is None else as_read[np.argsort(self.order)]
+
+
+def split_label(source: Source, label: str) -> tuple[View, np.ndarray]:
+    source.require([label])
+    if isinstance(source, View):
+        raise TypeError("These rows come from split_label already. Call it on open_source(...).")
+    partitions, labels = read_labels(source, label)
+    columns = tuple(name for name in source.columns if name != label)
+    return View(source.name, columns, partitions, source.is_named, token=uuid.uuid4().hex), labels
+
+
+def _is_everything(key: Any) -> bool:
+    return key is ... or (isinstance(key, slice) and key == slice(None))
+
+
+def _digest(token: str, data: Any) -> str:
+    digest = hashlib.sha256(token.encode())
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def _gather(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    partitions, order = content
+    tables = [_with_plain_text(batch) for part in partitions for batch in part.batches(columns)]
+    return read_table(pa.concat_tables(tables, promote_options="permissive").take(order), columns)
+
+
+def _with_plain_text(batch: pa.RecordBatch) -> pa.Table:
+    """Files may hold a column of text as a dictionary in one batch and not in the next."""
+    texts = pa.string(), pa.large_string()
+    kinds = [
+        pa.large_string() if getattr(kind, "value_type", None) in texts else kind
+        for kind in batch.schema.types
+    ]
+    return pa.table(batch).cast(pa.schema(zip(batch.schema.names, kinds, strict=True)))

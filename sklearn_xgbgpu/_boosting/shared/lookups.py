@@ -1,0 +1,64 @@
+"""Shared trees that look one column's categories up, with a leaf for each that is still wrong.
+
+A sketch of the gradient cannot tell thousands of categories apart, since each favours classes of
+its own. A leaf's values can, so these trees search for no splits at all.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._data.schema import Schema
+from ..._trees.document import Splits
+from ..collective import summed
+from ..place import PlacedRows
+
+# A searched tree earns a column its share of the gain, squared, times this. At most one lookup.
+_LOOKUPS_A_TREE = 2.0
+
+
+class Lookups:
+    """Gives a column a round of its own as often as the searched trees find it useful."""
+
+    def __init__(self, schema: Schema, most_leaves: int) -> None:
+        self._schema, self._most_leaves = schema, most_leaves
+        self._is_large = np.array([column.ranks is not None for column in schema.columns])
+        self._credit = np.zeros(len(schema.columns))
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._most_leaves and self._credit.max() >= 1)
+
+    def earn(self, splits: Splits) -> None:
+        gain = np.bincount(self._schema.column_of_feature, splits.gain_by_feature)
+        shares = self._is_large * gain / (gain.sum() or 1)
+        self._credit += np.minimum(_LOOKUPS_A_TREE * shares**2, 1)
+
+    def spend(self) -> None:
+        self._credit[self._credit.argmax()] -= 1
+
+    def grow(self, rows: PlacedRows, importance: Any, gradient: Any, hessian: Any) -> Splits:
+        """Categories of little `importance` share a leaf with their neighbours in the alphabet."""
+        index = int(self._credit.argmax())
+        categories = self._schema.columns[index].categories
+        assert categories is not None
+        place, per_row = rows.place, (importance, gradient, hessian)
+        # Shifted by one, for the code -1 of the missing and the new.
+        slots = place.xp.concatenate(
+            [part[:, index].astype(np.int64) + 1 for part in rows.features]
+        )
+        sums = [place.kernels.sum_by_index(slots, each, len(categories) + 1) for each in per_row]
+        totals = summed(place.to_host(place.xp.stack(sums)))
+        edges = interval_edges(totals[0], self._most_leaves)
+        gradients, covers = np.add.reduceat(totals[1:], edges[:-1], axis=1)
+        return Splits.of_intervals(index, edges - 1.5, gradients, covers, self._schema.n_features)
+
+
+def interval_edges(importance: np.ndarray, most_intervals: int) -> np.ndarray:
+    """The most important slots stand alone, and the slots between them are joined."""
+    ranked = np.argsort(-importance, kind="stable")[: np.count_nonzero(importance)]
+    candidates = np.concatenate(
+        [[0, len(importance)], np.column_stack([ranked, ranked + 1]).ravel()]
+    )
+    _, first_seen = np.unique(candidates, return_index=True)
+    return np.sort(candidates[np.sort(first_seen)[: most_intervals + 1]])

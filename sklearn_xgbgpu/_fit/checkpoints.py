@@ -1,0 +1,93 @@
+"""The latest progress of a fit: in memory for restarts, and in `checkpoint_dir` for resuming."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+import numpy as np
+
+from sklearn_xgbgpu_connectors.urls import shown
+
+from .._boosting.loop import Progress
+from .._data.schema import Schema
+from .._model import storage
+from .._model.model import records_from_json, records_to_json
+from .._model.saved_arguments import plain
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the defaults made of the settings. A resumed fit keeps it, even if they have changed."""
+
+    strategy: str
+    params: dict[str, Any]
+    schema: Schema
+
+
+class Checkpoints:
+    _recipe: Recipe
+
+    def __init__(self, folder: str | None) -> None:
+        self.latest: Progress | None = None
+        self._identity: dict[str, str] = {}
+        self._url = None if folder is None else f"{folder.rstrip('/')}/checkpoint.ubj"
+        if folder is not None:
+            filesystem, path = fsspec.url_to_fs(folder)
+            filesystem.makedirs(path, exist_ok=True)
+
+    def begin(self, identity: dict[str, Any], recipe: Recipe, n_rounds: int) -> Recipe:
+        """Load `latest`, if the folder has it. `identity` is all that the user chose."""
+        hashes = {name: _digest(value) for name, value in identity.items()}
+        if self.latest is not None:
+            if hashes != self._identity:
+                raise RuntimeError(
+                    "The data changed while the fit restarted, so it cannot go on. Fit on data "
+                    "that nothing writes to and that gives the same rows each time."
+                )
+            return self._recipe
+        self._identity, self._recipe = hashes, recipe
+        if self._url is None:
+            return recipe
+        try:
+            data = storage.read(self._url)
+        except FileNotFoundError:
+            return recipe
+        booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
+        before = stored["identity"]
+        differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
+        if len(stored["history"]) > n_rounds:
+            differences.append("n_estimators")
+        if differences:
+            raise ValueError(
+                f"{shown(self._url)} is the checkpoint of a fit with other data or settings "
+                f"(different: {', '.join(differences)}). Delete it, or use another checkpoint_dir."
+            )
+        counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
+        history = records_from_json(stored["history"])
+        self.latest = Progress(booster, history, counts, stored["first_round"])
+        self._recipe = Recipe(
+            stored["strategy"], stored["params"], Schema.from_json(stored["schema"])
+        )
+        return self._recipe
+
+    def save(self, progress: Progress) -> None:
+        self.latest = progress
+        if self._url is None or progress.booster is None:
+            return
+        content = {
+            "identity": self._identity,
+            "strategy": self._recipe.strategy,
+            "params": plain(self._recipe.params),
+            "schema": self._recipe.schema.to_json(),
+            "history": records_to_json(progress.history),
+            "counts": {index: sums.tolist() for index, sums in progress.counts.items()},
+            "first_round": progress.first_round,
+        }
+        storage.label(progress.booster, "checkpoint", content)
+        storage.write_atomically(self._url, storage.sealed(progress.booster))
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

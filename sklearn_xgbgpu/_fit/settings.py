@@ -1,0 +1,199 @@
+"""The estimator's arguments, checked before any data is touched."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from .._backends.base import Backend, Request
+from .._backends.choosing import BACKENDS
+from .._planning import host, parameters
+from .._planning.sizes import parse_size
+from .._stopping.policies import Patience, PatienceUntilOverfit, StoppingPolicy, Tracked
+
+_Rule = tuple[Callable[[Any], bool], str]
+
+
+def _is_number(value: Any, kind: type = Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def _whole(least: int) -> _Rule:
+    return lambda v: _is_number(v, Integral) and v >= least, f"a whole number from {least} up"
+
+
+def _one_of(*choices: str) -> _Rule:
+    return lambda v: isinstance(v, str) and v in choices, ", ".join(map(repr, choices))
+
+
+def _either(*rules: _Rule) -> _Rule:
+    return lambda v: any(test(v) for test, _ in rules), " or ".join(text for _, text in rules)
+
+
+def _instance(kind: Any, text: str) -> _Rule:
+    return lambda v: isinstance(v, kind), text
+
+
+def _is_weight(value: Any) -> bool:
+    return _is_number(value) and 0 <= value < math.inf
+
+
+def _is_names(value: Any) -> bool:
+    is_sequence = hasattr(value, "__len__") and not isinstance(value, str | Mapping)
+    return is_sequence and all(isinstance(v, str) or _is_number(v, Integral) for v in value)
+
+
+_NONE: _Rule = lambda v: v is None, "None"
+_FLAG = _instance(bool | np.bool_, "True or False")
+_NOT_NEGATIVE: _Rule = _is_weight, "a number from 0 up"
+_SHARE: _Rule = lambda v: _is_number(v) and 0 < v <= 1, "a number above 0 and at most 1"
+_XGBOOST_RULES: dict[str, _Rule] = {
+    "learning_rate": (lambda v: _is_weight(v) and v > 0, "a number above 0"),
+    "max_depth": _whole(0),
+    "max_leaves": _whole(0),
+    "max_bin": _whole(2),
+    **dict.fromkeys(("min_child_weight", "max_delta_step", "gamma"), _NOT_NEGATIVE),
+    **dict.fromkeys(("reg_lambda", "reg_alpha"), _NOT_NEGATIVE),
+    **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), _SHARE),
+    "tree_method": _one_of("hist", "approx"),
+}
+_RULES: dict[str, _Rule] = {
+    "n_estimators": _either(_whole(1), _NONE),
+    "xgb_params": _either(_instance(Mapping, "a dict"), _NONE),
+    "strategy": _one_of("auto", "per_class", "shared"),
+    "class_weight": _either(
+        _one_of("balanced"),
+        (
+            lambda v: isinstance(v, Mapping) and all(map(_is_weight, v.values())),
+            "a dict from label to a weight from 0 up",
+        ),
+        _NONE,
+    ),
+    "prior_correction": _either(
+        _one_of("auto"), (lambda v: _is_number(v) and 0 <= v <= 3, "a number from 0 to 3")
+    ),
+    "early_stopping": _either(
+        _one_of("auto"), _FLAG, _instance(StoppingPolicy, "a StoppingPolicy")
+    ),
+    "early_stopping_rounds": _either(_whole(1), _NONE),
+    "validation_fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
+    "categorical_features": _either(
+        _one_of("auto"), (_is_names, "a list of column names or positions")
+    ),
+    "backend": _either(_one_of("auto", *BACKENDS), _instance(Backend, "a backend object")),
+    "device": _one_of("auto", "cpu", "cuda"),
+    "n_workers": _either(_whole(1), _NONE),
+    "n_jobs": _either(
+        (lambda v: _is_number(v, Integral) and v != 0, "a count other than 0"), _NONE
+    ),
+    "checkpoint_dir": _either(_instance(str | os.PathLike, "a path or URL"), _NONE),
+    "warm_start": _FLAG,
+    "random_state": _either(_whole(0), _instance(np.random.RandomState, "a RandomState"), _NONE),
+    "verbose": _either(_FLAG, _whole(0)),
+}
+# With fewer rows, `early_stopping="auto"` holds none out: the scores would be mostly noise.
+FEWEST_ROWS_TO_HOLD_OUT = 5000
+ROUNDS_WITH_STOPPING, ROUNDS_WITHOUT_STOPPING = 500, 100
+
+
+def threads_for(n_jobs: int | None) -> int | None:
+    """As in joblib, -1 is every core and -2 is all but one."""
+    if n_jobs is None or n_jobs > 0:
+        return n_jobs
+    return None if n_jobs == -1 else max(1, host.usable_threads() + 1 + n_jobs)
+
+
+@dataclass(frozen=True)
+class Settings:
+    arguments: Mapping[str, Any]
+    n_estimators: int | None
+    given: dict[str, Any]
+    strategy: str
+    class_weight: Any
+    prior_correction: float | str
+    # None, "auto" or a policy.
+    stopping: Any
+    validation_fraction: float
+    categorical_features: tuple[str | int, ...]
+    backend: str | Backend
+    request: Request
+    memory_limit: float | None
+    checkpoint_dir: str | None
+    seed: int
+    verbose: bool
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> "Settings":
+        _check(arguments, _RULES)
+        named = {name: arguments[name] for name in parameters.NAMED}
+        given = parameters.gather(named, arguments["xgb_params"] or {})
+        _check(given, _XGBOOST_RULES)
+        if given.get("max_depth") == 0 and not given.get("max_leaves"):
+            raise ValueError("max_depth=0 means no limit, so xgb_params must set max_leaves.")
+        if arguments["strategy"] == "shared" and (beyond := parameters.beyond_shared(given)):
+            raise ValueError(
+                f"strategy='shared' cannot honour {', '.join(beyond)}. Use strategy='per_class'."
+            )
+        state, limit = arguments["random_state"], arguments["memory_limit"]
+        categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
+        threads = threads_for(arguments["n_jobs"])
+        return cls(
+            arguments=arguments,
+            n_estimators=arguments["n_estimators"],
+            given=given,
+            strategy=arguments["strategy"],
+            class_weight=arguments["class_weight"],
+            prior_correction=arguments["prior_correction"],
+            stopping=_stopping(arguments["early_stopping"], arguments["early_stopping_rounds"]),
+            validation_fraction=arguments["validation_fraction"],
+            categorical_features=() if isinstance(categorical, str) else tuple(categorical),
+            backend=arguments["backend"],
+            request=Request(arguments["device"], arguments["n_workers"], threads),
+            memory_limit=None if limit is None else parse_size(limit, "memory_limit"),
+            checkpoint_dir=None if folder is None else os.fspath(folder),
+            seed=int(state.randint(2**31) if hasattr(state, "randint") else (state or 0) % 2**31),
+            verbose=bool(arguments["verbose"]),
+        )
+
+    def holds_out(self, n_rows: int) -> bool:
+        """Whether to hold rows out when there is no validation data."""
+        if self.prior_correction == "auto":
+            return True
+        if self.stopping == "auto":
+            return n_rows >= FEWEST_ROWS_TO_HOLD_OUT
+        return self.stopping is not None and self.stopping.needs_validation
+
+    def policy(self, has_validation: bool, n_classes: int) -> StoppingPolicy | None:
+        if self.stopping == "auto":
+            has_few = n_classes < parameters.FEWEST_CLASSES_TO_SHARE
+            kind = PatienceUntilOverfit if has_few else Patience
+            return kind(follow_loss=True) if has_validation else None
+        policy: StoppingPolicy | None = self.stopping
+        return policy
+
+    def n_rounds(self, policy: StoppingPolicy | None) -> int:
+        return int(
+            self.n_estimators or (ROUNDS_WITH_STOPPING if policy else ROUNDS_WITHOUT_STOPPING)
+        )
+
+
+def _check(values: Mapping[str, Any], rules: Mapping[str, _Rule]) -> None:
+    for name, (test, expected) in rules.items():
+        if name in values and not test(values[name]):
+            raise ValueError(f"{name} must be {expected}, not {values[name]!r}.")
+
+
+def _stopping(asked: Any, rounds: int | None) -> Any:
+    if isinstance(asked, StoppingPolicy):
+        Tracked.of(asked)
+    if rounds is not None:
+        if asked not in ("auto", True):
+            raise ValueError("Set early_stopping or early_stopping_rounds, not both.")
+        return Patience(rounds)
+    if isinstance(asked, bool | np.bool_):
+        return Patience(follow_loss=True) if asked else None
+    return asked

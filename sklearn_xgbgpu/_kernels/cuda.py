@@ -1,0 +1,143 @@
+"""Launching kernels.cu through CuPy, under the signatures of compiled.py."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from .._trees.document import Splits, first_nodes_and_leaves, levels_of
+from .cpu import ODDS_FLOOR
+
+_THREADS, _WARP = 256, 32
+# The tiles of all running blocks must stay in the L2 cache. Fewer rows would mean more atomics.
+_TILE_ROWS = 16
+# Fixed point needs a bound. A row's log loss passes this one only in a fit that has diverged.
+_LARGEST_LOSS = 2**16
+
+
+def source() -> str:
+    constants = (
+        f"constexpr int THREADS = {_THREADS}, TILE_ROWS = {_TILE_ROWS};"
+        f"constexpr float ODDS_FLOOR = {ODDS_FLOOR:e}f, LARGEST_LOSS = {_LARGEST_LOSS};"
+    )
+    # On the first line, so that the compiler's line numbers are the file's.
+    return constants + files(__package__).joinpath("kernels.cu").read_text()
+
+
+def _packed(splits: Splits, first_node: int = 0, first_leaf: int = 0) -> np.ndarray:
+    """Nodes x 4, as the kernels' `Node`."""
+    nodes = splits.nodes
+    left = nodes["left_children"] + first_node
+    fields = (
+        np.where(splits.is_leaf, -1, nodes["split_indices"]),
+        nodes["split_conditions"].view(np.int32),
+        np.where(splits.is_leaf, splits.leaf_of_node + first_leaf, left),
+        left + 1 - nodes["default_left"],
+    )
+    return np.stack(fields, axis=1, dtype=np.int32)
+
+
+class Kernels:
+    """Arrays are on the card, except those that describe a tree. No call downloads anything."""
+
+    def __init__(self, cupy: Any) -> None:
+        self.xp = cupy
+        self._module = cupy.RawModule(code=source(), options=("--std=c++17",))
+
+    def _launch(self, name: str, n_threads: int, *arguments: Any) -> None:
+        # CuPy would pass Python's numbers in 64 bits.
+        narrow = {int: np.int32, float: np.float32}
+        given = tuple(narrow[type(a)](a) if type(a) in narrow else a for a in arguments)
+        if n_threads:
+            self._module.get_function(name)((-(-n_threads // _THREADS),), (_THREADS,), given)
+
+    def _sum(
+        self, name: str, n_threads: int, *arguments: Any, shape: tuple[int, ...], weights: Any
+    ) -> Any:
+        """Launch a kernel that adds up in fixed point, in sums that `weights` add up to at most."""
+        bound = weights.sum(dtype=np.float64)
+        fixed, sums = self.xp.zeros(shape, np.int64), self.xp.empty(shape, np.float64)
+        self._launch(name, n_threads, *arguments, bound, fixed)
+        self._launch("from_fixed", sums.size, fixed, bound, sums.size, sums)
+        return sums
+
+    def sum_by_index(self, index: Any, values: Any, n_sums: int) -> Any:
+        arguments = index, values, len(values)
+        return self._sum(
+            "sum_by_index", len(values), *arguments, shape=(n_sums,), weights=abs(values)
+        )
+
+    def upload_nodes(self, splits: Splits) -> Any:
+        return self.xp.asarray(_packed(splits))
+
+    def walk(self, features: Any, nodes: Any, leaves: Any) -> None:
+        self._launch("walk", len(features), features, *features.shape, nodes, leaves)
+
+    def advance(
+        self,
+        odds: Any,
+        last_leaves: Any,
+        leaves: Any,
+        labels: Any,
+        weights: Any,
+        scales: Any,
+        errors: Any,
+        sketch: Any,
+        factors: Any,
+        direction: Any,
+        sums: Any,
+    ) -> None:
+        order = leaves.argsort()  # stable, so each tile has the same rows in every fit
+        per_row = order, last_leaves, leaves, labels, weights, scales, errors, sketch
+        arguments = odds, *odds.shape, *per_row, factors, direction, sums.shape[1]
+        n_threads = -(-len(odds) // _TILE_ROWS) * _THREADS
+        sums += self._sum("advance", n_threads, *arguments, shape=sums.shape, weights=weights)
+
+    def smoothed_ratios(
+        self,
+        lacking: Any,
+        claimed: Any,
+        left_children: np.ndarray,
+        leaf_of_node: np.ndarray,
+        smoothing: float,
+    ) -> Any:
+        xp, n_classes, levels = self.xp, lacking.shape[1], levels_of(left_children)
+        ends = np.cumsum([0, *map(len, levels)])
+        tables = left_children, leaf_of_node, np.concatenate(levels), ends
+        tree = *(xp.asarray(table, np.int32) for table in tables), len(levels)
+        scratch = xp.empty((2, len(left_children), n_classes), np.float32)
+        ratios = xp.empty(lacking.shape, np.float32)
+        arguments = lacking, claimed, n_classes, *tree, float(smoothing), scratch[0], scratch[1]
+        self._launch("smoothed_ratios", -(-n_classes // _WARP) * _THREADS, *arguments, ratios)
+        return ratios
+
+    def add_leaf_values(self, margins: Any, leaves: Any, values: Any) -> None:
+        arguments = margins, *margins.shape, leaves, values
+        self._launch("add_leaf_values", len(margins) * _WARP, *arguments)
+
+    def count(self, margins: Any, labels: Any, weights: Any, offsets: Any, sums: Any) -> None:
+        arguments = margins, *margins.shape, labels, weights, offsets, len(offsets)
+        found = self._sum(
+            "count", len(margins) * _WARP, *arguments, shape=sums.shape, weights=weights
+        )
+        found[2] *= _LARGEST_LOSS
+        sums += found
+
+    def upload_forest(
+        self, splits: Sequence[Splits], values: np.ndarray, intercept: np.ndarray
+    ) -> tuple[Any, ...]:
+        """`values` is all the trees' leaves x classes."""
+        roots, first_leaves = first_nodes_and_leaves(splits).T
+        nodes = np.concatenate(list(map(_packed, splits, roots, first_leaves)))
+        return tuple(map(self.xp.asarray, (nodes, roots.astype(np.int32), values, intercept)))
+
+    def predict(self, features: Any, forest: tuple[Any, ...], probabilities: bool) -> Any:
+        """Class codes, or rows x classes."""
+        nodes, roots, values, intercept = forest
+        n_rows, n_classes = len(features), len(intercept)
+        codes = self.xp.empty(n_rows, np.int32)
+        shares = self.xp.empty((n_rows, n_classes), np.float32) if probabilities else None
+        trees = nodes, roots, len(roots), values, intercept, n_classes
+        self._launch("predict", n_rows * _WARP, features, *features.shape, *trees, codes, shares)
+        return shares if probabilities else codes

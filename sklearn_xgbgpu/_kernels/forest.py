@@ -1,0 +1,108 @@
+"""Shared trees as flat arrays, for prediction.
+
+XGBoost takes over twice as long a row on the CPU, and sets every tree up anew at each call. The
+sums here are done in its order, and on the CPU the softmax too, so the numbers are the same.
+"""
+
+import numpy as np
+from numba import njit
+
+from .._trees.document import first_nodes_and_leaves, read_forest
+from .._utils.threads import openmp_limit, ordered_map
+from . import gpu
+from .cpu import argmax, walk
+
+# Their margins stay in the cache from one tree to the next.
+_ROWS_AT_ONCE = 256
+_TREES_AT_ONCE = 4
+# With fewer additions, a thread costs more than it saves.
+_FEWEST_SUMS_A_THREAD = 2**22
+
+_kernel = njit(nogil=True, cache=True, error_model="numpy")
+
+
+class GpuForest:
+    def __init__(self, model: bytearray) -> None:
+        with gpu.opened() as kernels:
+            self._trees = kernels.upload_forest(*read_forest(model))
+
+    def outputs(self, features: np.ndarray, probabilities: bool) -> np.ndarray:
+        with gpu.opened() as kernels:
+            rows = kernels.xp.asarray(features, order="C")
+            return np.asarray(kernels.predict(rows, self._trees, probabilities).get())
+
+
+class Forest:
+    def __init__(self, model: bytearray) -> None:
+        splits, values, intercept = read_forest(model)
+        *per_node, depths = zip(*(each.walking_tables() for each in splits), strict=True)
+        self._n_classes, self._sums_a_row = len(intercept), len(intercept) * len(splits)
+        self._trees = (
+            first_nodes_and_leaves(splits),
+            *map(np.concatenate, per_node),
+            np.array(depths),
+            values,
+            intercept,
+        )
+
+    def outputs(self, features: np.ndarray, probabilities: bool) -> np.ndarray:
+        """Probabilities or class codes, on as many threads as XGBoost would take."""
+        features = np.require(features, requirements=("C", "W"))  # one compiled variant serves all
+        codes = np.empty(len(features), np.int32)
+        shares = np.empty((len(features), self._n_classes * probabilities), np.float32)
+
+        def fill(rows: slice) -> None:
+            _fill(features[rows], self._trees, codes[rows], shares[rows])
+
+        n_parts = len(features) * self._sums_a_row // _FEWEST_SUMS_A_THREAD
+        if n_parts < 2 or (n_parts := min(n_parts, openmp_limit() or 1)) < 2:
+            fill(slice(None))
+        else:
+            step = -(-len(features) // n_parts)
+            parts = (slice(start, start + step) for start in range(0, len(features), step))
+            list(ordered_map(fill, parts, n_parts))
+        return shares if probabilities else codes
+
+
+@_kernel
+def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, shares: np.ndarray) -> None:
+    """`shares` has no columns if only the codes are wanted."""
+    intercept = trees[-1]
+    margins = np.empty((min(len(features), _ROWS_AT_ONCE), len(intercept)), np.float32)
+    no_offset = np.zeros_like(intercept)
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        rows = features[start : start + _ROWS_AT_ONCE]
+        _add_up(rows, trees, margins)
+        for row in range(len(rows)):
+            margin, winner = margins[row], argmax(margins[row], no_offset)
+            codes[start + row] = winner
+            share, total = shares[start + row], 0.0
+            for k in range(len(share)):
+                share[k] = np.exp(margin[k] - margin[winner])
+                total += share[k]
+            for k in range(len(share)):
+                share[k] /= np.float32(total)
+
+
+@_kernel
+def _add_up(rows: np.ndarray, trees: tuple, margins: np.ndarray) -> None:
+    starts, column, threshold, children, leaf_of_node, depths, values, intercept = trees
+    leaves = np.empty((_TREES_AT_ONCE, len(rows)), np.int32)
+    for first in range(0, len(starts), _TREES_AT_ONCE):
+        leaves[:] = len(values) - 1  # the leaf that adds nothing fills up the last group
+        for tree in range(first, min(first + _TREES_AT_ONCE, len(starts))):
+            root, own = starts[tree, 0], leaves[tree - first]
+            nodes = column[root:], threshold[root:], children[root:], leaf_of_node[root:]
+            walk(rows, *nodes, depths[tree], own)
+            for row in range(len(rows)):
+                own[row] += starts[tree, 1]
+        for row in range(len(rows)):
+            a, b = values[leaves[0, row]], values[leaves[1, row]]
+            c, d = values[leaves[2, row]], values[leaves[3, row]]
+            margin = margins[row]
+            if first:
+                for k in range(len(margin)):
+                    margin[k] = margin[k] + a[k] + b[k] + c[k] + d[k]
+            else:
+                for k in range(len(margin)):
+                    margin[k] = intercept[k] + a[k] + b[k] + c[k] + d[k]

@@ -1,0 +1,217 @@
+"""Each strategy's defaults, and which XGBoost parameters it honours."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from .._utils import xgboost_version
+
+# With fewer classes, `per_class` is affordable, and scores higher on wide or noisy data.
+FEWEST_CLASSES_TO_SHARE = 11
+# Numbers of columns. The defaults of `shared` are for up to the first, the second, and more.
+_VERY_NARROW, _NARROW = 6, 20
+_SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
+    "learning_rate": (0.25, 0.25, 0.3),
+    "first_learning_rate": (0.5, 0.3, 0.3),
+    "max_leaves": (512, 1024, 96),
+    # Best first costs an all-reduce for every split, and pays only where trees must go deep.
+    "grow_policy": ("lossguide", "lossguide", "depthwise"),
+    "max_depth": (16, 16, 12),
+    "max_bin": (512, 1024, 128),
+    "max_delta_step": (4.0, 4.0, 2.5),
+    "reg_lambda": (0.1, 6.0, 20.0),
+    "lambda_per_error": (10.0, 10.0, 300.0),
+}
+# A default tree stays under a megabyte.
+_MOST_LEAF_VALUES = 250_000
+# Lookup trees would not keep to these.
+_LIMITS_ON_TREES = {"min_child_weight", "gamma"}
+# Splits are searched on this many rows a leaf, within these bounds. Leaf values come from all rows.
+_SEARCHED_ROWS_A_LEAF, _FEWEST_SEARCHED_ROWS, _LEAST_SEARCHED_SHARE = 2000, 2**18, 0.2
+
+NAMED = (
+    "learning_rate",
+    "max_depth",
+    "max_bin",
+    "min_child_weight",
+    "max_delta_step",
+    "subsample",
+    "colsample_bytree",
+    "colsample_bynode",
+    "reg_lambda",
+    "reg_alpha",
+    "gamma",
+    "tree_method",
+)
+_ALIASES = {
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+}
+_OURS = {
+    **dict.fromkeys(("objective", "num_class", "num_target"), "the objective is always softprob"),
+    **dict.fromkeys(("base_score", "boost_from_average"), "use prior_correction"),
+    **dict.fromkeys(("eval_metric", "disable_default_eval_metric"), "use Patience(metric=...)"),
+    **dict.fromkeys(("seed", "random_state", "seed_per_iteration"), "use random_state"),
+    **dict.fromkeys(("nthread", "n_jobs"), "use n_jobs"),
+    **dict.fromkeys(("booster", "updater", "process_type"), "only plain tree boosting is run"),
+    "device": "use device",
+    "multi_strategy": "use strategy='shared'",
+    "scale_pos_weight": "use class_weight",
+}
+# These shape only the splits, which `shared` leaves to XGBoost.
+_SHARED_EXTRAS = {
+    "colsample_bylevel",
+    "debug_synchronize",
+    "grow_policy",
+    "interaction_constraints",
+    "max_cached_hist_node",
+    "max_leaves",
+    "sampling_method",
+    "sparse_threshold",
+    "verbosity",
+}
+
+
+@cache
+def _known_to_xgboost() -> frozenset[str]:
+    def keys(section: Any) -> Iterator[str]:
+        for key, value in section.items() if isinstance(section, dict) else enumerate(section):
+            yield from keys(value) if isinstance(value, dict | list) else [str(key)]
+
+    matrix = xgboost.DMatrix(np.zeros((1, 1)), [0], nthread=1)
+    config = json.loads(xgboost.train({"nthread": 1}, matrix, 1).save_config())
+    return frozenset({*keys(config["learner"]["gradient_booster"]), *_SHARED_EXTRAS} - {"name"})
+
+
+def gather(named: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that the user set, under one spelling each."""
+    given = {name: value for name, value in named.items() if value is not None}
+    for spelling, value in extra.items():
+        name = _ALIASES.get(spelling, spelling)
+        if name in _OURS:
+            raise ValueError(f"xgb_params cannot set {name!r}: {_OURS[name]}.")
+        if name in given:
+            raise ValueError(f"{name} is set twice, once as xgb_params[{spelling!r}]. Keep one.")
+        if name not in NAMED and name not in _known_to_xgboost():
+            similar = difflib.get_close_matches(str(name), [*NAMED, *_known_to_xgboost()], n=1)
+            hint = f" Did you mean {similar[0]!r}?" if similar else ""
+            raise ValueError(f"xgb_params has {name!r}, which XGBoost does not know.{hint}")
+        if name == "monotone_constraints" and isinstance(value, list):
+            value = tuple(value)
+        if name == "interaction_constraints" and re.fullmatch(r"[][(), \d]+", str(value)):
+            value = value if isinstance(value, str) else json.dumps(value)  # positions, not names
+        given[name] = value
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+
+
+def beyond_shared(given: Mapping[str, Any]) -> list[str]:
+    """The settings that only `per_class` can honour."""
+    extras = [name for name in given if name not in NAMED and name not in _SHARED_EXTRAS]
+    return extras + (["tree_method='approx'"] if given.get("tree_method") == "approx" else [])
+
+
+def choose_strategy(asked: str, n_classes: int, given: Mapping[str, Any]) -> str:
+    if asked != "auto":
+        return asked
+    is_wide = n_classes >= FEWEST_CLASSES_TO_SHARE
+    return "shared" if is_wide and not beyond_shared(given) else "per_class"
+
+
+def resolve(
+    strategy: str,
+    given: Mapping[str, Any],
+    n_rows: int,
+    n_columns: int,
+    n_classes: int,
+    device: str,
+    mean_weight: float = 1.0,
+) -> dict[str, Any]:
+    """The defaults, overridden by `given`. Those in units of weight follow the mean weight."""
+    params: dict[str, Any] = {"reg_alpha": 0.0, "gamma": 0.0, "tree_method": "hist"}
+    if strategy == "per_class":
+        params |= _per_class_defaults(n_columns, n_classes)
+    else:
+        params |= _shared_defaults(given, n_rows, n_columns, n_classes)
+        params |= _changes_on_a_gpu(params, given) if device == "cuda" else {}
+    for name in ("min_child_weight", "reg_lambda"):
+        params[name] *= mean_weight
+    return params | dict(given)
+
+
+def _per_class_defaults(n_columns: int, n_classes: int) -> dict[str, Any]:
+    """With few classes these are XGBoost's own, but for the cap on a step."""
+    has_few = n_classes < FEWEST_CLASSES_TO_SHARE
+    return {
+        # From 3.5 on the Hessian is |p - y|, so no leaf's value passes the learning rate.
+        "learning_rate": 0.5 if xgboost_version.VERSION >= (3, 5) and not has_few else 0.3,
+        "max_depth": 6,
+        "max_bin": 1024 if n_columns <= _NARROW and not has_few else 256,
+        # Before 3.5, XGBoost's own limits diverge on long tails: a rare class has no Hessian.
+        "max_delta_step": 4.0,
+        "min_child_weight": 1.0 if has_few else 0.01,
+        "reg_lambda": 1.0,
+        **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), 1.0),
+    }
+
+
+def _shared_defaults(
+    given: Mapping[str, Any], n_rows: int, n_columns: int, n_classes: int
+) -> dict[str, Any]:
+    """With few columns, classes are told apart by interactions, which need large, bold trees.
+
+    With many, the evidence adds up over columns, and small, cautious trees gather it better.
+    """
+    shape = 0 if n_columns <= _VERY_NARROW else 1 if n_columns <= _NARROW else 2
+    params = {name: values[shape] for name, values in _SHARED_BY_SHAPE.items()}
+    params |= dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), "auto")
+    params["min_child_weight"] = 1.0
+    most = min(params.pop("max_leaves"), 1.5 * n_rows**0.5, max(64, _MOST_LEAF_VALUES / n_classes))
+    params["max_bin"] = min(params["max_bin"], max(256, int(2 * n_rows**0.5)))
+    params["reg_lambda"] = min(params["reg_lambda"], 1 + n_rows / 2000)
+    if "max_depth" not in given:
+        params["max_leaves"] = max(8, int(most))
+    else:
+        del params["grow_policy"]
+    if not given.keys() & _LIMITS_ON_TREES:
+        allowed = most_leaves({"max_depth": 0, **given}, 4096)
+        params["lookup_leaves"] = min(allowed, max(64, _MOST_LEAF_VALUES // n_classes))
+    if "learning_rate" in given:
+        del params["first_learning_rate"]
+    if "reg_lambda" in given:
+        del params["lambda_per_error"]
+    else:
+        params["noisy_lambda"] = min(20, 1 + n_rows / 400)
+    return params
+
+
+def _changes_on_a_gpu(params: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """XGBoost waits for the card at each best-first split, and at each node's draw of features."""
+    changes: dict[str, Any] = {}
+    if "colsample_bynode" not in given:
+        changes |= {"colsample_bynode": 1.0, "colsample_bylevel": "auto"}
+    if params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
+        # Level by level, it takes twice the leaves to reach the same recall.
+        changes |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
+    return changes
+
+
+def most_leaves(params: Mapping[str, Any], n_rows: int) -> int:
+    by_depth = 2 ** min(params["max_depth"] or 30, 30)
+    return int(max(1, min(by_depth, params.get("max_leaves") or by_depth, n_rows)))
+
+
+def searched_share(params: Mapping[str, Any], n_rows: int, is_sparse: bool) -> float:
+    """The share of the rows that XGBoost gets to find a shared tree's splits."""
+    if params["subsample"] != "auto" or is_sparse:
+        return 1
+    wanted = _SEARCHED_ROWS_A_LEAF * most_leaves(params, n_rows)
+    share = max(wanted, _FEWEST_SEARCHED_ROWS) / n_rows
+    return max(share, _LEAST_SEARCHED_SHARE) if share <= 0.5 else 1

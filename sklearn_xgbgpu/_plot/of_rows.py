@@ -1,0 +1,167 @@
+"""Pictures of how a model does on labelled rows."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from .._estimator import XGBGPUClassifier
+from .._utils.text import format_rows, format_share, shortened
+from .display import BLUE, GREY, ORANGE, Display, bars, fitted, legend_above
+from .evaluation import evaluate
+
+_LABEL_WIDTH = 30
+
+
+class RecallBySizeDisplay(Display):
+    """Each class's recall against its training rows, and the mean of classes of like size.
+
+    Parameters
+    ----------
+    classes : DataFrame
+        One row a class, with `training_rows` and `recall`, as in a model's `class_report_`.
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib's Axes and Figure
+    """
+
+    def __init__(self, classes: pd.DataFrame) -> None:
+        if "recall" not in classes:
+            raise ValueError("The fit had no validation rows, so it has no recall. Pass X and y.")
+        self.classes = classes
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: XGBGPUClassifier,
+        X: Any = None,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the recall on X and y, which are as for `score`, or else on the validation rows."""
+        if X is None and y is None:
+            return cls(fitted(estimator).class_report_).plot(ax)
+        return cls(evaluate(fitted(estimator), X, y, sample_weight).by_class()).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        scored = self.classes.query("training_rows > 0").dropna(subset="recall")
+        size, recall = scored["training_rows"], scored["recall"]
+        area, alpha = (14, 0.35) if len(scored) > 100 else (30, 0.7)
+        name = f"One of {len(scored):,} classes"
+        ax.scatter(size, recall, area, color=BLUE, alpha=alpha, linewidths=0, label=name)
+        bands = scored.groupby(np.floor(np.log2(size)))[["training_rows", "recall"]].mean()
+        name = "Mean of classes of like size"
+        ax.plot(*bands.to_numpy().T, "o-", color=ORANGE, markersize=4, label=name)
+        ax.set(xscale="log", xlabel="Training rows of the class", ylabel="Recall")
+        ax.set(xlim=(size.min() / 2, size.max() * 2), ylim=(-0.04, 1.04))
+        ax.locator_params(axis="x", subs=(1,) if size.max() > 300 * size.min() else (1, 2, 5))
+        ax.xaxis.set_major_formatter(lambda rows, _: f"{rows:,.0f}" if rows >= 1 else "")
+        ax.tick_params(which="minor", labelbottom=False)
+        ax.grid(axis="y", alpha=0.3)
+        legend_above(ax)
+
+
+class ConfusedPairsDisplay(Display):
+    """The commonest mistakes. Unlike a confusion matrix, this reads the same at any class count.
+
+    Parameters
+    ----------
+    pairs : DataFrame
+        `true`, `predicted`, `rows`, and `share` of the true class's rows, from the most rows down.
+    n_pairs : int
+        How many to draw.
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib's Axes and Figure
+    """
+
+    def __init__(self, pairs: pd.DataFrame, *, n_pairs: int = 15) -> None:
+        if not isinstance(n_pairs, int | np.integer) or n_pairs < 1:
+            raise ValueError(f"n_pairs must be a whole number from 1 up, not {n_pairs!r}.")
+        self.pairs, self.n_pairs = pairs, int(n_pairs)
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: XGBGPUClassifier,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        n_pairs: int = 15,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the mistakes on X and y, which are as for `score`."""
+        pairs = evaluate(fitted(estimator), X, y, sample_weight).mistakes()
+        return cls(pairs, n_pairs=n_pairs).plot(ax)
+
+    def _inches(self) -> tuple[float, float]:
+        return 9.0, 1.2 + 0.26 * min(self.n_pairs, len(self.pairs))
+
+    def _draw(self, ax: Any) -> None:
+        top = self.pairs.head(self.n_pairs)
+        names = list(map(_pair_name, top["true"], top["predicted"]))
+        notes = [
+            f"{format_rows(pair.rows)} ({format_share(pair.share)})" for pair in top.itertuples()
+        ]
+        bars(ax, names, top["rows"], notes)
+        ax.set(xlabel="Rows (share of the true class)", ylabel="True → predicted")
+        ax.locator_params(axis="x", integer=True, nbins=6)
+        if top.empty:
+            ax.set_axis_off()
+            ax.text(0.5, 0.5, "No row was mistaken.", ha="center", transform=ax.transAxes)
+
+
+def _pair_name(*labels: object) -> str:
+    names = [shortened(label, _LABEL_WIDTH) for label in labels]
+    # Two labels in a right-to-left script would otherwise trade places around the arrow.
+    return "  →  ".join(name if name.isascii() else f"\u200e{name}\u200e" for name in names)
+
+
+class PriorCorrectionDisplay(Display):
+    """The trade between accuracy and macro recall, as `prior_correction` goes from 0 to 1.75.
+
+    Parameters
+    ----------
+    scores : DataFrame
+        `accuracy` and `macro_recall`, indexed by the correction.
+    prior_correction : float
+        The model's own, which is marked.
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib's Axes and Figure
+    """
+
+    def __init__(self, scores: pd.DataFrame, *, prior_correction: float) -> None:
+        self.scores, self.prior_correction = scores, prior_correction
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: XGBGPUClassifier,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the trade on X and y, which are as for `score`. Nothing is trained again."""
+        scores = evaluate(fitted(estimator), X, y, sample_weight).by_correction()
+        return cls(scores, prior_correction=estimator.prior_correction_).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        own = self.prior_correction
+        for column, colour in (("accuracy", ORANGE), ("macro_recall", BLUE)):
+            scores = self.scores[column]
+            name = f"{column.replace('_', ' ').capitalize()} {scores.loc[own]:.3f}"
+            ax.plot(scores, "o-", color=colour, markersize=4, label=name)
+        ax.axvline(own, color=GREY, linestyle="--", linewidth=1, label=f"This model: {own:g}")
+        ax.set(xlabel="Prior correction", ylabel="Score")
+        ax.locator_params(axis="x", steps=[1, 2.5, 5, 10])
+        ax.grid(axis="y", alpha=0.3)
+        legend_above(ax)

@@ -1,0 +1,116 @@
+"""The pictures and a table of the classes, as one HTML page that loads nothing."""
+
+import base64
+import hashlib
+import html
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from importlib.resources import files
+from string import Template
+
+from .._estimator import XGBGPUClassifier
+from .._utils.text import format_rows, format_share, visible
+from .display import Display
+from .evaluation import Evaluation
+from .of_fit import MemoryPlanDisplay, TrainingCurveDisplay
+from .of_rows import ConfusedPairsDisplay, PriorCorrectionDisplay, RecallBySizeDisplay
+
+_HEADINGS = "Class", "Training rows", "Rows", "Recall", "Precision", "Most often taken for"
+# Text stays text in the SVG, so the browser's fonts supply the scripts that matplotlib's lack.
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 11}
+
+
+def report(estimator: XGBGPUClassifier, found: Evaluation, model_name: str, data_name: str) -> str:
+    page, script = (
+        files(__package__).joinpath(name).read_text("utf-8")
+        for name in ("report.html", "report.js")
+    )
+    return Template(page).substitute(
+        title=_text(f"Evaluation of {model_name}"),
+        summary=_text(f"{data_name} has {_summary(estimator, found)}"),
+        scores="".join(
+            f"<div><dt>{_name(name)}</dt><dd>{score:.3f}</dd></div>"
+            for name, score in found.scores().items()
+        ),
+        pictures="\n".join(_pictures(estimator, found)),
+        headings="".join(f"<th><button>{heading}</button></th>" for heading in _HEADINGS),
+        rows="\n".join(_rows(found)),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _text(value: object) -> str:
+    return html.escape(visible(value))
+
+
+def _name(metric: str) -> str:
+    return metric.replace("_", " ").capitalize().replace("f1", "F1")
+
+
+def _summary(estimator: XGBGPUClassifier, found: Evaluation) -> str:
+    n_classes = len(estimator.classes_)
+    n_present, n_unseen = (found.counts.totals[:n_classes] > 0).sum(), len(found.labels) - n_classes
+    unseen = f", and {n_unseen:,} label(s) new since training, which count as misses"
+    return (
+        f"{found.n_rows:,} rows with {n_present:,} of the model's {n_classes:,} classes"
+        f"{unseen * bool(n_unseen)}. The model has {estimator.best_iteration_ + 1:,} rounds of "
+        f"the {estimator.strategy_} strategy. The tail is the rarer half of the classes, and "
+        "the head the commoner."
+    )
+
+
+def _pictures(estimator: XGBGPUClassifier, found: Evaluation) -> Iterator[str]:
+    yield _section(
+        "Recall against class size",
+        "Where the tail begins to suffer.",
+        RecallBySizeDisplay(found.by_class()),
+    )
+    yield _section(
+        "Accuracy or macro recall",
+        "What the same trees score with another prior correction.",
+        PriorCorrectionDisplay(found.by_correction(), prior_correction=estimator.prior_correction_),
+    )
+    mistakes = found.mistakes()
+    yield _section(
+        "Most confused pairs",
+        f"The commonest of {len(mistakes):,} kinds of mistake.",
+        ConfusedPairsDisplay(mistakes),
+        "wide",
+    )
+    if "macro_recall" in estimator.history_:
+        curve = TrainingCurveDisplay(estimator.history_, best_iteration=estimator.best_iteration_)
+        yield _section("Learning curve", "On the validation rows of the fit.", curve)
+    else:
+        yield "<section><h2>Learning curve</h2><p>The fit had no validation rows.</p></section>"
+    yield _section(
+        "Memory plan", "What the fit expected to need.", MemoryPlanDisplay(estimator.memory_plan_)
+    )
+
+
+def _section(title: str, caption: str, display: Display, kind: str = "") -> str:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    svg = io.BytesIO()
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(display._inches(), layout="constrained")
+        display.plot(figure.add_subplot())
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    image = f'<img alt="{title}" src="{source}">'
+    return f'<section class="{kind}"><h2>{title}</h2><p>{caption}</p>{image}</section>'
+
+
+def _rows(found: Evaluation) -> Iterator[str]:
+    commonest = found.mistakes().drop_duplicates("true").itertuples()
+    taken_for = {pair.true: f"{pair.predicted} ({format_share(pair.share)})" for pair in commonest}
+    classes = found.by_class().sort_values("training_rows", ascending=False, kind="stable")
+    for label, training_rows, rows, *shares in classes.itertuples():
+        cells = [label, f"{training_rows:,}", format_rows(rows)]
+        cells += ["\N{EN DASH}" if math.isnan(share) else f"{share:.3f}" for share in shares]
+        cells.append(taken_for.get(label, ""))
+        yield f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in cells)}</tr>"

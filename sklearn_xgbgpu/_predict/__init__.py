@@ -1,0 +1,1 @@
+"""Predictions and explanations, at once or lazily, here or on a cluster."""

@@ -1,0 +1,1 @@
+"""A tree's arrays, and XGBoost's model document that holds them."""

@@ -1,0 +1,1 @@
+"""Threads, progress, text for terminals, and XGBoost's version."""

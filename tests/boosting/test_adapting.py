@@ -1,0 +1,175 @@
+"""What the defaults find out by themselves: rows to drop, columns to rest, features to derive."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import FailsAt, KeepLast, classifier, make_arrays, make_shops, resumable_sampling
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from sklearn_xgbgpu._boosting.shared import grower, row_sampling
+from sklearn_xgbgpu._data import calendar, matrix
+from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._trees import document
+
+
+def separable(n_rows, seed=0):
+    """Twelve classes on a grid in the first two columns, and three columns of noise."""
+    X = np.random.default_rng(seed).random((n_rows, 5), np.float32)
+    return X, (X[:, 0] ** 2 * 4).astype(int) * 3 + (X[:, 1] * 3).astype(int)
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """Lets small tables be thinned and sketched from a sample. Holds each fit's `Sample`."""
+    found, start = [], row_sampling.Sample.__init__
+    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_THIN", 500)
+    monkeypatch.setattr(grower, "_FEWEST_SKETCHED_ROWS", 1000)
+    monkeypatch.setattr(grower, "_SKETCHED_ROWS_A_BIN", 1)
+    monkeypatch.setattr(
+        row_sampling.Sample, "__init__", lambda s, *a: found.append(s) or start(s, *a)
+    )
+    return found
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix], ids=["dense", "sparse"])
+def test_thinning_keeps_the_weight_and_the_accuracy(samples, form):
+    (X, y), (X_test, y_test) = separable(20_000), separable(5000, seed=1)
+    thinned, whole = (
+        classifier(n_estimators=16, early_stopping=False, subsample=share).fit(form(X), y)
+        for share in (None, 1)
+    )
+    assert samples[0].n_rows < len(y) / 3
+    assert samples[0].rows.weights.sum() == pytest.approx(len(y), rel=0.1)
+    assert samples[1].n_rows == len(y)
+    assert thinned.score(form(X_test), y_test) > whole.score(form(X_test), y_test) - 0.005 > 0.97
+
+
+def test_a_thinned_fit_resumes_exactly(samples, tmp_path, monkeypatch):
+    monkeypatch.setattr("sklearn_xgbgpu._boosting.loop._CHECKPOINT_SHARE", np.inf)
+    X, y = separable(8000)
+    arguments = {
+        "n_estimators": 14,
+        "colsample_bynode": resumable_sampling().get("colsample_bynode"),
+    }
+    whole = classifier(early_stopping=False, **arguments).fit(X, y)
+    model = classifier(early_stopping=FailsAt(9), checkpoint_dir=tmp_path, **arguments)
+    with pytest.raises(OSError, match="power"):
+        model.fit(X, y)
+    assert samples[1].n_rows < len(y)
+    model.set_params(early_stopping=KeepLast()).fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(X), whole.predict_proba(X))
+
+
+def test_thinning_works_on_a_gpu(samples, card):
+    model = classifier(n_estimators=12, early_stopping=False, device="cuda").fit(*separable(6000))
+    assert samples[0].n_rows < 3000
+    assert model.score(*separable(2000, seed=1)) > 0.97
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_useful_column_is_starved(seed):
+    model = classifier(n_estimators=12, random_state=seed).fit(*separable(2000))
+    assert model.score(*separable(1000, seed=1)) > 0.95
+
+
+def test_noise_columns_are_offered_to_few_trees():
+    X, y = separable(4000)
+    y[::10] = np.random.default_rng(0).permutation(y[::10])
+
+    def share_of_noise(**arguments):
+        splits = classifier(n_estimators=20, **arguments).fit(X, y).get_booster().get_score()
+        return sum(splits.get(f"f{index}", 0) for index in (2, 3, 4)) / sum(splits.values())
+
+    assert share_of_noise() < 0.7 * share_of_noise(colsample_bytree=1)
+
+
+@pytest.mark.parametrize("n_categories", [400, 1500])
+def test_many_categories_are_strong_as_signal_and_harmless_as_noise(strategy, n_categories):
+    (X, y), rng = make_arrays(6000, 10), np.random.default_rng(0)
+    plain = pd.DataFrame(X[:, :3], columns=list("abc"))
+    codes = rng.integers(n_categories // 10, size=len(y)) * 10 + y
+    signal = rng.permutation(n_categories)[codes]
+
+    def accuracy(frame):
+        model = classifier(strategy=strategy, n_estimators=12).fit(frame[:4500], y[:4500])
+        return model.score(frame[4500:], y[4500:])
+
+    without = accuracy(plain)
+    assert accuracy(plain.assign(it=rng.permutation(signal).astype(str))) > without - 0.02
+    assert accuracy(plain.assign(it=signal.astype(str))) > without + 0.1
+
+
+def test_lookups_learn_what_each_category_favours():
+    rows, new = make_shops(6000), make_shops(3000, seed=1)
+
+    def loss(**arguments):
+        model = classifier(n_estimators=12, early_stopping=False, **arguments)
+        return model.fit(rows, "label", X_val=new).history_["log_loss"].min()
+
+    assert loss() < 0.95 * loss(gamma=0)  # setting it turns lookups off
+
+
+@pytest.mark.parametrize("limit", [{"max_depth": 3}, {"xgb_params": {"max_leaves": 8}}], ids=str)
+def test_lookups_keep_to_a_limit_on_the_trees(limit):
+    model = classifier(**limit).fit(make_shops(3000), "label")
+    grown = document.tree_documents(model.get_booster().save_raw())
+    assert max(document.Splits.from_document(tree).n_leaves for tree in grown) == 8
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_lookups_and_sampled_splits_resume_exactly(samples, tmp_path, monkeypatch, card, device):
+    monkeypatch.setattr("sklearn_xgbgpu._boosting.loop._CHECKPOINT_SHARE", np.inf)
+    monkeypatch.setattr(parameters, "_FEWEST_SEARCHED_ROWS", 1000)
+    monkeypatch.setattr(parameters, "_SEARCHED_ROWS_A_LEAF", 1)
+    rows = make_shops(4000)
+    arguments = {"n_estimators": 9, "colsample_bynode": 1, "device": device}
+    whole = classifier(early_stopping=False, **arguments).fit(rows, "label")
+    model = classifier(early_stopping=FailsAt(5), checkpoint_dir=tmp_path, **arguments)
+    with pytest.raises(OSError, match="power"):
+        model.fit(rows, "label")
+    model.set_params(early_stopping=KeepLast()).fit(rows, "label")
+    np.testing.assert_array_equal(model.predict_proba(rows), whole.predict_proba(rows))
+
+
+def test_splits_from_a_sample_cost_no_accuracy(monkeypatch):
+    model, test = classifier(n_estimators=20, early_stopping=False), make_arrays(4000, seed=1)
+    from_all = model.fit(*make_arrays(16_000)).score(*test)
+    sizes, build = [], matrix.Matrices.build
+    monkeypatch.setattr(parameters, "_FEWEST_SEARCHED_ROWS", 6000)
+    monkeypatch.setattr(parameters, "_SEARCHED_ROWS_A_LEAF", 1)
+    monkeypatch.setattr(
+        matrix.Matrices, "build", lambda s, r, *a, **k: sizes.append(len(r)) or build(s, r, *a, **k)
+    )
+    assert model.fit(*make_arrays(16_000)).score(*test) > from_all - 0.01
+    assert sizes[-1] == pytest.approx(6000, rel=0.1)
+
+
+def test_noisy_rows_get_more_smoothing():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 4))
+    y = (X @ rng.normal(size=(4, 20)) + rng.gumbel(size=(len(X), 20))).argmax(axis=1)
+
+    def loss(**arguments):
+        model = classifier(n_estimators=25, early_stopping=False, **arguments)
+        model.fit(X[:5000], y[:5000], X_val=X[5000:], y_val=y[5000:])
+        return model.history_["log_loss"].min()
+
+    assert loss() < 0.95 * loss(reg_lambda=0.1)  # the default where rows are clean
+
+
+def test_a_weekly_pattern_carries_over_to_later_dates(strategy):
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=500)})
+    is_weekend = days["day"].dt.day_of_week >= 5
+    model = classifier(strategy=strategy, n_estimators=20).fit(days[:400], is_weekend[:400])
+    assert model.score(days[400:], is_weekend[400:]) == 1
+    assert model.feature_importances_.tolist() == [1]
+
+
+@given(st.lists(st.integers(-4 * 10**9, 4 * 10**9), min_size=1))
+def test_calendar_parts_are_those_of_pandas(seconds):
+    times = pd.to_datetime(seconds, unit="s")
+    names = calendar.repeating_parts(span=1000, has_times=True)
+    expected = [(times - times.normalize()).seconds, times.day_of_week, times.day, times.month]
+    np.testing.assert_array_equal(list(calendar.parts(np.divide(seconds, 86400), names)), expected)

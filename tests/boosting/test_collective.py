@@ -1,0 +1,91 @@
+"""What keeps the ranks of a fit in step, on real worker processes."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import xgboost
+from clusters import on
+from helpers import KeepLast, UsesXGBoost, classifier, make_arrays
+from sklearn.callback import FitCallback
+
+from sklearn_xgbgpu._boosting.shared import core
+from sklearn_xgbgpu._utils import xgboost_version
+
+# Few values, so that any number of ranks finds the same bins.
+X, Y = make_arrays(2400)
+X = X.round()
+
+
+class EveryRound(FitCallback):
+    """Asks for each round's model, which makes rank 0 send a checkpoint after each."""
+
+    def __init__(self):
+        self.rounds = []
+
+    def setup(self, estimator, context):
+        pass
+
+    teardown = on_fit_task_begin = setup
+
+    def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
+        self.rounds.append(fitted_estimator.best_iteration_)
+
+
+def fit(backend, n_workers, callbacks=(), **arguments):
+    """The one validation row leaves rank 0 with none."""
+    arguments = {"colsample_bynode": 1, "early_stopping": KeepLast(), "n_jobs": 1} | arguments
+    model = classifier(backend=backend, n_workers=n_workers, **arguments).set_callbacks(*callbacks)
+    return model.fit(X, Y, X_val=X[:1], y_val=Y[:1])
+
+
+@on("dask", "ray")
+def test_checkpoints_and_a_users_xgboost_leave_the_other_ranks_alone(cluster, strategy, tmp_path):
+    arguments = {"strategy": strategy, "early_stopping": UsesXGBoost()}
+    callback = EveryRound()
+    two = fit(cluster.backend(), 2, [callback], checkpoint_dir=tmp_path, **arguments)
+    assert callback.rounds[:6] == list(range(6)) and two.rows_per_worker_ == [1200, 1200]
+    one = fit("local", 1, **arguments)
+    np.testing.assert_array_equal(two.predict(X), one.predict(X))
+    np.testing.assert_allclose(two.predict_proba(X), one.predict_proba(X), atol=1e-5)
+
+
+def corrupt_rank_one(fault, dask_worker):
+    """From the third round on. It runs on the workers, until `dask_worker.fault.stop()`."""
+    owner, name = {
+        "a leaf's value": (core, "leaf_values"),
+        "a threshold": (core.Grower, "grow"),
+        "stock trees": (xgboost.Booster, "update"),
+    }[fault]
+    original, calls = getattr(owner, name), []
+
+    def faulty(*arguments):
+        calls.append(result := original(*arguments))
+        if xgboost.collective.get_rank() == 1 and len(calls) >= 2 + (name != "update"):
+            if name == "update":
+                arguments[0].set_param("learning_rate", 0.31)
+            else:
+                (result[0] if name == "leaf_values" else result.nodes["split_conditions"])[0] += 0.1
+        return result
+
+    dask_worker.fault = patch.object(owner, name, faulty)
+    dask_worker.fault.start()
+
+
+@on("dask")
+@pytest.mark.parametrize("fault", ["a leaf's value", "a threshold", "stock trees"])
+def test_a_rank_with_other_trees_ends_the_fit(cluster, fault):
+    callback, strategy = EveryRound(), "per_class" if fault == "stock trees" else "shared"
+    cluster.client.run(corrupt_rank_one, fault)
+    try:
+        with pytest.raises(RuntimeError, match="Rank 1 grew other trees than rank 0 in round 2"):
+            fit(cluster.backend(), 2, [callback], strategy=strategy)
+    finally:
+        cluster.client.run(lambda dask_worker: dask_worker.fault.stop())
+    assert max(callback.rounds, default=0) < 2
+
+
+def test_a_later_xgboost_trains_with_a_warning(monkeypatch):
+    monkeypatch.setattr(xgboost_version, "_NEWEST_TESTED", (3, 1))
+    with pytest.warns(UserWarning, match=f"up to 3.1, and this is {xgboost.__version__}"):
+        assert classifier().fit(X, Y).score(X, Y) > 0.7

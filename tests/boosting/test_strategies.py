@@ -1,0 +1,212 @@
+"""Both strategies against other implementations."""
+
+import json
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from helpers import classifier, exact_macro_recall, make_arrays, make_frame
+from scipy.special import softmax
+from sklearn.metrics import log_loss
+from sklearn.utils.class_weight import compute_sample_weight
+
+from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._utils import xgboost_version
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"subsample": 0.6, "colsample_bynode": 0.5, "xgb_params": {"eta": 0.1}},
+        {"tree_method": "approx"},
+    ],
+)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_per_class_is_stock_xgboost(arguments, is_weighted):
+    frame = make_frame().drop(columns=["card", "day"]).astype({"shop": "category"})
+    y = frame.pop("label")
+    weights = np.linspace(0.5, 2, len(y)) if is_weighted else None
+    model = classifier(strategy="per_class", **arguments).fit(frame, y, weights)
+    options = {
+        "label": y.astype("category").cat.codes,
+        "weight": weights,
+        "enable_categorical": True,
+    }
+    if "tree_method" in arguments:
+        matrix = xgboost.DMatrix(frame, **options)
+    else:
+        matrix = xgboost.QuantileDMatrix(frame, max_bin=model.params_["max_bin"], **options)
+    stock = xgboost.train(model.params_, matrix, 6)
+    np.testing.assert_allclose(model.predict_proba(frame), stock.inplace_predict(frame), atol=1e-6)
+
+
+def test_two_classes_are_stock_logistic_trees_in_a_softprob_model():
+    frame = make_frame(n_classes=2).drop(columns=["card", "day"]).astype({"shop": "category"})
+    y = frame.pop("label") == "class 01"
+    model = classifier(n_estimators=3, early_stopping=False, warm_start=True).fit(frame, y)
+    model.set_params(n_estimators=6).fit(frame, y, X_val=frame, y_val=y)
+    options = {"n_estimators": 6, "max_delta_step": 4, "enable_categorical": True}
+    expected = xgboost.XGBClassifier(**options).fit(frame, y).predict_proba(frame)
+    np.testing.assert_allclose(model.predict_proba(frame), expected, atol=1e-5)
+    assert model.history_["log_loss"].iloc[-1] == pytest.approx(log_loss(y, expected), abs=1e-5)
+    assert "multi:softprob" in model.get_booster().save_config()
+
+
+def test_shared_leaves_match_a_plain_reference():
+    """Rebuilds every leaf value in NumPy, from nothing but XGBoost's leaf of each row."""
+    frame = make_frame(9000)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(frame))
+    rate, smoothing, limit = 0.4, 2.0, 1.5
+    model = classifier(
+        strategy="shared",
+        early_stopping=False,
+        learning_rate=rate,
+        reg_lambda=smoothing,
+        max_delta_step=limit,
+        gamma=0,  # no lookups, which take bolder steps
+    ).fit(frame, "label", weights)
+
+    onehot = pd.get_dummies(frame["label"]).to_numpy(float)
+    margins = np.tile(np.log(weights @ onehot / weights.sum()), (len(frame), 1))
+    booster = model.get_booster()
+    forest = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    leaves_by_tree = booster.predict(model.to_dmatrix(frame), pred_leaf=True).T.astype(int)
+    for tree, leaves in zip(forest, leaves_by_tree, strict=True):
+        p, below = softmax(margins, axis=1), defaultdict(list)
+        for leaf in np.unique(leaves):
+            node = leaf
+            while 0 <= node < len(tree["parents"]):
+                below[node].append(leaf)
+                node = tree["parents"][node]
+        ratios = {}
+        for node in sorted(below):
+            rows, above = np.isin(leaves, below[node]), ratios.get(tree["parents"][node], 1)
+            lacking = weights[rows] @ (onehot * (1 - p))[rows]
+            claimed = weights[rows] @ ((1 - onehot) * p)[rows]
+            ratios[node] = above * (lacking + smoothing) / (claimed * above + smoothing)
+        margins += rate * np.log([ratios[leaf] for leaf in leaves]).clip(-limit, limit)
+    np.testing.assert_allclose(model.predict_proba(frame), softmax(margins, axis=1), atol=1e-5)
+
+
+def test_defaults_do_not_overshoot_on_rare_classes(strategy):
+    y = np.repeat(np.arange(7), [40_000, *[300] * 6])
+    X = np.random.default_rng(0).normal(size=(len(y), 1)) + np.where(y, 8 + 2 * y, 0)[:, None]
+
+    def losses(**arguments):
+        model = classifier(n_jobs=1, max_bin=1024, **arguments).fit(X, y, X_val=X, y_val=y)
+        return model.history_["log_loss"]
+
+    assert losses(strategy=strategy).is_monotonic_decreasing
+    stock = losses(strategy="per_class", max_delta_step=0, min_child_weight=1)
+    assert stock.is_monotonic_decreasing == (xgboost_version.VERSION >= (3, 5))
+
+
+def test_per_class_splits_on_sets_of_categories():
+    """Left to itself, XGBoost 3.5 would take one category at a time."""
+    codes = np.arange(2400) % 40
+    frame = pd.DataFrame({"code": codes.astype(str)})
+    model = classifier(n_estimators=2, max_depth=1).fit(frame, codes * 7 % 40 % 3)
+    assert model.score(frame, codes * 7 % 40 % 3) == 1
+
+
+def test_auto_goes_by_the_classes_and_by_what_can_be_honoured():
+    wide = make_arrays(n_classes=parameters.FEWEST_CLASSES_TO_SHARE)
+    narrow = make_arrays(n_classes=parameters.FEWEST_CLASSES_TO_SHARE - 1)
+    assert classifier().fit(*wide).strategy_ == "shared"
+    assert classifier().fit(*narrow).strategy_ == "per_class"
+    assert classifier(tree_method="approx").fit(*wide).strategy_ == "per_class"
+    assert classifier(xgb_params={"num_parallel_tree": 2}).fit(*wide).strategy_ == "per_class"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"learning_rate": 0.1},
+        {"max_depth": 2},
+        {"max_bin": 8},
+        {"min_child_weight": 100},
+        {"max_delta_step": 0.1},
+        {"subsample": 0.5},
+        {"colsample_bytree": 0.5},
+        {"colsample_bynode": 0.2},
+        {"reg_lambda": 20},
+        {"reg_alpha": 3},
+        {"gamma": 20},
+        {"xgb_params": {"max_leaves": 4}},
+        {"xgb_params": {"interaction_constraints": [["amount"], ["b", "c"]]}},
+    ],
+    ids=str,
+)
+def test_no_parameter_is_ignored(strategy, change):
+    frame = make_frame(400)
+    plain, changed = (
+        classifier(strategy=strategy, n_estimators=2, **arguments)
+        .fit(frame, "label")
+        .predict_proba(frame)
+        for arguments in ({}, change)
+    )
+    assert np.abs(plain - changed).max() > 1e-3
+
+
+def test_balanced_weights_equal_scikit_learns(strategy):
+    X, y = make_arrays()
+    by_row = classifier(strategy=strategy).fit(X, y, compute_sample_weight("balanced", y))
+    by_class = classifier(strategy=strategy, class_weight="balanced").fit(X, y)
+    np.testing.assert_allclose(by_class.predict_proba(X), by_row.predict_proba(X), atol=1e-4)
+
+
+def test_the_scale_of_the_weights_does_not_matter(strategy):
+    X, y = make_arrays()
+    tiny = classifier(strategy=strategy).fit(
+        X, y, np.full(len(y), 2.0 ** (-30 if strategy == "shared" else -10))
+    )
+    assert (tiny.predict(X) == classifier(strategy=strategy).fit(X, y).predict(X)).mean() > 0.97
+
+
+def test_a_class_of_no_weight_is_never_predicted(strategy):
+    X, y = make_arrays()
+    model = classifier(strategy=strategy, class_weight={0: 0}, prior_correction=1.5).fit(X, y)
+    assert 0 not in model.predict(X)
+
+
+def test_prior_correction_shifts_the_intercept(strategy):
+    X, y = make_arrays()
+    plain, corrected = (
+        classifier(strategy=strategy, prior_correction=tau).fit(X, y) for tau in (0.0, 0.8)
+    )
+    expected = softmax(np.log(plain.predict_proba(X)) - 0.8 * np.log(np.bincount(y)), axis=1)
+    np.testing.assert_allclose(corrected.predict_proba(X), expected, atol=1e-5)
+    np.testing.assert_array_equal(corrected.predict(X), expected.argmax(axis=1))
+
+
+def test_auto_correction_raises_macro_recall(strategy):
+    (X, y), (X_val, y_val), (X_test, y_test) = (make_arrays(3000, 40, seed=s) for s in range(3))
+    plain, corrected = (
+        classifier(strategy=strategy, prior_correction=tau).fit(X, y, X_val=X_val, y_val=y_val)
+        for tau in (0.0, "auto")
+    )
+    assert plain.prior_correction_ == 0 < corrected.prior_correction_
+    recalls = [exact_macro_recall(y_test, model.predict(X_test)) for model in (plain, corrected)]
+    assert recalls[1] > recalls[0] + 0.03
+
+
+def test_threads_do_not_change_the_model():
+    X, y = make_arrays(20_000)
+    one, two = (classifier(n_jobs=n).fit(X, y).predict_proba(X) for n in (1, 2))
+    np.testing.assert_allclose(one, two, atol=1e-6)
+
+
+def test_two_classes_are_learned_in_every_round():
+    X, y = make_arrays(n_classes=2)
+    model = classifier(strategy="shared", n_estimators=12).fit(X, y, X_val=X, y_val=y)
+    assert (np.diff(np.log(model.history_["log_loss"])) < -0.01).all()
+
+
+def test_thousands_of_classes_make_a_model_of_four_bytes_a_leaf_and_class():
+    X, y = make_arrays(6000, 2000)
+    model = classifier(n_estimators=2, max_depth=5, early_stopping=False).fit(X, y)
+    assert model.predict_proba(X[:3]).shape == (3, 2000)
+    assert len(model.get_booster().save_raw()) < 2 * 32 * 2000 * 4 + 500_000

@@ -1,0 +1,195 @@
+"""Saved models and checkpoints."""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame, resumable_sampling
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sklearn_xgbgpu import DaskBackend, Patience, load_model
+from sklearn_xgbgpu._model import model as model_module
+from sklearn_xgbgpu._model import storage
+from sklearn_xgbgpu._planning import parameters
+
+FRAME, VAL = make_frame(3000), make_frame(seed=1)
+FORMATS = Path(__file__).parents[1] / "formats"
+
+
+@pytest.mark.parametrize("name", ["model.ubj", "model.json"])
+def test_a_saved_model_is_whole(strategy, name, tmp_path):
+    model = classifier(
+        strategy=strategy,
+        prior_correction="auto",
+        early_stopping=Patience(3, "macro_f1"),
+        class_weight={"class 01": np.float64(2)},
+        max_depth=np.int64(4),
+    ).fit(FRAME, "label", X_val=VAL)
+    model.save_model(tmp_path / name)
+    loaded = load_model(tmp_path / name)
+    assert os.listdir(tmp_path) == [name]
+    np.testing.assert_array_equal(loaded.predict_proba(VAL), model.predict_proba(VAL))
+    assert vars(loaded).keys() == vars(model).keys()
+    for attribute, value in vars(model).items():
+        if isinstance(value, pd.DataFrame):
+            pd.testing.assert_frame_equal(getattr(loaded, attribute), value)
+        elif attribute != "_model":
+            np.testing.assert_equal(getattr(loaded, attribute), value)
+
+    stock = xgboost.Booster(model_file=tmp_path / name)
+    assert json.loads(stock.save_config())["learner"]["objective"]["name"] == "multi:softprob"
+    np.testing.assert_allclose(
+        stock.predict(model.to_dmatrix(VAL)), model.predict_proba(VAL), atol=1e-7
+    )
+
+
+def test_stock_xgboost_alone_predicts_from_numbers(strategy, tmp_path):
+    X, y = make_arrays()
+    model = classifier(strategy=strategy, prior_correction=1.0).fit(X, y)
+    model.save_model(tmp_path / "model.ubj")
+    np.save(tmp_path / "X.npy", X)
+    code = """
+import sys; sys.modules.update(sklearn=None, pandas=None)
+import numpy, xgboost
+booster = xgboost.Booster(model_file="model.ubj")
+numpy.save("p.npy", booster.predict(xgboost.DMatrix(numpy.load("X.npy"))))
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "p.npy"), model.predict_proba(X), atol=1e-7)
+
+
+@pytest.mark.skipif(xgboost.__version__ < "3.4", reason="3.2 has no SHAP for vector leaves")
+def test_contributions_of_a_shared_model_add_up():
+    model = classifier(max_depth=4).fit(FRAME, "label")
+    booster, rows = model.get_booster(), model.to_dmatrix(VAL[:20])
+    contributions = booster.predict(rows, pred_contribs=True).sum(axis=-1)
+    np.testing.assert_allclose(contributions, booster.predict(rows, output_margin=True), atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def saved():
+    model = classifier(n_estimators=2, max_depth=2).fit(FRAME[["amount", "label"]], "label")
+    return bytes(storage.sealed(model.get_booster()))
+
+
+@given(st.data())
+def test_any_damage_is_refused(saved, data):
+    position = data.draw(st.integers(0, len(saved) - 1))
+    flipped = bytearray(saved)
+    flipped[position] ^= data.draw(st.integers(1, 255))
+    for damaged in (flipped, bytearray(saved[:position])):
+        with pytest.raises(ValueError, match="'m.ubj' (is damaged|has format version)"):
+            model_module.Model.from_bytes(damaged, "'m.ubj'")
+
+
+def test_other_files_are_refused_by_name(saved, tmp_path):
+    plain = xgboost.train({}, xgboost.DMatrix([[0]], [0]), 1).save_raw()
+    for content, message in [
+        (saved.replace(b"format 1", b"format 9"), "format version 9.*Upgrade"),
+        (plain, "not a sklearn_xgbgpu model"),
+        (pickle.dumps([]), "not a sklearn_xgbgpu model"),
+    ]:
+        (tmp_path / "m.ubj").write_bytes(content)
+        with pytest.raises(ValueError, match=f"m.ubj.*{message}"):
+            load_model(tmp_path / "m.ubj")
+    with pytest.raises(FileNotFoundError, match="none.ubj"):
+        load_model(tmp_path / "none.ubj")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    (tmp_path / "model.ubj").write_text("the old model")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        classifier().fit(FRAME, "label").save_model(tmp_path / "model.ubj")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the old model"]
+
+
+def test_no_address_or_credential_reaches_the_file(tmp_path):
+    FRAME.to_parquet("memory://secret-lake/rows.parquet")
+    model = classifier(checkpoint_dir=tmp_path / "secret").fit("memory://secret-lake", "label")
+    model.set_params(backend=DaskBackend("tcp://secret:1")).save_model(tmp_path / "model.ubj")
+    for path in (tmp_path / "model.ubj", tmp_path / "secret" / "checkpoint.ubj"):
+        assert b"secret" not in path.read_bytes()
+
+
+def test_predict_works_in_batches(monkeypatch):
+    model, sizes = classifier().fit(FRAME, "label"), []
+    expected, predict = model.predict(FRAME), model_module.Forest.outputs
+
+    def spy(forest, rows, probabilities):
+        sizes.append(len(rows))
+        return predict(forest, rows, probabilities)
+
+    monkeypatch.setitem(model_module._CELLS_AT_ONCE, "cpu", 12 * 1300)
+    monkeypatch.setattr(model_module.Forest, "outputs", spy)
+    np.testing.assert_array_equal(model.predict(FRAME), expected)
+    assert sizes == [1300, 1300, 400]
+
+
+def test_a_resumed_fit_equals_an_unbroken_one(strategy, tmp_path, caplog):
+    arguments = {"strategy": strategy, "prior_correction": "auto", **resumable_sampling()}
+    whole = classifier(early_stopping=KeepLast(), **arguments).fit(FRAME, "label", X_val=VAL)
+    model = classifier(
+        early_stopping=FailsAt(4), checkpoint_dir=f"memory://{tmp_path.name}", **arguments
+    )
+    with pytest.raises(OSError, match="power went out"):
+        model.fit(FRAME, "label", X_val=VAL)
+    with caplog.at_level("INFO", "sklearn_xgbgpu"):
+        model.set_params(early_stopping=KeepLast()).fit(FRAME, "label", X_val=VAL)
+    assert "from round" in caplog.text
+    assert "from round 0" not in caplog.text
+    np.testing.assert_array_equal(model.predict_proba(VAL), whole.predict_proba(VAL))
+    assert model.history_["macro_recall"].equals(whole.history_["macro_recall"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "frame", "difference"),
+    [
+        ({"learning_rate": 0.1}, FRAME, "learning_rate"),
+        ({"random_state": 3}, FRAME, "random_state"),
+        ({"n_estimators": 1}, FRAME, "n_estimators"),
+        ({"xgb_params": {"colsample_bylevel": 0.5}}, FRAME, "colsample_bylevel"),
+        ({}, FRAME.assign(c=FRAME["c"].to_numpy()[::-1]), "data"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, arguments, frame, difference):
+    model = classifier(n_estimators=2, checkpoint_dir=tmp_path).fit(FRAME, "label")
+    before = (tmp_path / "checkpoint.ubj").read_bytes()
+    with pytest.raises(ValueError, match=f"different: {difference}.*Delete it"):
+        model.set_params(**arguments).fit(frame, "label")
+    assert (tmp_path / "checkpoint.ubj").read_bytes() == before
+
+
+def test_a_checkpoint_outlives_a_change_of_defaults(tmp_path, monkeypatch):
+    before = classifier(n_estimators=2, checkpoint_dir=tmp_path).fit(FRAME, "label").params_
+    monkeypatch.setattr(parameters, "FEWEST_CLASSES_TO_SHARE", 1000)
+    assert classifier(checkpoint_dir=tmp_path).fit(FRAME, "label").params_ == before
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_files_of_every_format_version_open(version, strategy, tmp_path):
+    folder = FORMATS / f"v{version}"
+    rows, expected = pd.read_parquet(folder / "rows.parquet"), np.load(folder / f"{strategy}.npy")
+    model = load_model(folder / f"{strategy}.ubj")
+    np.testing.assert_allclose(model.predict_proba(rows[:20]), expected, atol=1e-6)
+    assert model.classes_.tolist() == sorted(set(rows["label"]))
+    assert len(model.history_) == 2
+
+    shutil.copy(folder / f"{strategy}-checkpoint.ubj", tmp_path / "checkpoint.ubj")
+    seconds = model.history_["seconds"].tolist()
+    model.set_params(checkpoint_dir=tmp_path, n_estimators=3).fit(rows, "label")
+    assert model.history_["seconds"].tolist()[:2] == seconds
+    assert len(model.history_) == 3
