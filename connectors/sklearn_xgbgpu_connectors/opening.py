@@ -15,6 +15,7 @@ from .files.reading import FileOptions, open_files
 from .frames import engines, memory, streams
 from .source import Source
 from .text.options import ColumnType, TextOptions
+from .views.view import OpenedSource
 
 
 def open_source(
@@ -32,12 +33,13 @@ def open_source(
     skip_rows: int | None = None,
     column_types: Mapping[str, ColumnType] | None = None,
     missing_values: Sequence[str] | None = None,
-) -> Source:
-    """Open a table for `fit`, `predict` or `score`. Call it only to pass one of the options.
+) -> OpenedSource:
+    r"""Open a table for `fit`, `predict` or `score`. Call it only to pass one of the options.
 
     Parameters
     ----------
     data : frame, array, Arrow table, dataset or stream, path, URL, glob, or list of paths
+        The rows. Except for `columns`, the options apply only to paths and URLs.
     columns : list of str, optional
         The columns to keep, label and weights included.
     filters : list of (column, operator, value), or a list of such lists, optional
@@ -62,6 +64,27 @@ def open_source(
         Types for columns of text files. By default all of a column's values decide.
     missing_values : list of str, optional
         More texts that stand for a missing value in text files, such as "?".
+
+    Returns
+    -------
+    source : OpenedSource
+        The table, with `columns` and `split_label`. Rows of files stay where they are.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> from sklearn_xgbgpu import open_source
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = Path(folder.name, "expenses.csv")
+    >>> _ = path.write_text("year;amount;label\n2023;9,50;food\n2024;?;fuel\n2024;800;rent\n")
+    >>> source = open_source(path, filters=[("year", "=", 2024)], missing_values=["?"])
+    >>> source.columns
+    ('year', 'amount', 'label')
+    >>> X, y = source.split_label("label")
+    >>> X.shape, y.tolist()
+    ((2, 2), ['fuel', 'rent'])
+    >>> folder.cleanup()
     """
     if isinstance(columns, str):
         raise TypeError(f"columns must be a list of names, such as [{columns!r}].")
@@ -69,24 +92,23 @@ def open_source(
         separator, decimal, encoding, date_format, skip_rows, column_types, missing_values
     )
     options = FileOptions(filters, storage_options, file_format, version, text)
-    if paths := _as_paths(data):
-        source = open_files(paths, options, columns)
-    elif options != FileOptions():
+    if options != FileOptions() and not _as_paths(data):
         raise ValueError("Except for columns, the options apply only to paths and URLs.")
-    else:
-        source = as_source(data, "X", columns)
-    if columns is None:
-        return source
-    source.require(columns)
-    return replace(source, columns=tuple(columns))
+    source = as_source(data, "X", columns, options)
+    if columns is not None:
+        source.require(columns)
+        source = replace(source, columns=tuple(columns))
+    return source if isinstance(source, OpenedSource) else OpenedSource(**vars(source))
 
 
-def as_source(data: Any, name: str, wanted: Collection[str] | None = None) -> Source:
+def as_source(
+    data: Any, name: str, wanted: Collection[str] | None = None, options: FileOptions | None = None
+) -> Source:
     """`name` is for messages. Columns that are not `wanted` will not be read."""
     if isinstance(data, Source):
         return data
     if paths := _as_paths(data):
-        return open_files(paths, FileOptions(), wanted)
+        return open_files(paths, options or FileOptions(), wanted)
     if engines.engine_of(data):
         return engines.open_collection(data, name, wanted)
     if isinstance(data, pyarrow.dataset.Dataset):

@@ -63,10 +63,9 @@ class Partition:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """An opened table. Nothing is read until it is trained on or predicted for.
+    """A table's columns and partitions. Nothing is read until it is trained on or predicted for.
 
     Types are taken from the rows as they are read, because they may differ between partitions.
-    Only `columns` and `split_label` are public.
     """
 
     name: str
@@ -84,16 +83,6 @@ class Source:
     def __repr__(self) -> str:
         width = self.matrix_width or len(self.columns)
         return f"<Source {self.name}: {width} columns, {len(self.partitions)} partitions>"
-
-    def split_label(self, label: str) -> tuple[Any, np.ndarray]:
-        """`X, y` for scikit-learn's searches and cross-validation. Only the label is read.
-
-        `X` is a lazy view of the other columns, with `shape`, `len` and indexing by rows. It
-        stands for the rows as they are now, so nothing should write to them while it is in use.
-        """
-        from .views.view import split_label
-
-        return split_label(self, label)
 
     def in_given_order(self, as_read: Any) -> Any:
         """An array with an entry for each row as it was read, in the order that the user sees."""

@@ -1,5 +1,6 @@
 """Every kind of input gives the model, and the predictions, of the same rows in pandas."""
 
+import doctest
 import gc
 import resource
 import tempfile
@@ -90,6 +91,22 @@ def test_same_rows_same_model(kind, tmp_path, expected):
     model = fit(KINDS[kind](FRAME, tmp_path))
     np.testing.assert_array_equal(model.predict_proba(FRAME), expected)
     np.testing.assert_array_equal(model.predict_proba(KINDS[kind](FRAME, tmp_path)), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_source_splits_off_its_label(kind, tmp_path):
+    opened = open_source(KINDS[kind](FRAME, tmp_path))
+    X, y = opened.split_label("label")
+    assert opened.columns == tuple(FRAME)
+    assert (X.shape, y.tolist()) == (FRAME.drop(columns="label").shape, FRAME["label"].tolist())
+    with pytest.raises(TypeError, match="from split_label already"):
+        open_source(X).split_label("shop")
+
+
+def test_the_example_of_open_source():
+    [example] = doctest.DocTestFinder().find(open_source)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 @pytest.mark.parametrize(

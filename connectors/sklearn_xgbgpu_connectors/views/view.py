@@ -15,8 +15,41 @@ from .cache import Cache
 from .labels import read_labels
 
 
+class OpenedSource(Source):
+    """A table from `open_source`. Pass it to `fit`, `predict` or `score` as `X`.
+
+    Only `columns` and `split_label` are public.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        The names of the columns, in order.
+    """
+
+    def split_label(self, label: str) -> tuple["View", np.ndarray]:
+        """Give `X, y` for scikit-learn's searches and cross-validation. Only the label is read.
+
+        Parameters
+        ----------
+        label : str
+            The name of the column of classes. It must have no missing values.
+
+        Returns
+        -------
+        X : lazy view of shape (n_rows, n_columns - 1)
+            The other columns, with `shape`, `len` and indexing by rows. It stands for the rows
+            as they are now, so nothing should write to them while it is in use.
+        y : ndarray of shape (n_rows,)
+            The label of each row.
+        """
+        self.require([label])
+        partitions, labels = read_labels(self, label)
+        columns = tuple(name for name in self.columns if name != label)
+        return View(self.name, columns, partitions, self.is_named, token=uuid.uuid4().hex), labels
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class View(Source):
+class View(OpenedSource):
     """The features from `split_label`. Indexing by rows gives another view and reads nothing."""
 
     # Rows are read as they are stored. For each, its position in the view, if that differs.
@@ -42,6 +75,9 @@ class View(Source):
         )
 
     __iter__ = __array__
+
+    def split_label(self, label: str) -> NoReturn:
+        raise TypeError("These rows come from split_label already. Call it on open_source(...).")
 
     def __getitem__(self, key: Any) -> "View":
         positions = self._positions(key)
@@ -99,15 +135,6 @@ class View(Source):
 
     def in_given_order(self, as_read: Any) -> Any:
         return as_read if self.order is None else as_read[np.argsort(self.order)]
-
-
-def split_label(source: Source, label: str) -> tuple[View, np.ndarray]:
-    source.require([label])
-    if isinstance(source, View):
-        raise TypeError("These rows come from split_label already. Call it on open_source(...).")
-    partitions, labels = read_labels(source, label)
-    columns = tuple(name for name in source.columns if name != label)
-    return View(source.name, columns, partitions, source.is_named, token=uuid.uuid4().hex), labels
 
 
 def _is_everything(key: Any) -> bool:
