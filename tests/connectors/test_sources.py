@@ -43,6 +43,11 @@ def expected():
     return fit(FRAME).predict_proba(FRAME)
 
 
+def values_of(data, name):
+    batches = (batch for part in open_source(data).partitions for batch in part.batches([name]))
+    return [value for batch in batches for value in batch[name].to_pylist()]
+
+
 def feather(frame, folder):
     pyarrow.feather.write_feather(frame, folder / "rows.Feather", chunksize=700)
     return folder / "rows.Feather"
@@ -172,7 +177,14 @@ def test_matrices(form):
     )
 
 
+def test_a_frame_with_sparse_dummies():
+    """narwhals' `to_arrow` refuses pandas' sparse columns."""
+    frame = pd.get_dummies(pd.Series(["a", "b"]), sparse=True)
+    assert values_of(frame, "a") == [True, False]
+
+
 def test_dask_array_with_split_columns():
+    """narwhals knows Dask's frames, but not its arrays."""
     X, y = make_arrays()
     model = fit(dask.array.from_array(X, (500, 2)), dask.array.from_array(y, 500))
     lazy = model.predict_proba(dask.array.from_array(X, (500, 2)))
@@ -214,6 +226,15 @@ def test_hive_folders_and_their_litter(hive):
     model = classifier().fit(folder, "label")
     assert model.class_report_["training_rows"].to_dict() == frame["label"].value_counts().to_dict()
     assert model.score(frame, "label") == model.score(folder, "label") > 0.7
+
+
+def test_hive_keys_keep_their_zeros_and_their_size(tmp_path):
+    """pyarrow's hive partitioning reads both 007 and 7 as 7, and 3000000000 as text."""
+    for code in ("007", "7"):
+        (folder := tmp_path / f"code={code}" / "account=3000000000").mkdir(parents=True)
+        FRAME[:1].to_parquet(folder / "rows.parquet")
+    assert values_of(tmp_path, "code") == ["007", "7"]
+    assert values_of(tmp_path, "account") == [3_000_000_000] * 2
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import sys
 
 import deltalake
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -93,6 +94,14 @@ def test_a_cleaned_log_and_an_unfinished_checkpoint(tmp_path):
     assert numbers(tmp_path) == list(range(100, 600))
     with pytest.raises(ValueError, match="no version 0"):
         open_source(tmp_path, version=0)
+
+
+def test_a_table_on_any_fsspec_file_system(tmp_path):
+    """deltalake reads a log only through its own storage clients, and finds no table here."""
+    memory = fsspec.filesystem("memory")
+    memory.put(str(write_table(tmp_path)), "/delta", recursive=True)
+    assert numbers("memory://delta") == list(range(100, 600))
+    memory.rm("/delta", recursive=True)
 
 
 def test_sparks_timestamps_get_the_tables_zone(tmp_path):

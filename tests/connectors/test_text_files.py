@@ -194,6 +194,17 @@ def test_codes_and_names_stay_as_written(cells):
     assert column(cells) == cells
 
 
+def test_dates_as_a_spreadsheet_exports_them():
+    """pandas' `guess_datetime_format` finds no format for 1/31/24, nor for 3:05 PM."""
+    assert column(["1/31/24"]) == [date(2024, 1, 31)]
+    assert column(["1/31/2024 3:05 PM"]) == [datetime(2024, 1, 31, 15, 5)]
+
+
+def test_the_order_of_day_and_month_is_never_guessed_cell_by_cell():
+    """pandas' `format="mixed"` silently reads these as 13 February and 2 January."""
+    assert column(["13/02/2024", "01/02/2024"]) == [date(2024, 2, 13), date(2024, 2, 1)]
+
+
 AMOUNTS = [f"{n}.25" for n in range(30)]
 
 
