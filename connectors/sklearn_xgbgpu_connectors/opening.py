@@ -5,14 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
 import pyarrow.dataset
 
 from .files.filters import Filters
 from .files.formats import FileFormat
 from .files.reading import FileOptions, open_files
-from .frames import engines, memory, streams
+from .frames import engines, memory, modin_frames, spark_frames, streams
 from .source import Source
 from .text.options import ColumnType, TextOptions
 from .views.view import OpenedSource
@@ -109,16 +107,20 @@ def as_source(
         return data
     if paths := _as_paths(data):
         return open_files(paths, options or FileOptions(), wanted)
-    if engines.engine_of(data):
-        return engines.open_collection(data, name, wanted)
+    match engines.kind_of(data):
+        case "dask":
+            return engines.open_dask(data, name, wanted)
+        case "ray":
+            return engines.open_ray(data, name)
+        case "spark":
+            return spark_frames.open_spark(data, name, wanted)
+        case "modin":
+            return modin_frames.open_modin(data, name)
     if isinstance(data, pyarrow.dataset.Dataset):
         return streams.open_dataset(data, name)
     if isinstance(data, pyarrow.dataset.Scanner):
         data = data.to_reader()
-    is_in_memory = isinstance(
-        data, pd.DataFrame | pd.Series | pa.Table | pa.RecordBatch
-    ) or memory.library_of(data) in ("polars", "cudf")
-    if not is_in_memory and hasattr(data, "__arrow_c_stream__"):
+    if hasattr(data, "__arrow_c_stream__") and not memory.is_in_memory(data):
         return streams.open_stream(data, name)
     return memory.open_in_memory(data, name, wanted)
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -32,17 +32,15 @@ class Partition:
     read: Callable[[Any, Sequence[str]], Iterator[pa.RecordBatch]]
     home: Home
     n_rows: int | None = None
-    attached: pa.Table | None = None
+    attached: Mapping[str, pa.Array] | None = None
     # Rising positions of the rows to keep, which may repeat. `n_rows` and `attached` follow them.
     selection: np.ndarray | None = None
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        attached = self.attached if self.attached is not None else pa.table({})
-        position = 0
-        for batch in self._selected([c for c in columns if c not in attached.schema.names]):
-            for name in attached.schema.names:
-                values = attached[name].slice(position, batch.num_rows).combine_chunks()
-                batch = batch.append_column(name, values)
+        attached, position = self.attached or {}, 0
+        for batch in self._selected([name for name in columns if name not in attached]):
+            for name, values in attached.items():
+                batch = batch.append_column(name, values.slice(position, batch.num_rows))
             position += batch.num_rows
             if batch.num_rows:
                 yield batch
@@ -84,6 +82,11 @@ class Source:
         width = self.matrix_width or len(self.columns)
         return f"<Source {self.name}: {width} columns, {len(self.partitions)} partitions>"
 
+    def with_contents(self, contents: Iterable[Any]) -> Self:
+        """With a new `content` for each partition."""
+        pairs = zip(self.partitions, contents, strict=True)
+        return replace(self, partitions=tuple(replace(old, content=new) for old, new in pairs))
+
     def in_given_order(self, as_read: Any) -> Any:
         """An array with an entry for each row as it was read, in the order that the user sees."""
         return as_read
@@ -112,11 +115,9 @@ class Source:
         for partition, count in zip(self.partitions, counts, strict=True):
             # A copy, because a pickled slice carries its parent's whole buffer.
             own = pa.concat_arrays([values.slice(start, count)])
-            before = partition.attached
-            attached = (
-                pa.table({name: own}) if before is None else before.append_column(name, [own])
+            partitions.append(
+                replace(partition, attached={**(partition.attached or {}), name: own})
             )
-            partitions.append(replace(partition, attached=attached))
             start += count
         return replace(self, columns=(*self.columns, name), partitions=tuple(partitions))
 

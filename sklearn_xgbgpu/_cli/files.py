@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import signature
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -21,19 +22,7 @@ from .._estimator import XGBGPUClassifier, load_model
 from .._model import storage
 from .._planning import devices
 
-_OF_OPEN_SOURCE = (
-    "filters",
-    "file_format",
-    "separator",
-    "decimal",
-    "encoding",
-    "date_format",
-    "skip_rows",
-    "column_types",
-    "missing_values",
-    "version",
-    "storage_options",
-)
+_OF_OPEN_SOURCE = signature(open_source).parameters.keys() - {"data", "columns"}
 
 
 def were_given(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,8 +8,6 @@ import posixpath
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -19,7 +17,6 @@ import pyarrow as pa
 
 from ..urls import shown
 from .listing import Listing
-from .table_folders import is_delta_table
 
 _LOG_FILE = re.compile(
     r"(?P<version>\d{20})\."
@@ -37,14 +34,6 @@ _HARMLESS_FEATURES = {
 }
 
 
-def find_table(
-    url: str, storage_options: Mapping[str, Any]
-) -> tuple[fsspec.AbstractFileSystem, str] | None:
-    filesystem, path = fsspec.url_to_fs(url, **storage_options)
-    filesystem.invalidate_cache()  # an earlier listing would hide commits made since
-    return (filesystem, path.rstrip("/")) if is_delta_table(filesystem, path) else None
-
-
 def list_snapshot(filesystem: fsspec.AbstractFileSystem, root: str, version: int | None) -> Listing:
     name = f"The Delta table {shown(root)}"
     try:
@@ -52,7 +41,7 @@ def list_snapshot(filesystem: fsspec.AbstractFileSystem, root: str, version: int
     except ImportError as error:
         raise ImportError(f"{name} needs deltalake. Install the `delta` extra.") from error
     with tempfile.TemporaryDirectory(prefix="sklearn_xgbgpu-") as copy:
-        version = _copy_log(filesystem, f"{root}/_delta_log", version, Path(copy), name)
+        version = _copy_log(filesystem, root, version, Path(copy, "_delta_log"), name)
         try:
             table = deltalake.DeltaTable(copy, version)
             files = pa.table(table.get_add_actions())
@@ -69,9 +58,10 @@ def list_snapshot(filesystem: fsspec.AbstractFileSystem, root: str, version: int
 
 
 def _copy_log(
-    filesystem: fsspec.AbstractFileSystem, log: str, version: int | None, copy: Path, name: str
+    filesystem: fsspec.AbstractFileSystem, root: str, version: int | None, copy: Path, name: str
 ) -> int:
     """Copy the last whole checkpoint up to the version, and the commits since."""
+    log = f"{root}/_delta_log"
     names = [posixpath.basename(path.rstrip("/")) for path in filesystem.ls(log, detail=False)]
     entries = [(int(m["version"]), m) for m in map(_LOG_FILE.fullmatch, names) if m]
     versions = {number for number, _ in entries}
@@ -89,13 +79,8 @@ def _copy_log(
     if "_sidecars" in names:
         sidecars = filesystem.ls(f"{log}/_sidecars", detail=False)
         needed += [f"_sidecars/{posixpath.basename(path)}" for path in sidecars]
-    (copy / "_delta_log" / "_sidecars").mkdir(parents=True)
-
-    def fetch(file: str) -> None:
-        filesystem.get_file(f"{log}/{file}", str(copy / "_delta_log" / file))
-
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(fetch, needed))
+    (copy / "_sidecars").mkdir(parents=True)
+    filesystem.get([f"{log}/{file}" for file in needed], [f"{copy}/{file}" for file in needed])
     return last
 
 

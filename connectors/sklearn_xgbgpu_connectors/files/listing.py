@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import fsspec
@@ -31,39 +31,42 @@ class Listing:
     schema: pa.Schema | None = None
 
 
+def locate(
+    url: str | os.PathLike, storage_options: Mapping[str, Any]
+) -> tuple[fsspec.AbstractFileSystem, str]:
+    filesystem, path = fsspec.url_to_fs(os.fspath(url), **storage_options)
+    filesystem.invalidate_cache()  # an earlier listing would hide files written since
+    return filesystem, path.rstrip("/")
+
+
 def list_files(urls: Sequence[str | os.PathLike], storage_options: Mapping[str, Any]) -> Listing:
-    located = [fsspec.url_to_fs(os.fspath(url), **storage_options) for url in urls]
-    if len({type(filesystem) for filesystem, _ in located}) > 1:
+    filesystems, paths = zip(*(locate(url, storage_options) for url in urls), strict=True)
+    if len(set(map(type, filesystems))) > 1:
         raise ValueError("The paths are on different file systems. Pass paths on just one.")
-    folder_of: dict[str, str] = {}
+    keys: dict[str, dict[str, str | None]] = {}
     starts, seen = [], []
-    for url, (filesystem, path) in zip(urls, located, strict=True):
-        filesystem.invalidate_cache()  # an earlier listing would hide files written since
-        found = _expand(filesystem, path.rstrip("/"))
-        if not found.folder_of:
+    for url, filesystem, path in zip(urls, filesystems, paths, strict=True):
+        files, its_starts, its_seen = _expand(filesystem, path)
+        if not files:
             raise FileNotFoundError(f"There are no data files at {shown(os.fspath(url))}.")
-        folder_of.update(found.folder_of)
-        starts += found.starts
-        seen += found.seen
-    filesystem = located[0][0]
-    refuse_tables(filesystem, [] if all(map(is_text, folder_of)) else starts, seen)
-    keys = [_hive_keys(folder) for folder in folder_of.values()]
-    names = dict.fromkeys(name for of_file in keys for name in of_file)
-    typed = {name: _typed([of_file.get(name) for of_file in keys]) for name in names}
-    return Listing(filesystem, list(folder_of), typed)
+        keys |= {file: _hive_keys(folder) for file, folder in files.items()}
+        starts += its_starts
+        seen += its_seen
+    refuse_tables(filesystems[0], [] if all(map(is_text, keys)) else starts, seen)
+    names = dict.fromkeys(name for of_file in keys.values() for name in of_file)
+    typed = {name: _typed([of_file.get(name) for of_file in keys.values()]) for name in names}
+    return Listing(filesystems[0], list(keys), typed)
 
 
-class _Found(NamedTuple):
-    # Each data file, in order, with its folder relative to the place that the user named.
-    folder_of: dict[str, str]
-    # The folders above which nothing was listed, and every file below them, hidden ones too.
-    starts: list[str]
-    seen: list[str]
+def _expand(
+    filesystem: fsspec.AbstractFileSystem, path: str
+) -> tuple[dict[str, str], list[str], list[str]]:
+    """Each data file, in order, with its folder relative to the place that the user named.
 
-
-def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> _Found:
+    Then the folders above which nothing was listed, and every file below them, hidden ones too.
+    """
     if filesystem.isfile(path):
-        return _Found({path: ""}, [posixpath.dirname(path)], [path])
+        return {path: ""}, [posixpath.dirname(path)], [path]
     base, folders, entries = path, [path], {}
     if has_magic(path) and not filesystem.isdir(path):
         while has_magic(base):
@@ -82,7 +85,7 @@ def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> _Found:
         for file in sorted(entries, key=_natural_order)
         if not _is_hidden(file, base) and entries[file]["size"] != 0
     }
-    return _Found(files, starts, list(entries))
+    return files, starts, list(entries)
 
 
 def _is_hidden(path: str, base: str) -> bool:

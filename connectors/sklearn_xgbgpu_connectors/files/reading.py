@@ -21,7 +21,8 @@ from . import delta
 from .binary import RowGroups
 from .filters import Alternatives, Filters, as_alternatives, columns_of, files_to_read, filtered
 from .formats import TITLES, FileFormat, check_options, formats_of
-from .listing import Listing, list_files
+from .listing import Listing, list_files, locate
+from .table_folders import is_delta_table
 
 _Item = TypeVar("_Item")
 
@@ -44,7 +45,7 @@ class FilePart:
     file_format: FileFormat
     rows: RowGroups | Span
     hive_keys: dict[str, pa.Scalar]
-    row_filter: Alternatives | None
+    row_filter: Alternatives
     # A Delta table's. Its files may differ from them: Spark stores timestamps without their zone.
     types: Mapping[str, pa.DataType]
     # Keys with the types of training. The filters were written for those of the listing.
@@ -64,7 +65,7 @@ def open_files(
         raise OSError(f"Cannot open {name}: {reason_of(error)}.") from as_cause(error)
     alternatives = as_alternatives(options.filters)
     in_filters = columns_of(alternatives)
-    row_filter = alternatives if in_filters - set(listing.hive_keys) else None
+    row_filter = alternatives if in_filters - set(listing.hive_keys) else []
     indices = files_to_read(listing, alternatives)
     if listing.paths and not indices:
         raise ValueError(f"No file in {name} passes the filters {options.filters!r}.")
@@ -97,8 +98,8 @@ def open_files(
 
 def _listing(urls: Sequence[str | os.PathLike], options: FileOptions) -> Listing:
     storage_options = options.storage_options or {}
-    if len(urls) == 1 and (table := delta.find_table(os.fspath(urls[0]), storage_options)):
-        return delta.list_snapshot(*table, options.version)
+    if len(urls) == 1 and is_delta_table(*(place := locate(urls[0], storage_options))):
+        return delta.list_snapshot(*place, options.version)
     if options.version is not None:
         raise ValueError("version applies only to the root folder of one Delta table.")
     return list_files(urls, storage_options)
@@ -145,11 +146,11 @@ def _warn_of_absent_columns(columns: list[str], partitions: list[Partition]) -> 
 
 
 def _read(part: FilePart, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    in_filters = columns_of(part.row_filter or [])
+    in_filters = columns_of(part.row_filter)
     needed, in_file = list(dict.fromkeys([*columns, *in_filters])), set(part.rows.stored)
     stored = [name for name in needed if name in in_file]
     if isinstance(part.rows, Span):
-        produce = partial(part.rows.batches, part.rows.parsers(stored))
+        produce = partial(part.rows.batches, {name: part.rows.parser(name) for name in stored})
     else:
         produce = partial(part.rows.batches, stored, in_filters)
     for batch in _retrying(produce, part.path, part.file_format):

@@ -43,8 +43,7 @@ def with_trained_types(source: Source, trained: Mapping[str, Trained]) -> Source
             stored = tuple({*part.rows.stored, *(spelled.get(n, n) for n in part.rows.stored)})
             parts[index] = replace(part, rows=replace(part.rows, columns=columns, stored=stored))
         source = replace(source, columns=tuple(spelled.get(name, name) for name in source.columns))
-    pairs = zip(source.partitions, parts, strict=True)
-    return replace(source, partitions=tuple(replace(old, content=new) for old, new in pairs))
+    return source.with_contents(parts)
 
 
 def _key_values(key: str, parts: list[FilePart], trained: Trained) -> pa.Array:

@@ -4,16 +4,15 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import pyarrow as pa
 
-from ..source import MATRIX, Partition, Source, read_table
-from . import memory, modin_frames, spark_frames
+from ..source import Partition, Source, read_table
+from . import matrices, memory, modin_frames
 
 Engine = Literal["dask", "ray", "spark"]
 Kind = Literal[Engine, "modin"]
-_ENGINES: tuple[Engine, ...] = ("dask", "ray", "spark")
 _KINDS: dict[str, Kind] = {
     "ray.data": "ray",
     "pyspark.sql": "spark",
@@ -27,7 +26,7 @@ def engine_of(data: Any) -> Engine | None:
     """The engine that holds the rows of a collection or a source."""
     if isinstance(data, Source):
         homes = {partition.home for partition in data.partitions}
-        return next((engine for engine in _ENGINES if engine in homes), None)
+        return next((engine for engine in get_args(Engine) if engine in homes), None)
     kind = kind_of(data)
     return "ray" if kind == "modin" else kind
 
@@ -37,18 +36,6 @@ def kind_of(data: Any) -> Kind | None:
     if hasattr(type(data), "__dask_graph__"):
         return "dask"
     return _KINDS.get(".".join(type(data).__module__.split(".")[:2]))
-
-
-def open_collection(data: Any, name: str, wanted: Collection[str] | None) -> Source:
-    match kind_of(data):
-        case "dask":
-            return open_dask(data, name, wanted)
-        case "spark":
-            return spark_frames.open_spark(data, name, wanted)
-        case "modin":
-            return modin_frames.open_modin(data, name)
-        case _:
-            return open_ray(data, name)
 
 
 def dask_client() -> Any:
@@ -68,25 +55,18 @@ def with_whole_rows(array: Any, name: str) -> Any:
 def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None) -> Source:
     import dask
 
-    if hasattr(collection, "columns"):
-        columns = tuple(map(str, collection.columns))
-        source = Source(name, columns, (), is_named=memory.has_names(collection))
-    else:
-        collection = with_whole_rows(collection, name)
-        source = Source(
-            name,
-            (MATRIX,),
-            (),
-            is_named=False,
-            matrix_width=collection.shape[1],
-            is_sparse=memory.library_of(collection._meta) == "scipy",
-        )
+    is_frame = hasattr(collection, "columns")
+    collection = collection if is_frame else with_whole_rows(collection, name)
     convert = dask.delayed(memory.to_table, pure=True)
-    partitions = (
+    partitions = tuple(
         Partition(f"partition {index} of {name}", convert(piece, wanted), _read_delayed, "dask")
         for index, piece in enumerate(_pieces(collection))
     )
-    return replace(source, partitions=tuple(partitions))
+    if is_frame:
+        columns, is_named = memory.names_of(collection)
+        return Source(name, columns, partitions, is_named)
+    is_sparse = memory.library_of(collection._meta) == "scipy"
+    return matrices.as_source(name, partitions, collection.shape[1], is_sparse)
 
 
 def are_frame_and_series(frame: Any, values: Any) -> bool:
@@ -121,20 +101,18 @@ def attach_dask_column(source: Source, name: str, values: Any, what: str) -> Sou
     import dask
 
     append = dask.delayed(_append, pure=True)
-    partitions = (
-        replace(part, content=append(part.content, piece, name, f"{what} in {part.name}"))
-        for part, piece in zip(source.partitions, _pieces(values), strict=True)
+    pairs = zip(source.partitions, _pieces(values), strict=True)
+    contents = (
+        append(part.content, piece, name, f"{what} in {part.name}") for part, piece in pairs
     )
-    return replace(source, columns=(*source.columns, name), partitions=tuple(partitions))
+    return replace(source.with_contents(contents), columns=(*source.columns, name))
 
 
 def persist_dask(source: Source) -> Source:
     """Compute once, because a graph that shuffles or samples may give other rows the next time."""
     import dask
 
-    persisted = dask.persist(*(partition.content for partition in source.partitions))
-    pairs = zip(source.partitions, persisted, strict=True)
-    return replace(source, partitions=tuple(replace(part, content=new) for part, new in pairs))
+    return source.with_contents(dask.persist(*(part.content for part in source.partitions)))
 
 
 def _pieces(collection: Any) -> list[Any]:

@@ -6,10 +6,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from ..source import MATRIX
+from ..source import MATRIX, Partition, Source
 
 # A NumPy array or a SciPy sparse matrix.
 Matrix: TypeAlias = Any
+
+
+def as_source(name: str, partitions: tuple[Partition, ...], width: int, is_sparse: bool) -> Source:
+    return Source(name, (MATRIX,), partitions, False, width, is_sparse)
 
 
 def to_table(matrix: Matrix) -> pa.Table:

@@ -1,6 +1,6 @@
 """Frames, arrays and single columns that are already in memory."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from ..source import LABEL, MATRIX, WEIGHT, Source, table_partitions
+from ..source import LABEL, WEIGHT, Source, table_partitions
 from . import matrices
 
 
@@ -17,41 +17,43 @@ def library_of(data: Any) -> str:
     return type(data).__module__.partition(".")[0]
 
 
+def is_in_memory(data: Any) -> bool:
+    """These also offer an Arrow stream, but need no copy to be read twice."""
+    kinds = pd.DataFrame | pd.Series | pa.Table | pa.RecordBatch
+    return isinstance(data, kinds) or library_of(data) in ("polars", "cudf")
+
+
 def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) -> Source:
     """`wanted` spares the conversion of a frame's other columns, which may not convert at all."""
     if library_of(data) == "polars" and hasattr(data, "collect"):
         data = data.collect()
     if library_of(data) == "polars" and hasattr(data, "columns"):
         data = data.to_arrow()
-    if isinstance(data, pa.RecordBatch):
-        data = pa.Table.from_batches([data])
-    if isinstance(data, pa.Table):
-        columns = without_index(data.schema)
-        return Source(name, columns, table_partitions(data, name))
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return Source(name, without_index(data.schema), table_partitions(pa.table(data), name))
     if _is_frame(data):
-        names, is_named = _names(data)
+        names, is_named = names_of(data)
         return Source(name, names, table_partitions(to_table(data, wanted), name), is_named)
 
     matrix = _as_matrix(data, name)
     if matrix.dtype.kind not in "biuf":
         frame = pd.DataFrame(matrix.astype(object) if matrix.dtype.kind in "US" else matrix)
         return open_in_memory(frame, name)
-    return Source(
-        name,
-        (MATRIX,),
-        table_partitions(matrices.to_table(matrix), name),
-        is_named=False,
-        matrix_width=matrix.shape[1],
-        is_sparse=sparse.issparse(matrix),
-    )
+    partitions = table_partitions(matrices.to_table(matrix), name)
+    return matrices.as_source(name, partitions, matrix.shape[1], sparse.issparse(matrix))
 
 
 def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
-    """One piece of a larger collection, as Arrow."""
-    if _is_frame(data):
-        names, is_named = _names(data)
-        return _frame_to_table(data, names, wanted if is_named else None)
-    return matrices.to_table(_as_matrix(data, "X"))
+    """A frame or a matrix, which may be one piece of a larger collection, as Arrow."""
+    if not _is_frame(data):
+        return matrices.to_table(_as_matrix(data, "X"))
+    names, is_named = names_of(data)
+    kept = [
+        (name, to_column(values, f"Column {name!r}"))
+        for name, (_, values) in zip(names, data.items(), strict=True)
+        if wanted is None or not is_named or name in wanted
+    ]
+    return pa.Table.from_arrays([array for _, array in kept], [name for name, _ in kept])
 
 
 def _is_frame(data: Any) -> bool:
@@ -60,11 +62,7 @@ def _is_frame(data: Any) -> bool:
     return is_cudf or isinstance(data, pd.DataFrame)
 
 
-def has_names(frame: Any) -> bool:
-    return _names(frame)[1]
-
-
-def _names(frame: Any) -> tuple[tuple[str, ...], bool]:
+def names_of(frame: Any) -> tuple[tuple[str, ...], bool]:
     """The columns as text, and whether they are names rather than positions."""
     columns = frame.columns.tolist()
     is_named = any(isinstance(c, str | tuple) and c not in (LABEL, WEIGHT) for c in columns)
@@ -81,10 +79,10 @@ def to_column(values: Any, what: str) -> pa.Array:
     """Labels, weights or one column of a frame, with NaN as null."""
     if library_of(values) in ("polars", "cudf"):
         values = values.to_arrow()
-    if isinstance(values, pd.Series | pd.Categorical):
-        values = _without_pandas_types(
-            values if isinstance(values, pd.Series) else pd.Series(values)
-        )
+    if isinstance(values, pd.Categorical):
+        values = pd.Series(values)
+    if isinstance(values, pd.Series):
+        values = _without_pandas_types(values)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         if not isinstance(values, pd.Series | list):
             values = _on_host(values)
@@ -118,17 +116,6 @@ def _without_pandas_types(values: pd.Series) -> pd.Series:
     if isinstance(getattr(values.dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex):
         return values.cat.rename_categories(str)
     return values
-
-
-def _frame_to_table(
-    frame: pd.DataFrame, names: Sequence[str], wanted: Collection[str] | None
-) -> pa.Table:
-    kept = [
-        (name, to_column(values, f"Column {name!r}"))
-        for name, (_, values) in zip(names, frame.items(), strict=True)
-        if wanted is None or name in wanted
-    ]
-    return pa.Table.from_arrays([array for _, array in kept], [name for name, _ in kept])
 
 
 def _on_host(array: Any) -> np.ndarray:

@@ -35,8 +35,8 @@ def open_modin(frame: Any, name: str) -> Source:
         Partition(f"partition {index} of {name}", row, _read_blocks, "ray")
         for index, row in enumerate(rows)
     )
-    columns = tuple(map(str, frame.columns))
-    return Source(name, columns, partitions, is_named=memory.has_names(frame))
+    columns, is_named = memory.names_of(frame)
+    return Source(name, columns, partitions, is_named)
 
 
 def side_by_side(blocks: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -29,7 +29,7 @@ DATE_LIKE = (
 )
 ROUGHLY = r".*\d\D.*\d.*"
 ROUGHLY_A_TIME = r"\d\d?:.*"
-_NO_DATE = np.datetime64("NaT", "us")
+_NO_DATE, _NO_TIME = np.datetime64("NaT", "us"), np.timedelta64("NaT", "us")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _usual_dates(cells: pa.Array) -> Dates:
 
     ahead = 3600 * _number(part["zone_hour"]) + 60 * _number(part["zone_minute"])
     shift = _clock(part) - _duration(np.where(matches(part["east"], "-"), -ahead, ahead))
-    shift[is_numeric & ~(has_one_mark & ~matches(part["mark"], " "))] = np.timedelta64("NaT", "us")
+    shift[is_numeric & ~(has_one_mark & ~matches(part["mark"], " "))] = _NO_TIME
     return Dates(
         settled + shift,
         np.where(is_open, mdy, settled) + shift,
@@ -128,9 +128,7 @@ def _clock(part: dict[str, pa.Array]) -> np.ndarray:
     exists = (hour < np.where(has_half, 13, 24)) & (minute < 60) & (second < 60)
     hour = np.where(has_half, hour % 12 + 12 * matches(part["half"], "pm"), hour)
     clock = _duration(3600 * hour + 60 * minute + second)
-    return np.where(
-        exists & np.asarray(part["hour"].is_valid()), clock, np.timedelta64("NaT", "us")
-    )
+    return np.where(exists & np.asarray(part["hour"].is_valid()), clock, _NO_TIME)
 
 
 def _duration(seconds: np.ndarray) -> np.ndarray:

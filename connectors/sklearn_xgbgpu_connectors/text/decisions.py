@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from . import numbers, parsers
 from .evidence import Cells, Evidence, Trait
@@ -137,7 +138,7 @@ class _Column:
         has_points = bool(self.having(Trait.HAS_POINT))
         if self.lacking(Trait.PLAIN) or (has_points and decimal == ","):
             return partial(numbers.parse_numbers, decimal=decimal)
-        return partial(parsers.cast, kind=pa.float64() if has_points else pa.int64())
+        return partial(pc.cast, target_type=pa.float64() if has_points else pa.int64())
 
     def _check_units(self) -> None:
         """Dropping a unit needs the user's word: 12% may have been 0.12 in training."""

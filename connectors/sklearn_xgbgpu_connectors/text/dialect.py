@@ -4,6 +4,7 @@ import csv
 import re
 import threading
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -116,14 +117,11 @@ def _check_header(names: tuple[str, ...], line: int, is_certain: bool) -> None:
             f"header, or pass {option('skip_rows', line - 1)} to open_source if this is the "
             "header. That option counts the lines above it."
         )
-    seen = set()
-    for name in filter(None, names):
-        if name in seen:
-            raise TextError(
-                f"line {line} names two columns {name!r}. Rename one, or pass "
-                f"{option('skip_rows', line)} to open_source if the header is the next line."
-            )
-        seen.add(name)
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise TextError(
+            f"line {line} names two columns {repeated[0]!r}. Rename one, or pass "
+            f"{option('skip_rows', line)} to open_source if the header is the next line."
+        )
 
 
 def _looks_like_data(names: tuple[str, ...]) -> bool:

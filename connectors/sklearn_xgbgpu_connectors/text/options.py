@@ -1,7 +1,8 @@
 """What the user says of text files, and how a message asks for it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -30,19 +31,12 @@ class TextOptions:
     missing_values: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        checks = {
-            "separator": (_is_separator, 'one ASCII character, such as ";" or a tab'),
-            "decimal": (lambda mark: mark in (".", ","), '"." or ","'),
-            "encoding": (_is_encoding, 'the name of an encoding, such as "cp1252"'),
-            "date_format": (_is_date_format, 'a format for strptime, such as "%d/%m/%Y"'),
-            "skip_rows": (lambda n: type(n) is int and n >= 0, "a number of lines"),
-            "column_types": (_are_types, 'a dict from names to "number", "text" or "date"'),
-            "missing_values": (_are_texts, 'a list of texts, such as ["?", "-999"]'),
-        }
         for name in self.given:
-            is_valid, wanted = checks[name]
-            if not is_valid(value := getattr(self, name)):
-                raise ValueError(f"{name} must be {wanted}, but is {value!r}.")
+            (is_valid, wanted), value = _CHECKS[name], getattr(self, name)
+            with suppress(Exception):  # codecs, pandas and `re` refuse with many kinds
+                if is_valid(value):
+                    continue
+            raise ValueError(f"{name} must be {wanted}, but is {value!r}.")
 
     @property
     def given(self) -> list[str]:
@@ -53,20 +47,9 @@ def _is_separator(text: Any) -> bool:
     return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in '"\\\r\n\0'
 
 
-def _is_encoding(name: Any) -> bool:
-    try:
-        "a".encode(name)
-    except (LookupError, TypeError):
-        return False
-    return True
-
-
 def _is_date_format(text: Any) -> bool:
-    try:
-        pd.to_datetime(["0"], format=text, errors="coerce")
-        return "%" in text
-    except Exception:  # a repeated directive fails inside `re`
-        return False
+    pd.to_datetime(["0"], format=text, errors="coerce")
+    return "%" in text
 
 
 def _are_types(types: Any) -> bool:
@@ -75,3 +58,14 @@ def _are_types(types: Any) -> bool:
 
 def _are_texts(texts: Any) -> bool:
     return isinstance(texts, list | tuple | set) and all(isinstance(text, str) for text in texts)
+
+
+_CHECKS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "separator": (_is_separator, 'one ASCII character, such as ";" or a tab'),
+    "decimal": (lambda mark: mark in (".", ","), '"." or ","'),
+    "encoding": ("a".encode, 'the name of an encoding, such as "cp1252"'),
+    "date_format": (_is_date_format, 'a format for strptime, such as "%d/%m/%Y"'),
+    "skip_rows": (lambda n: type(n) is int and n >= 0, "a number of lines"),
+    "column_types": (_are_types, 'a dict from names to "number", "text" or "date"'),
+    "missing_values": (_are_texts, 'a list of texts, such as ["?", "-999"]'),
+}

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import dates
+from .blocks import NESTED
 from .evidence import is_marker, trimmed
-from .options import TextOptions
+from .options import TextError, TextOptions
 
 
 def text(cells: pa.Array, options: TextOptions, known: pa.Array | None) -> pa.Array:
@@ -37,6 +38,12 @@ def untidy(known: pa.Array | None) -> pa.Array | None:
     return None if known.equals(_composed(pc.utf8_trim_whitespace(known))) else known
 
 
+def verbatim(name: str, cells: pa.Array) -> pa.Array:
+    if cells.index(NESTED).as_py() >= 0:
+        raise TextError(f"{name!r} holds lists or objects, which cannot be copied. Flatten it.")
+    return cells
+
+
 def nothing(cells: pa.Array) -> pa.Array:
     return pa.nulls(len(cells))
 
@@ -49,10 +56,6 @@ def converted(
 ) -> pa.Array:
     cells = trimmed(cells, options)
     return convert(pc.if_else(is_marker(cells), None, cells) if has_markers else cells)
-
-
-def cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
-    return cells.cast(kind)
 
 
 def booleans(cells: pa.Array) -> pa.Array:

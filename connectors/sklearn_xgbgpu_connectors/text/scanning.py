@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,7 +16,10 @@ from .dialect import Dialect, detect_dialect, tidy_name
 from .evidence import Evidence
 from .lines import Position, TextFile
 from .options import TextError, TextOptions
+from .parsers import verbatim
 
+# After a column's name, it asks for the cells as written. Lookups drop it with the other spaces.
+VERBATIM = "\N{EM SPACE}" * 3
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
@@ -32,9 +35,11 @@ class Span:
     stored: tuple[str, ...] = ()
     columns: Columns | None = None
 
-    def parsers(self, names: Sequence[str]) -> dict[str, Parser]:
+    def parser(self, name: str) -> Parser:
         assert self.columns is not None
-        return {name: self.columns.parser(tidy_name(name)) for name in names}
+        if name.endswith(VERBATIM):
+            return partial(verbatim, name.strip())
+        return self.columns.parser(tidy_name(name))
 
     def batches(self, parsers: dict[str, Parser]) -> Iterator[pa.RecordBatch]:
         if self.file.filesystem.size(self.file.path) != self.file_size:
