@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from sklearn_xgbgpu_connectors.remedies import message_of
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._backends.dask import DaskBackend
@@ -18,7 +19,8 @@ from .._model.model import records_to_json
 from .._stopping.metrics import METRICS
 from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from .files import Files, were_given
-from .shell import Outcome, in_flags
+from .flags import in_flags
+from .shell import Outcome
 
 
 def fit(
@@ -33,7 +35,7 @@ def fit(
     try:
         estimator = _estimator(**given)
     except ValueError as error:
-        raise click.UsageError(in_flags(str(error))) from error
+        raise click.UsageError(in_flags(message_of(error))) from error
     files.check_output(output, [*data, *(X_val or [])])
     training = files.labelled(files.narrowed(files.open(data), label, weight), label)
     validation = files.labelled(files.open(X_val, version=None), label) if X_val else None

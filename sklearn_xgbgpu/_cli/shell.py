@@ -13,10 +13,11 @@ from typing import Any
 
 import click
 
+from sklearn_xgbgpu_connectors.remedies import message_of
 from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._utils.text import visible
-from .wording import with_flags
+from .flags import in_flags
 
 FAILED, ANSWER_IS_NO = 1, 3
 # The package raises these with a message for the user. Any other kind is named.
@@ -53,7 +54,7 @@ class Command(click.Command):
         except Exception as error:
             if debug:
                 traceback.print_exc()
-            _say("Error", in_flags(_described(error)))
+            _say("Error", _described(error))
             context.exit(FAILED)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -79,16 +80,9 @@ class Group(click.Group):
             context.exit(error.exit_code)
 
 
-def in_flags(message: str) -> str:
-    """A message of the Python interface, with the flags of the subcommand that is running."""
-    parameters = click.get_current_context().command.params
-    options = (each for each in parameters if isinstance(each, click.Option))
-    return with_flags(message, {str(option.name): option.opts[-1] for option in options})
-
-
 def _described(error: Exception) -> str:
     is_for_the_user = isinstance(error, _SPEAK_FOR_THEMSELVES)
-    message = str(error) if is_for_the_user else with_public_urls(str(error))
+    message = in_flags(message_of(error)) if is_for_the_user else with_public_urls(str(error))
     lines = message.partition("Stack trace:")[0].strip().splitlines()
     if isinstance(error, MemoryError):  # of the plan within it, only the deficit
         lines[1:-1] = [line for line in lines[1:-1] if " short." in line]
@@ -107,11 +101,11 @@ def _say(kind: str, message: str) -> None:
 def _plain_warnings() -> Iterator[None]:
     context, said = click.get_current_context(), set()
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in said:
             said.add(str(message))
             with context.scope(cleanup=False):  # a warning may come from another thread
-                _say("Warning", in_flags(str(message)))
+                _say("Warning", in_flags(message_of(message)))
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from sklearn_xgbgpu_connectors.remedies import message_of
 from sklearn_xgbgpu_connectors.source import Source
 
 from .._backends.base import Request
@@ -18,7 +19,8 @@ from .._fit.settings import Settings
 from .._planning.memory import plan_memory
 from .._planning.oom import diagnose_oom
 from .files import Files, were_given
-from .shell import ANSWER_IS_NO, Outcome, in_flags
+from .flags import in_flags
+from .shell import ANSWER_IS_NO, Outcome
 
 _NEEDED = ("n_rows", "n_features", "n_classes")
 
@@ -35,7 +37,7 @@ def plan(
     try:
         found = plan_memory(**numbers)
     except ValueError as error:
-        raise click.UsageError(in_flags(str(error))) from error
+        raise click.UsageError(in_flags(message_of(error))) from error
     facts = {name: numbers.get(name, 0) for name in (*_NEEDED, "n_val_rows")}
     job = "{n_rows:,} rows and {n_val_rows:,} for validation, {n_features:,} features, "
     lines = [(job + "{n_classes:,} classes").format(**facts), *in_flags(repr(found)).splitlines()]

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import pickle
 import re
 import shlex
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import fsspec
 import numpy as np
 import pandas as pd
@@ -23,8 +25,10 @@ from hypothesis import strategies as st
 
 from sklearn_xgbgpu import load_model, plan_memory
 from sklearn_xgbgpu._cli import main, writing
-from sklearn_xgbgpu._cli.wording import with_flags
+from sklearn_xgbgpu._cli.flags import in_flags
 from sklearn_xgbgpu._model import model as model_module
+from sklearn_xgbgpu_connectors.remedies import message_of, remedy
+from sklearn_xgbgpu_connectors.text.options import to_open_source
 
 FRAME = make_frame(600)
 MODEL = classifier().fit(FRAME, "label")
@@ -361,21 +365,38 @@ def test_urls_serve_for_data_models_and_outputs():
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
-        ('Pass decimal="," to open_source.', "Pass --decimal ','."),
-        ('Pass separator="\\t" or decimal="." to open_source', r"Pass -s '\t' or --decimal '.'"),
-        ('Pass column_types={"a }b": "text"} to open_source.', "Pass -t 'a }b=text'."),
-        ("The worker's max_bin, in 'max_bin'.", "The worker's --max-bin, in 'max_bin'."),
+        ("Pass " + to_open_source("decimal", ".", ","), "Pass --decimal '.' or --decimal ','"),
+        (to_open_source("separator", "\t"), r"--separator '\t'"),
+        (to_open_source("column_types", {"a }b": "text"}), "--column-type 'a }b=text'"),
+        (to_open_source("missing_values", ["?", "-"]), "--missing-value '?' --missing-value -"),
+        (remedy("Its {max_bin}, in ") + "{max_bin}.", "Its --max-bin, in {max_bin}."),
+        (
+            remedy("Pass {device} or {warm_start}.", device="cpu"),
+            "Pass --device cpu or warm_start.",
+        ),
         ("A decimal in 'decimal=1'.", "A decimal in 'decimal=1'."),
     ],
 )
 def test_messages_name_flags_and_leave_users_text_alone(message, expected):
-    flags = {
-        "decimal": "--decimal",
-        "separator": "-s",
-        "column_types": "-t",
-        "max_bin": "--max-bin",
-    }
-    assert with_flags(message, flags) == expected
+    error = pickle.loads(pickle.dumps(ValueError(message)))
+    with click.Context(main.commands["fit"]):
+        assert in_flags("Worker 1: " + message_of(error)) == f"Worker 1: {expected}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "ending"),
+    [
+        (
+            ["x,y,label", "1,2,a", "1,a"],
+            "--skip-rows 2 if that line is the header. It was read with --separator ','.",
+        ),
+        (["x,label", "01/02/2024,a"], "Pass --date-format %d/%m/%Y or --date-format %m/%d/%Y."),
+        (["{x},label", "$1,a"], "or pass --column-type '{x}=text' to read it as categories."),
+    ],
+)
+def test_a_text_files_error_names_the_flag(lines, ending):
+    Path("rows.csv").write_text("\n".join([lines[0], *lines[1:] * 2]))
+    assert run("fit rows.csv --label label -o m", 1).stderr.rstrip().endswith(ending)
 
 
 def test_doctor_explains_an_installation_that_does_not_load():

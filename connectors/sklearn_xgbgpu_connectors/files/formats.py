@@ -4,12 +4,14 @@ import posixpath
 from collections.abc import Sequence
 from typing import Literal
 
+from ..remedies import argument
 from ..text.lines import DECOMPRESSORS, plain_name
-from ..text.options import TextOptions, option
+from ..text.options import TextOptions, option, to_open_source
 from ..urls import shown
 
 FileFormat = Literal["parquet", "arrow", "csv", "jsonl"]
 TITLES = {"parquet": "Parquet", "arrow": "Arrow", "csv": "CSV", "jsonl": "JSON Lines"}
+AS_CSV = to_open_source("file_format", "csv")
 
 _BY_SUFFIX: dict[str, FileFormat] = {
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow"),
@@ -30,7 +32,8 @@ def is_text(path: str) -> bool:
 def formats_of(paths: Sequence[str], given: FileFormat | None) -> list[FileFormat]:
     if given is not None:
         if given not in TITLES:
-            raise ValueError(f"file_format must be one of {list(TITLES)}, but is {given!r}.")
+            problem = f" must be one of {list(TITLES)}, but is {given!r}."
+            raise ValueError(argument("file_format") + problem)
         return [given] * len(paths)
     # A README.txt or a report.csv that lies among the data must not become rows.
     kinds = {_suffix(path) if is_text(path) else "": path for path in paths}
@@ -38,7 +41,7 @@ def formats_of(paths: Sequence[str], given: FileFormat | None) -> list[FileForma
         one, other, *_ = kinds.values()
         raise ValueError(
             f"{shown(one)} and {shown(other)} are different kinds of file. Pick one kind with a "
-            f"glob, or pass {option('file_format', 'csv')} to open_source if all are CSV."
+            "glob, or pass " + AS_CSV + " if all are CSV."
         )
     return [_BY_SUFFIX.get(_suffix(path), "parquet") for path in paths]
 
@@ -51,7 +54,6 @@ def check_options(options: TextOptions, formats: Sequence[FileFormat], name: str
         unusable = [given for given in unusable if given in for_csv]
     if unusable and formats:
         raise ValueError(
-            f"{option(unusable[0], getattr(options, unusable[0]))} does not apply to {name}, "
-            f"which is read as {TITLES[formats[0]]}. Leave it out, or pass "
-            f"{option('file_format', 'csv')} to open_source."
+            option(unusable[0], getattr(options, unusable[0])) + f" does not apply to {name}, "
+            f"which is read as {TITLES[formats[0]]}. Leave it out, or pass " + AS_CSV + "."
         )

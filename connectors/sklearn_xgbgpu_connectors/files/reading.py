@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ..remedies import message_of, remedy
 from ..source import Partition, Source
 from ..text.lines import TextFile
-from ..text.options import TextError, TextOptions, option
+from ..text.options import TextError, TextOptions
 from ..text.scanning import Scan, Span, scan, typed_together
 from ..urls import as_cause, reason_of, shown
 from . import delta
 from .binary import RowGroups
 from .filters import Alternatives, Filters, as_alternatives, columns_of, files_to_read, filtered
-from .formats import TITLES, FileFormat, check_options, formats_of
+from .formats import AS_CSV, TITLES, FileFormat, check_options, formats_of
 from .listing import Listing, list_files, locate
 from .table_folders import is_delta_table
 
@@ -101,7 +102,7 @@ def _listing(urls: Sequence[str | os.PathLike], options: FileOptions) -> Listing
     if len(urls) == 1 and is_delta_table(*(place := locate(urls[0], storage_options))):
         return delta.list_snapshot(*place, options.version)
     if options.version is not None:
-        raise ValueError("version applies only to the root folder of one Delta table.")
+        raise ValueError(remedy("{version} applies only to the root folder of one Delta table."))
     return list_files(urls, storage_options)
 
 
@@ -189,10 +190,10 @@ def _retrying(
         except Exception as error:  # each storage client has its own kinds
             failure = f"Cannot read {shown(path)} as {TITLES[file_format]}"
             if isinstance(error, TextError):
-                raise ValueError(f"{failure}: {error}") from error
+                raise ValueError(f"{failure}: " + message_of(error)) from error
             if pause is None or isinstance(error, _LASTING):
                 advice = "Repair or remove the file, or leave it out with a glob."
                 if file_format == "parquet" and not path.lower().endswith(".parquet"):
-                    advice += f" If it is text, pass {option('file_format', 'csv')} to open_source."
-                raise OSError(f"{failure}: {reason_of(error)}. {advice}") from as_cause(error)
+                    advice += " If it is text, pass " + AS_CSV + "."
+                raise OSError(f"{failure}: {reason_of(error)}. " + advice) from as_cause(error)
             time.sleep(pause)

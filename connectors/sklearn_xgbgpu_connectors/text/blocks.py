@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from .dialect import SAMPLE_LINES, Dialect, tidy_name
 from .lines import Lines
-from .options import TextError, option
+from .options import TextError, option, to_open_source
 
 # Stands for a JSON list or object, which is an error only if its column is used.
 NESTED = "\0nested"
@@ -57,7 +57,7 @@ def _csv_block(text: str, first: int, lines: Lines, dialect: Dialect) -> Block:
             line = int(numbers[is_blank.argmin()])
             raise TextError(
                 f"line {line:,} has a value in field {index + 1}, which has no name in the header. "
-                f"Name it{_or_skip_to(line)}."
+                "Name it" + _or_skip_to(line) + "."
             )
     cells = {name: field for name, field in zip(dialect.names, fields, strict=True) if name}
     if is_skipped.any():
@@ -79,7 +79,7 @@ def _is_blank(field: pa.Array) -> np.ndarray:
 
 
 def _or_skip_to(line: int) -> str:
-    skip = f", or pass {option('skip_rows', line - 1)} to open_source if that line is the header"
+    skip = ", or pass " + to_open_source("skip_rows", line - 1) + " if that line is the header"
     return skip if line <= SAMPLE_LINES else ""
 
 
@@ -116,6 +116,7 @@ def _irregular_fields(
     end, width = lines.position.line, len(dialect.names)
     n_needed = max(index + 1 for index, name in enumerate(dialect.names) if name)
     reader = dialect.reader(chain(io.StringIO(text, newline=""), lines), strict=True)
+    read_with = " It was read with " + option("separator", dialect.separator) + "."
     rows, numbers = [], []
     while (line := first + reader.line_num) < end:
         try:
@@ -123,16 +124,14 @@ def _irregular_fields(
         except csv.Error as error:
             raise TextError(
                 f"the quotes of the row on line {line:,} do not pair up ({error}). Close the "
-                "quote, and double any that is part of a value. It was read with "
-                f"{option('separator', dialect.separator)}."
+                "quote, and double any that is part of a value." + read_with
             ) from error
         if len(row) != width:
             if "".join(row[width:] if len(row) >= n_needed else row).strip():
                 raise TextError(
                     f"line {line:,} has {len(row)} field(s) where the header on line "
                     f"{dialect.first_line - 1} has {width}: {dialect.separator.join(row)[:60]!r}. "
-                    f"Repair it{_or_skip_to(line)}. It was read with "
-                    f"{option('separator', dialect.separator)}."
+                    "Repair it" + _or_skip_to(line) + "." + read_with
                 )
             row = (row + [""] * width)[:width]
         rows.append(row)

@@ -8,9 +8,10 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..remedies import remedy
 from . import numbers, parsers
 from .evidence import Cells, Evidence, Trait
-from .options import TextError, TextOptions, option
+from .options import TextError, TextOptions, option, to_open_source
 from .patterns import matches
 
 Kind = Literal["number", "text", "date", "time"]
@@ -47,7 +48,7 @@ class Columns:
         if nested := column.having(Trait.NESTED):
             raise TextError(
                 f"Column {name!r} holds a list or an object {nested[0].first_place}. Flatten it, "
-                "or leave it out with open_source(columns=...)."
+                "or leave it out with " + remedy("{open_source(columns=...)}.")
             )
         kind = column.declared or (self.trained[name].kind if name in self.trained else None)
         kind = kind or column.guess()
@@ -123,10 +124,8 @@ class _Column:
         if _count(quantities) > _count(self.lacking(Trait.NUMBER_LIKE)) or (
             is_stray and not self.lacking(Trait.DIGITS)
         ):
-            raise TextError(
-                f"Column {self.name!r} could hold numbers, or codes such as {codes[0]}. Pass "
-                f"{self._as('number')} or {self._as('text')} to open_source."
-            )
+            fix = to_open_source("column_types", {self.name: "number"}, {self.name: "text"})
+            raise self._error(f"could hold numbers, or codes such as {codes[0]}. Pass " + fix + ".")
         return True
 
     def number(self) -> Parser:
@@ -147,15 +146,12 @@ class _Column:
         units = self.evidence.units
         is_currency = matches(pa.array(units), numbers.CURRENCY).all()
         if len(units) > 1 or (self.lacking(Trait.UNIT) and not is_currency):
-            raise TextError(
-                f"Column {self.name!r} mixes numbers with and without the unit {units[0]!r}, as in "
-                f"{marked[0]}. Write them alike{self._or_as_text()}."
-            )
+            problem = f"mixes numbers with and without the unit {units[0]!r}, as in {marked[0]}."
+            raise self._error(problem + " Write them alike" + self._or_as_text())
         if not self.declared:
-            raise TextError(
-                f"Column {self.name!r} has the unit {units[0]!r}, as in {marked[0]}. Pass "
-                f"{self._as('number')} to open_source to drop it{self._or_as_text()}."
-            )
+            problem = f"has the unit {units[0]!r}, as in {marked[0]}."
+            fix = to_open_source("column_types", {self.name: "number"}) + " to drop it"
+            raise self._error(problem + " Pass " + fix + self._or_as_text())
 
     def _decimal(self) -> Trait:
         if mark := self.options.decimal:
@@ -168,21 +164,16 @@ class _Column:
         if self.source.favours_point and any(Trait.HAS_POINT in c.traits for c in unclear):
             votes |= Trait.POINT
         if len(votes) != 1:
-            raise TextError(
-                f"Column {self.name!r} has {unclear[0]}, whose mark may set off decimals or "
-                f"thousands. Pass {option('decimal', '.')} or {option('decimal', ',')} to "
-                "open_source."
-            )
+            problem = f"has {unclear[0]}, whose mark may set off decimals or thousands."
+            raise self._error(problem + " Pass " + to_open_source("decimal", ".", ",") + ".")
         return votes
 
     def date(self) -> Parser:
         self._refuse_strays("date", _ORDERS)
         zoned, unzoned = self.having(Trait.ZONE), self.lacking(Trait.ZONE)
         if zoned and unzoned:
-            raise TextError(
-                f"Column {self.name!r} has a time zone in {zoned[0]} but none in {unzoned[0]}. "
-                "Write them alike."
-            )
+            problem = f"has a time zone in {zoned[0]} but none in {unzoned[0]}."
+            raise self._error(problem + " Write them alike.")
         timestamp = pa.timestamp("us", "UTC" if zoned else None)
         return partial(
             parsers.instants,
@@ -201,10 +192,9 @@ class _Column:
         if len(possible) == 1 or not (unclear := self.having(Trait.TWO_DATES)):
             return possible
         if len(votes := self.source.habits & _ORDERS) != 1:
-            raise TextError(
-                f"Column {self.name!r} has dates such as {unclear[0]}, and none shows whether the "
-                f"day or the month comes first. Pass {option('date_format', '%d/%m/%Y')} or "
-                f"{option('date_format', '%m/%d/%Y')} to open_source."
+            raise self._error(
+                f"has dates such as {unclear[0]}, and none shows whether the day or the month "
+                "comes first. Pass " + to_open_source("date_format", "%d/%m/%Y", "%m/%d/%Y") + "."
             )
         return votes
 
@@ -214,19 +204,15 @@ class _Column:
 
     def _obeyed(self, spelling: Trait, asked: str) -> Trait:
         if others := self.lacking(spelling):
-            raise TextError(
-                f"Column {self.name!r} has {others[0]}, which does not fit {asked}. Correct one "
-                f"of the two{self._or_as_text()}."
-            )
+            problem = f"has {others[0]}, which does not fit " + asked
+            raise self._error(problem + ". Correct one of the two" + self._or_as_text())
         return spelling
 
     def _possible(self, pair: Trait, what: str) -> Trait:
         if not (possible := _shared(self.cells, pair)):
             one, other = (self.lacking(spelling)[0] for spelling in pair)
-            raise TextError(
-                f"Column {self.name!r} mixes two {what}: {one} and {other}. Write them "
-                f"alike{self._or_as_text()}."
-            )
+            problem = f"mixes two {what}: {one} and {other}."
+            raise self._error(problem + " Write them alike" + self._or_as_text())
         return possible
 
     def _refuse_strays(self, kind: Kind, fits: Trait) -> None:
@@ -235,17 +221,18 @@ class _Column:
         stray, holds = strays[0], f"holds {_NOUNS[kind]}"
         if self.name in self.source.trained and not self.declared:
             holds = f"held {_NOUNS[kind]} in training"
-        remedy = f"{option('missing_values', stray.examples[:1])} to open_source if it means none"
+        fix = to_open_source("missing_values", stray.examples[:1]) + " if it means none"
         if kind == "date" and not self.having(fits):
-            remedy = f"{option('date_format', '%d/%m/%Y')} to open_source, in its own spelling"
-        raise TextError(
-            f"Column {self.name!r} {holds}, but {stray} does not read as one. Correct it, or pass "
-            f"{remedy}{self._or_as_text()}."
-        )
+            fix = to_open_source("date_format", "%d/%m/%Y") + ", in its own spelling"
+        problem = f"{holds}, but {stray} does not read as one."
+        raise self._error(problem + " Correct it, or pass " + fix + self._or_as_text())
 
-    def _as(self, kind: Kind) -> str:
-        return option("column_types", {self.name: kind})
+    def _error(self, message: str) -> TextError:
+        return TextError(f"Column {self.name!r} " + message)
 
     def _or_as_text(self) -> str:
-        is_settled = self.declared or self.name in self.source.trained
-        return "" if is_settled else f", or pass {self._as('text')} to read it as categories"
+        """The end of a sentence with a remedy."""
+        if self.declared or self.name in self.source.trained:
+            return "."
+        as_text = option("column_types", {self.name: "text"})
+        return ", or pass " + as_text + " to read it as categories."

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from .lines import Lines
-from .options import TextError, TextOptions, option
+from .options import TextError, TextOptions, to_open_source
 
 _SEPARATORS = ",;\t|"
 SAMPLE_LINES, _SAMPLE_CHARACTERS = 64, 2**14
@@ -81,10 +81,8 @@ def _punctuation(sample: list[str], separator: str | None) -> Dialect:
     # With "Amount, EUR;Weight, kg" above "1,5;2,5", commas make the wider table and win.
     rivals = [mark for mark in candidates if mark != "," and _splits_evenly(text, mark)]
     if len(candidates) > 1 and (found is None or (found.delimiter == "," and rivals)):
-        raise TextError(
-            f"it could be separated by any of {candidates}. Pass "
-            f"{option('separator', (rivals or candidates)[-1])} to open_source, or the right one."
-        )
+        fix = to_open_source("separator", (rivals or candidates)[-1]) + ", or the right one."
+        raise TextError(f"it could be separated by any of {candidates}. Pass " + fix)
     escape = "\\" if may_escape and found and found.escapechar == "\\" else None
     return Dialect((found and found.delimiter) or (candidates or [","])[0], escape)
 
@@ -107,20 +105,18 @@ def _header_line(rows: dict[int, list[str]]) -> int:
 
 def _check_header(names: tuple[str, ...], line: int, is_certain: bool) -> None:
     if any("\0" in name for name in names):
-        raise TextError(
-            f"its header has NUL bytes. Pass {option('encoding', 'utf-16-le')} to open_source if "
-            "that is its encoding."
-        )
+        fix = to_open_source("encoding", "utf-16-le")
+        raise TextError("its header has NUL bytes. Pass " + fix + " if that is its encoding.")
     if not is_certain and _looks_like_data(names):
         raise TextError(
             f"line {line} looks like data and not like column names: {list(names[:6])}. Add a "
-            f"header, or pass {option('skip_rows', line - 1)} to open_source if this is the "
+            "header, or pass " + to_open_source("skip_rows", line - 1) + " if this is the "
             "header. That option counts the lines above it."
         )
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        fix = to_open_source("skip_rows", line) + " if the header is the next line."
         raise TextError(
-            f"line {line} names two columns {repeated[0]!r}. Rename one, or pass "
-            f"{option('skip_rows', line)} to open_source if the header is the next line."
+            f"line {line} names two columns {repeated[0]!r}. Rename one, or pass " + fix
         )
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 import fsspec
 import pyarrow as pa
 
-from .options import TextError, option
+from .options import TextError, to_open_source
 
 _BLOCK_CHARACTERS = 2**22
 
@@ -100,6 +100,6 @@ class TextFile:
                 near = error.object[max(error.start - 15, 0) : error.end + 15]
                 raise TextError(
                     f"the bytes {near!r} are not {self.encoding}. Pass "
-                    f"{option('encoding', 'cp1252')} to open_source for a Western Windows file, "
-                    "or the encoding that it has, such as utf-16."
+                    + to_open_source("encoding", "cp1252")
+                    + " for a Western Windows file, or the encoding that it has, such as utf-16."
                 ) from error

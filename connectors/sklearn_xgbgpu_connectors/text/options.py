@@ -8,6 +8,8 @@ from typing import Any, Literal, get_args
 
 import pandas as pd
 
+from ..remedies import Message, argument, remedy
+
 ColumnType = Literal["number", "text", "date"]
 
 
@@ -15,9 +17,14 @@ class TextError(ValueError):
     """The file arrived whole and its text is at fault, so reading it again would not help."""
 
 
-def option(name: str, value: Any) -> str:
-    """As it is typed in a call. The command turns this form into its flag."""
-    return f"{name}={json.dumps(value, ensure_ascii=False)}"
+def option(name: str, value: Any) -> Message:
+    return argument(name, value, json.dumps(value, ensure_ascii=False))
+
+
+def to_open_source(name: str, value: Any, other: Any = None) -> Message:
+    """What to pass, as in `decimal="." or decimal="," to open_source`."""
+    alternative = "" if other is None else " or " + option(name, other)
+    return option(name, value) + alternative + remedy("{ to open_source}")
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class TextOptions:
             with suppress(Exception):  # codecs, pandas and `re` refuse with many kinds
                 if is_valid(value):
                     continue
-            raise ValueError(f"{name} must be {wanted}, but is {value!r}.")
+            raise ValueError(argument(name) + f" must be {wanted}, but is {value!r}.")
 
     @property
     def given(self) -> list[str]:
