@@ -18,7 +18,7 @@ from .formats import is_text
 from .table_folders import refuse_tables
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# "007" stays text, so that a code keeps its zeros.
+# "007" stays text, so that a code keeps its zeros. pyarrow's hive partitioning would make it 7.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 

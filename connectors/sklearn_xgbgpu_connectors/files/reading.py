@@ -20,7 +20,7 @@ from ..text.scanning import Scan, Span, scan, typed_together
 from ..urls import as_cause, reason_of, shown
 from . import delta
 from .binary import RowGroups
-from .filters import Alternatives, Filters, as_alternatives, columns_of, files_to_read, filtered
+from .filters import Dnf, Filters, as_dnf, columns_of, filtered, prune_files
 from .formats import AS_CSV, TITLES, FileFormat, check_options, formats_of
 from .listing import Listing, list_files, locate
 from .table_folders import is_delta_table
@@ -28,7 +28,7 @@ from .table_folders import is_delta_table
 _Item = TypeVar("_Item")
 
 _RETRY_PAUSES = (0.1, 0.5, 2.0)
-_LASTING = (FileNotFoundError, PermissionError, pa.ArrowException, ImportError, UnicodeError)
+_PERMANENT = (FileNotFoundError, PermissionError, pa.ArrowException, ImportError, UnicodeError)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class FilePart:
     file_format: FileFormat
     rows: RowGroups | Span
     hive_keys: dict[str, pa.Scalar]
-    row_filter: Alternatives
+    row_filter: Dnf
     # A Delta table's. Its files may differ from them: Spark stores timestamps without their zone.
     types: Mapping[str, pa.DataType]
     # Keys with the types of training. The filters were written for those of the listing.
@@ -64,10 +64,10 @@ def open_files(
         raise
     except Exception as error:  # each storage client has its own kinds
         raise OSError(f"Cannot open {name}: {reason_of(error)}.") from as_cause(error)
-    alternatives = as_alternatives(options.filters)
-    in_filters = columns_of(alternatives)
-    row_filter = alternatives if in_filters - set(listing.hive_keys) else []
-    indices = files_to_read(listing, alternatives)
+    dnf = as_dnf(options.filters)
+    in_filters = columns_of(dnf)
+    row_filter = dnf if in_filters - set(listing.hive_keys) else []
+    indices = prune_files(listing, dnf)
     if listing.paths and not indices:
         raise ValueError(f"No file in {name} passes the filters {options.filters!r}.")
     paths = [listing.paths[index] for index in indices]
@@ -176,7 +176,7 @@ def _read(part: FilePart, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
 def _retrying(
     produce: Callable[[], Iterable[_Item]], path: str, file_format: FileFormat
 ) -> Iterator[_Item]:
-    """The items of `produce()`, each once, starting over after a passing failure."""
+    """The items of `produce()`, each once, starting over after a transient failure."""
     n_delivered = 0
     for pause in (*_RETRY_PAUSES, None):
         try:
@@ -191,7 +191,7 @@ def _retrying(
             failure = f"Cannot read {shown(path)} as {TITLES[file_format]}"
             if isinstance(error, TextError):
                 raise ValueError(f"{failure}: " + message_of(error)) from error
-            if pause is None or isinstance(error, _LASTING):
+            if pause is None or isinstance(error, _PERMANENT):
                 advice = "Repair or remove the file, or leave it out with a glob."
                 if file_format == "parquet" and not path.lower().endswith(".parquet"):
                     advice += " If it is text, pass " + AS_CSV + "."

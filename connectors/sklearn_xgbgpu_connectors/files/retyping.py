@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from ..source import Source
 from ..text.decisions import Columns, Trained
-from ..text.dialect import tidy_name
+from ..text.dialect import normal_name
 from ..text.evidence import Evidence
 from ..text.options import TextError, TextOptions
-from ..text.parsers import untidy
+from ..text.parsers import if_not_normal
 from ..text.scanning import Span
 from .reading import FilePart
 
@@ -32,11 +32,13 @@ def with_trained_types(source: Source, trained: Mapping[str, Trained]) -> Source
     if isinstance(parts[0].rows, Span) and parts[0].rows.columns:
         # A frame keeps the spaces around a column's name, which a text file's reader drops.
         spelled = {
-            tidy_name(n): n for n in trained if tidy_name(n) == n or tidy_name(n) not in trained
+            normal_name(n): n
+            for n in trained
+            if normal_name(n) == n or normal_name(n) not in trained
         }
         by_name = {
-            tidy: Trained(trained[name].kind, untidy(trained[name].values))
-            for tidy, name in spelled.items()
+            normal: Trained(trained[name].kind, if_not_normal(trained[name].values))
+            for normal, name in spelled.items()
         }
         columns = replace(parts[0].rows.columns, trained=by_name)
         for index, part in enumerate(parts):

@@ -1,4 +1,8 @@
-"""Frames, arrays and single columns that are already in memory."""
+"""Frames, arrays and single columns that are already in memory.
+
+A frame is converted column by column, since Arrow (and so narwhals) refuses pandas' sparse columns
+and wraps its periods and intervals in types of its own.
+"""
 
 from collections.abc import Collection
 from typing import Any

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from .dialect import SAMPLE_LINES, Dialect, tidy_name
+from .dialect import SAMPLE_LINES, Dialect, normal_name
 from .lines import Lines
 from .options import TextError, option, to_open_source
 
@@ -157,7 +157,7 @@ def _json_block(text: str, first: int) -> Block:
         numbers.append(number)
     cells: dict[str, pa.Array] = {}
     for key in dict.fromkeys(chain.from_iterable(records)):
-        field, name = _json_field([record.get(key) for record in records]), tidy_name(key)
+        field, name = _json_field([record.get(key) for record in records]), normal_name(key)
         cells[name] = pc.coalesce(cells[name], field) if name in cells else field
     return Block(cells, np.array(numbers, int))
 

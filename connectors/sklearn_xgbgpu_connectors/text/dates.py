@@ -1,4 +1,8 @@
-"""The ways in which people spell a date or a time of day."""
+"""The ways in which people spell a date or a time of day.
+
+pandas guesses no format for 1/31/24 or 3:05 PM, and without one it decides the order of day and
+month cell by cell. So it parses only with a format that the user gives.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -51,7 +51,7 @@ class Columns:
                 "or leave it out with " + remedy("{open_source(columns=...)}.")
             )
         kind = column.declared or (self.trained[name].kind if name in self.trained else None)
-        kind = kind or column.guess()
+        kind = kind or column.infer()
         if kind == "text":
             known = self.trained[name].values if name in self.trained else None
             return partial(parsers.text, options=self.options, known=known)
@@ -64,7 +64,7 @@ class Columns:
         )
 
     @cached_property
-    def habits(self) -> Trait:
+    def conventions(self) -> Trait:
         """The decimal marks and date orders that some column of the source proves."""
         proven = Trait(0)
         for evidence in self.evidence.values():
@@ -96,7 +96,7 @@ class _Column:
     def lacking(self, traits: Trait) -> list[Cells]:
         return [cells for cells in self.cells if not cells.traits & traits]
 
-    def guess(self) -> Kind:
+    def infer(self) -> Kind:
         if not self.lacking(Trait.BOOLEAN):
             return "number"
         if not self.lacking(_ORDERS):
@@ -160,7 +160,7 @@ class _Column:
         possible = self._possible(_DECIMALS, "decimal marks")
         if not (unclear := self.having(Trait.TWO_NUMBERS)):
             return Trait.POINT if Trait.POINT in possible else Trait.COMMA
-        votes = self.source.habits & _DECIMALS
+        votes = self.source.conventions & _DECIMALS
         if self.source.favours_point and any(Trait.HAS_POINT in c.traits for c in unclear):
             votes |= Trait.POINT
         if len(votes) != 1:
@@ -191,7 +191,7 @@ class _Column:
         possible = self._possible(_ORDERS, "orders of day and month")
         if len(possible) == 1 or not (unclear := self.having(Trait.TWO_DATES)):
             return possible
-        if len(votes := self.source.habits & _ORDERS) != 1:
+        if len(votes := self.source.conventions & _ORDERS) != 1:
             raise self._error(
                 f"has dates such as {unclear[0]}, and none shows whether the day or the month "
                 "comes first. Pass " + to_open_source("date_format", "%d/%m/%Y", "%m/%d/%Y") + "."

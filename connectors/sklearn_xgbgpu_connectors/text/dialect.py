@@ -40,7 +40,7 @@ class Dialect:
         )
 
 
-def tidy_name(name: str) -> str:
+def normal_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
@@ -49,7 +49,7 @@ def detect_dialect(lines: Lines, options: TextOptions) -> Dialect:
     sample, separator = list(islice(lines, SAMPLE_LINES)), options.separator
     if sample and (hint := _EXCEL_HINT.fullmatch(sample[0])):
         sample[0], separator = "\n", separator or hint[1]
-    dialect = _punctuation(sample, separator)
+    dialect = _sniff(sample, separator)
     reader = dialect.reader(sample, strict=False)
     try:
         numbered = [(n_skipped + reader.line_num, row) for row in reader]
@@ -59,12 +59,12 @@ def detect_dialect(lines: Lines, options: TextOptions) -> Dialect:
     if not rows:
         raise TextError("it has no header and no rows.")
     line = min(rows) if options.skip_rows is not None else _header_line(rows)
-    names = tuple(map(tidy_name, rows[line]))
+    names = tuple(map(normal_name, rows[line]))
     _check_header(names, line, is_certain=options.skip_rows is not None)
     return replace(dialect, names=names, first_line=line + 1)
 
 
-def _punctuation(sample: list[str], separator: str | None) -> Dialect:
+def _sniff(sample: list[str], separator: str | None) -> Dialect:
     text = ""
     for index, line in enumerate(line for line in sample if line.strip()):
         if index < 8 or len(text) < _SAMPLE_CHARACTERS:

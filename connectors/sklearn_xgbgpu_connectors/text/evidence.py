@@ -96,7 +96,7 @@ class Evidence:
     def _traits(self, values: pa.Array, date_format: str | None) -> np.ndarray:
         is_plain, is_digits = matches(values, numbers.PLAIN), pc.ascii_is_decimal(values)
         self.widths.update(pc.binary_length(values.filter(is_digits)).unique().to_pylist())
-        traits = _packed({Trait.DIGITS: np.asarray(is_digits)})
+        traits = _bitmask({Trait.DIGITS: np.asarray(is_digits)})
 
         def examine(which: np.ndarray, traits_of: Callable[[pa.Array], np.ndarray]) -> None:
             if which.any():
@@ -116,12 +116,12 @@ class Evidence:
         return traits
 
     def _number_traits(self, values: pa.Array) -> np.ndarray:
-        digits, units, _ = numbers.taken_apart(values)
+        digits, units, _ = numbers.split_numbers(values)
         has_unit = is_filled(units) & is_filled(digits)
         new_units = units.filter(has_unit).unique()[:_MOST_KEPT].to_pylist()
         self.units = _first_few([*self.units, *new_units])
         point, comma = (matches(digits, numbers.SPELLINGS[mark]) for mark in ".,")
-        return _packed(
+        return _bitmask(
             {
                 Trait.NUMBER_LIKE: is_filled(digits),
                 Trait.CODE: matches(digits, r"0\d.*|\d{19,}"),
@@ -149,14 +149,14 @@ def _first_few(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(texts))[:_MOST_KEPT]
 
 
-def _packed(masks: dict[Trait, np.ndarray]) -> np.ndarray:
+def _bitmask(masks: dict[Trait, np.ndarray]) -> np.ndarray:
     return np.asarray(np.bitwise_or.reduce([mask * trait.value for trait, mask in masks.items()]))
 
 
 def _plain_traits(values: pa.Array) -> np.ndarray:
     has_point = np.asarray(pc.match_substring(values, "."))
     may_be_grouped = matches(values, numbers.PLAIN_OR_GROUPED) if has_point.any() else has_point
-    return _packed(
+    return _bitmask(
         {
             Trait.PLAIN | Trait.NUMBER_LIKE | Trait.POINT: np.ones(len(values), bool),
             Trait.COMMA: ~has_point | may_be_grouped,
@@ -167,7 +167,7 @@ def _plain_traits(values: pa.Array) -> np.ndarray:
 
 
 def _word_traits(values: pa.Array) -> np.ndarray:
-    return _packed(
+    return _bitmask(
         {
             Trait.MARKER: np.asarray(is_marker(values)),
             Trait.NESTED: np.asarray(pc.equal(values, NESTED)),
@@ -177,14 +177,14 @@ def _word_traits(values: pa.Array) -> np.ndarray:
 
 
 def _time_traits(values: pa.Array) -> np.ndarray:
-    return _packed({Trait.TIME: np.asarray(dates.parse_times(values).is_valid())})
+    return _bitmask({Trait.TIME: np.asarray(dates.parse_times(values).is_valid())})
 
 
 def _date_traits(values: pa.Array, date_format: str | None) -> np.ndarray:
     parsed = dates.parse_dates(values, date_format)
     day_first, month_first = ~np.isnat(parsed.day_first), ~np.isnat(parsed.month_first)
     is_date = day_first | month_first
-    return _packed(
+    return _bitmask(
         {
             Trait.DATE_LIKE: is_date | matches(values, dates.DATE_LIKE),
             Trait.DAY_FIRST: day_first,

@@ -37,7 +37,7 @@ NUMBER_LIKE = (
 )
 
 
-def taken_apart(cells: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+def split_numbers(cells: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
     """The digits (null if there is no number), the unit, and whether the number is negative."""
     if matches(cells.drop_null(), rf"-?(?:{_DIGITS})").all():  # far faster than taking groups
         return pc.ascii_ltrim(cells, "-"), pa.repeat("", len(cells)), pc.starts_with(cells, "-")
@@ -51,7 +51,7 @@ def taken_apart(cells: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
-    digits, _, is_negative = taken_apart(cells)
+    digits, _, is_negative = split_numbers(cells)
     bare = pc.replace_substring_regex(digits, rf"[^-+\w{decimal}]", "")
     numbers = pc.replace_substring(bare, decimal, ".").cast(pa.float64())
     return pc.if_else(is_negative, pc.negate(numbers), numbers)

@@ -15,27 +15,27 @@ from .options import TextError, TextOptions
 def text(cells: pa.Array, options: TextOptions, known: pa.Array | None) -> pa.Array:
     """Training on a frame may have left spaces in the `known` values. Cells then get them back."""
     encoded = cells.dictionary_encode()
-    values = _composed(trimmed(encoded.dictionary, options))
+    values = _in_nfc(trimmed(encoded.dictionary, options))
     if known is not None:
         exact = pc.index_in(pc.if_else(values.is_valid(), encoded.dictionary, None), known)
-        alike = pc.index_in(values, _composed(pc.utf8_trim_whitespace(known)))
+        alike = pc.index_in(values, _in_nfc(pc.utf8_trim_whitespace(known)))
         values = pc.coalesce(known.take(pc.coalesce(exact, alike)), values)
     return values.take(encoded.indices)
 
 
-def _composed(texts: pa.Array) -> pa.Array:
+def _in_nfc(texts: pa.Array) -> pa.Array:
     """macOS stores an accent apart from its letter."""
     is_wide = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
     wide = [unicodedata.normalize("NFC", text) for text in texts.filter(is_wide).to_pylist()]
     return pc.replace_with_mask(texts, is_wide, pa.array(wide, texts.type)) if wide else texts
 
 
-def untidy(known: pa.Array | None) -> pa.Array | None:
+def if_not_normal(known: pa.Array | None) -> pa.Array | None:
     """`known`, unless `text` has no need of it."""
     if known is None:
         return None
     known = known.cast(pa.string())
-    return None if known.equals(_composed(pc.utf8_trim_whitespace(known))) else known
+    return None if known.equals(_in_nfc(pc.utf8_trim_whitespace(known))) else known
 
 
 def verbatim(name: str, cells: pa.Array) -> pa.Array:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..source import PARTITION_ROWS, batch_rows
 from .blocks import Block, read_blocks
 from .decisions import Columns, Parser
-from .dialect import Dialect, detect_dialect, tidy_name
+from .dialect import Dialect, detect_dialect, normal_name
 from .evidence import Evidence
 from .lines import Position, TextFile
 from .options import TextError, TextOptions
@@ -39,7 +39,7 @@ class Span:
         assert self.columns is not None
         if name.endswith(VERBATIM):
             return partial(verbatim, name.strip())
-        return self.columns.parser(tidy_name(name))
+        return self.columns.parser(normal_name(name))
 
     def batches(self, parsers: dict[str, Parser]) -> Iterator[pa.RecordBatch]:
         if self.file.filesystem.size(self.file.path) != self.file_size:
@@ -49,7 +49,7 @@ class Span:
             for block in read_blocks(lines, self.dialect):
                 absent = pa.nulls(len(block.line_numbers), pa.string())
                 typed = {
-                    name: parse(block.cells.get(tidy_name(name), absent))
+                    name: parse(block.cells.get(normal_name(name), absent))
                     for name, parse in parsers.items()
                 }
                 # Without any column, a table would not know its length.
@@ -75,7 +75,7 @@ def scan(
     if is_csv:
         with file.lines(Position()) as lines:
             dialect = detect_dialect(lines, options)
-    wanted = None if wanted is None else set(map(tidy_name, wanted))
+    wanted = None if wanted is None else set(map(normal_name, wanted))
     names = dict.fromkeys(filter(None, dialect.names if dialect else ()))
     evidence: dict[str, Evidence] = {}
     spans, last = [Span(file, file.filesystem.size(file.path), dialect)], None
