@@ -41,9 +41,9 @@ def parts(rehearses):
     return {
         "kernels": (90, tests("test_", "tests/test_cuda.py")),
         "fits": (150, tests(f"not {ON_CLUSTERS}", *fits)),
-        "the_pass": (30, measure("the_pass")),
-        "a_round": (40, measure("a_round")),
-        "whole_fits": (260, measure("whole_fits")),
+        "the_pass": (40, measure("the_pass")),
+        "a_round": (60, measure("a_round")),
+        "whole_fits": (270, measure("whole_fits")),
         "memcheck": (45, sanitizer("memcheck")),
         "racecheck": (45, sanitizer("racecheck")),
         "clusters": (90, tests(ON_CLUSTERS, "tests/test_gpu.py")),

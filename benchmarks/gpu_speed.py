@@ -8,6 +8,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import memory
 import numpy as np
@@ -19,7 +20,8 @@ from sklearn_xgbgpu import XGBGPUClassifier, _xgboost
 from sklearn_xgbgpu._boosting import gpu
 
 N_FEATURES = 38
-PROJECTED_SECONDS = 45
+# A peer is stopped after this long.
+XGBOOST_SECONDS, PROJECTED_SECONDS = 140, 40
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,27 @@ def a_round(sizes):
     os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     (X, y), (X_val, y_val) = sizes.draw(sizes.rows, 0), sizes.draw(sizes.scored_rows, 1)
     ours(3).fit(X[: len(y_val)], y[: len(y_val)], X_val=X_val, y_val=y_val)
-    model, profile = ours(sizes.peer_rounds), cProfile.Profile()
-    _, seconds = timed(lambda: profile.runcall(model.fit, X, y, X_val=X_val, y_val=y_val))
-    spent = {(Path(f).name, name): s[3] for (f, _, name), s in pstats.Stats(profile).stats.items()}
-    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)")
-    for title, key in (PARTS_OF_A_FIT | {"XGBoost's set_param": ("core.py", "set_param")}).items():
-        row(title, f"{1e3 * spent.get(key, 0):.0f}")
-    row("whole fit", f"{1e3 * seconds:.0f}")
+    set_param = xgboost.Booster.set_param
+
+    def only_at_first(booster, params, *value):
+        """XGBoost rebuilds its updater after each call. This fit shows what that costs."""
+        if "gamma" not in params or "tree_method" in params or not booster.num_boosted_rounds():
+            set_param(booster, params, *value)
+
+    def milliseconds():
+        model, profile = ours(sizes.peer_rounds), cProfile.Profile()
+        _, seconds = timed(lambda: profile.runcall(model.fit, X, y, X_val=X_val, y_val=y_val))
+        stats = pstats.Stats(profile).stats.items()
+        spent = {(Path(file).name, name): times[3] for (file, _, name), times in stats}
+        parts = [spent.get(key, 0) for key in PARTS_OF_A_FIT.values()]
+        return [f"{1e3 * part:.0f}" for part in (*parts, seconds)]
+
+    columns = [[*PARTS_OF_A_FIT, "whole fit"], milliseconds()]
+    with patch.object(xgboost.Booster, "set_param", only_at_first):
+        columns.append(milliseconds())
+    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)", "With no set_param")
+    for cells in zip(*columns, strict=True):
+        row(*cells)
 
 
 class Peer:
@@ -113,7 +129,8 @@ class Peer:
         self._booster, self._scored = xgboost.Booster(params, [self._matrix]), scored
 
     def train(self, n_rounds):
-        for _ in range(n_rounds):
+        end = self.rounds + n_rounds
+        while self.rounds < end and self.seconds < XGBOOST_SECONDS:
             self.seconds += timed(lambda: self._booster.update(self._matrix, self.rounds))[1]
         return self
 
@@ -148,6 +165,11 @@ def whole_fits(sizes):
     unlabelled = sizes.draw(sizes.predicted_rows, 4)[0]
     with gpu.opened() as kernels:
         free_cached_memory = kernels.xp.get_default_memory_pool().free_all_blocks
+    history = ours(sizes.most_rounds).fit(*rows, X_val=test[0], y_val=test[1]).history_
+    header("Our rounds", "Test macro recall", "Seconds, with scoring")
+    for _, point in history[9 :: len(history) // 10].iterrows():
+        row(int(point["round"]) + 1, f"{point['macro_recall']:.3f}", f"{point['seconds']:.2f}")
+
     rate = 0.7 if _xgboost.VERSION >= (3, 5) else 0.3
     base = {"min_child_weight": 0.01, "learning_rate": rate}
     changes = {}, {"learning_rate": 1.5 * rate}, {"max_depth": 4}
@@ -159,13 +181,12 @@ def whole_fits(sizes):
     del peer
     free_cached_memory()
 
-    recalls = ours(sizes.most_rounds).fit(*rows, X_val=test[0], y_val=test[1]).history_
-    if not (passed := recalls["macro_recall"] >= target).any():
-        sys.exit(f"MISSED: we reach {recalls['macro_recall'].max():.3f} in {len(passed)} rounds.")
+    if not (passed := history["macro_recall"] >= target).any():
+        sys.exit(f"MISSED: we reach {history['macro_recall'].max():.3f} in {len(passed)} rounds.")
     model = ours(int(passed.argmax()) + 1)
     seconds = np.median([timed(lambda: model.fit(*rows))[1] for _ in range(3)])
     recall = macro_recall(test[1], model.predict(test[0]), model.classes_)
-    assert recall >= target - 1e-9
+    assert recall >= target - 1e-9, recall
     row("ours, median of 3", model.n_estimators, f"{recall:.3f}", f"{seconds:.2f}", "", "")
     row("XGBoost beside ours", "", "", "", *against(peer_seconds / seconds, 30))
     predicting = prediction_seconds(model, unlabelled)

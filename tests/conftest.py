@@ -14,6 +14,7 @@ from hypothesis import settings
 # usage statistics off, unless this file exists. It reads the variables at import.
 _HOME = tempfile.mkdtemp(prefix="sklearn_xgbgpu-tests-")
 Path(_HOME, "ray_bootstrap_config.yaml").write_text("{}")
+os.environ.setdefault("CUPY_CACHE_DIR", str(Path.home() / ".cupy" / "kernel_cache"))
 os.environ.update(
     HOME=_HOME,
     RAY_USAGE_STATS_ENABLED="0",

@@ -20,7 +20,7 @@ from helpers import KeepLast, classifier, exact_macro_recall, make_arrays, make_
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 
-from sklearn_xgbgpu import _sizing, load_model, open_source
+from sklearn_xgbgpu import _sizing, _xgboost, load_model, open_source
 from sklearn_xgbgpu._boosting import loop, thinning, trees
 from sklearn_xgbgpu._planning import buffers, devices
 
@@ -291,21 +291,23 @@ print(ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
 
 
 @real
-def test_a_real_out_of_memory_error_is_diagnosed(monkeypatch):
+def test_a_real_out_of_memory_error_is_diagnosed(monkeypatch, request):
     import cupy
 
     X, y = make_arrays(1_000_000, 400)
     set_up, ballast = loop._set_up, []
 
     def fill_the_card_then_set_up(*arguments):
-        ballast.append(cupy.empty(cupy.cuda.Device().mem_info[0] - 3 * 2**30, np.uint8))
+        # Room for the margins and XGBoost 3.5's copy of them, and not for the gradients.
+        room = (9 if _xgboost.VERSION >= (3, 5) else 6) * 2**29
+        ballast.append(cupy.empty(cupy.cuda.Device().mem_info[0] - room, np.uint8))
         return set_up(*arguments)
 
+    request.addfinalizer(cupy.get_default_memory_pool().free_all_blocks)
+    request.addfinalizer(ballast.clear)
     monkeypatch.setattr(loop, "_set_up", fill_the_card_then_set_up)
     with pytest.raises(MemoryError, match="Out of GPU memory.*deficit.*gradients.*2 workers"):
         classifier(strategy="per_class", early_stopping=False).fit(X, y)
-    ballast.clear()
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 @real

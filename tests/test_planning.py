@@ -234,6 +234,9 @@ int cuDeviceGetUuid(char* uuid, int device) { uuid[0] = device; return 0; }
     assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST") == [2, 0, 1]
     assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST", CUDA_VISIBLE_DEVICES="1,0") == [0, 2]
     assert found(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES="1,0") == [1, 0]
+    assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST", CUDA_VISIBLE_DEVICES="GPU-01", BROKEN="1") == [
+        1
+    ]
     with pytest.raises(RuntimeError, match="set CUDA_DEVICE_ORDER=PCI_BUS_ID"):
         found(CUDA_DEVICE_ORDER="FASTEST_FIRST", BROKEN="1")
 

@@ -112,9 +112,10 @@ def worker_buffers(
 
     if is_shared:
         # The trees, their serialised form, XGBoost's parse of it, and its own copy. The last
-        # three appear only once the probabilities are gone.
+        # three appear only once the buffers of training are gone.
         model = shape.n_rounds * _leaves_a_shared_tree(shape) * (4 * n_classes + 100)
-        host["model"] = max(model, 4 * model - host.get("probabilities", 0))
+        freed = (host.get(name, 0) for name in ("probabilities", "validation margins", "leaf step"))
+        host["model"] = max(model, 4 * model - sum(freed))
     else:
         nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)
         host["model"] = 2 * 55 * nodes

@@ -75,9 +75,8 @@ def _own_memory(handle: Any) -> Any:
         return None
 
 
-def _handles_in_cudas_order() -> list[Any]:
+def _in_cudas_order(handles: list[Any]) -> list[Any]:
     """NVML goes by the bus. CUDA does so only among equal cards, and puts the fastest first."""
-    handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
     are_alike = len(set(map(pynvml.nvmlDeviceGetName, handles))) < 2
     if are_alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return handles
@@ -88,20 +87,20 @@ def _handles_in_cudas_order() -> list[Any]:
 def _fastest_first() -> list[str]:
     unmasked = {name: text for name, text in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     command = [sys.executable, "-IS", "-c", _LIST_GPUS]
-    answer = subprocess.run(command, env=unmasked, capture_output=True, text=True, timeout=120)
-    if answer.returncode:
+    try:
+        return subprocess.check_output(command, env=unmasked, text=True, timeout=120).split()
+    except subprocess.SubprocessError as error:
         raise RuntimeError(
             "This machine's GPUs differ, and CUDA could not say in which order it lists them. "
             "Check nvidia-smi, or set CUDA_DEVICE_ORDER=PCI_BUS_ID, or pass device='cpu'."
-        )
-    return answer.stdout.split()
+        ) from error
 
 
 def _visible_handles() -> Iterator[Any]:
-    handles = _handles_in_cudas_order()
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
-        yield from handles
+        yield from _in_cudas_order(handles)
         return
     for entry in map(str.strip, listed.split(",")):
         if entry.startswith("MIG-"):
@@ -109,7 +108,7 @@ def _visible_handles() -> Iterator[Any]:
         elif entry.startswith("GPU-"):  # CUDA accepts any unique prefix
             matches = [h for h in handles if pynvml.nvmlDeviceGetUUID(h).startswith(entry)]
         else:
-            matches = handles[int(entry) : int(entry) + 1] if entry.isdecimal() else []
+            matches = _in_cudas_order(handles)[int(entry) :][:1] if entry.isdecimal() else []
         if len(matches) != 1:
             return  # CUDA ignores everything from the first invalid entry on
         yield matches[0]
