@@ -83,7 +83,7 @@ def time_pass_and_copy(kernels, rng, n_rows, n_classes, n_leaves):
         return min(timed(five_times)[1] for _ in range(3)) / 5
 
     return (
-        seconds_of(lambda: kernels.advance(odds, *per_row, factors, factors[0], sums)),
+        seconds_of(lambda: kernels.update_and_sum(odds, *per_row, factors, factors[0], sums)),
         seconds_of(lambda: copy.__setitem__(slice(None), odds)),
     )
 

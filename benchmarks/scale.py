@@ -110,7 +110,7 @@ def a_round(options):
         parts = [spent.get(key, 0) for key in PARTS_OF_A_FIT.values()]
         row(title, *(f"{1e3 * part / 60:.1f}" for part in (*parts, seconds)))
     print(f"\nOne read and write of rows x classes: {1e3 * limit:.1f} ms.")
-    for kernel in (cpu.advance, cpu.add_leaf_values, cpu.count):
+    for kernel in (cpu.update_and_sum, cpu.add_leaf_values, cpu.count):
         was_cached = not kernel.stats.cache_misses
         fresh = numba.jit(**kernel.targetoptions)(kernel.py_func)  # cached code cannot be shown
         fresh.compile(kernel.signatures[0])

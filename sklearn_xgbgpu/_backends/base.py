@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import xgboost
 
@@ -14,6 +14,8 @@ from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._planning import devices, host
 from .._version import __version__
+
+_Value = TypeVar("_Value")
 
 
 class WorkerLostError(RuntimeError):
@@ -94,17 +96,33 @@ def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worke
     return [replace(worker, gpu=None) for worker in candidates]
 
 
+@dataclass(frozen=True)
+class Handle(Generic[_Value]):
+    """Stands for a value that stays on its worker. One job returns it, and a later one gets it."""
+
+    position: int
+
+
 @dataclass
 class Workspace:
     """What a job has on its worker. It lasts from one job to the next, until the session ends."""
 
     report: Callable[[Any], None]
     raise_if_cancelled: Callable[[], None]
-    kept: dict[str, Any] = field(default_factory=dict)
     cleanup: ExitStack = field(default_factory=ExitStack)
+    _held: list[Any] = field(default_factory=list)
+
+    def hold(self, value: _Value) -> Handle[_Value]:
+        self._held.append(value)
+        return Handle(len(self._held) - 1)
+
+    def take(self, handle: Handle[_Value]) -> _Value:
+        """Once, so that the job that takes it can free it."""
+        value, self._held[handle.position] = self._held[handle.position], None
+        return value
 
     def clear(self) -> None:
-        self.kept.clear()
+        self._held.clear()
         self.cleanup.close()
 
 
@@ -123,6 +141,10 @@ class Session(ABC):
     """Workers that are reserved for one fit or prediction."""
 
     workers: list[Worker]
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.workers[0].gpu else "cpu"
 
     @abstractmethod
     def stage(self, source: Source, columns: Sequence[str]) -> Source:

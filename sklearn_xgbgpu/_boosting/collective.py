@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ import xgboost
 
 from sklearn_xgbgpu_connectors.source import Partition
 
-from .._backends.base import Workspace
+from .._backends.base import Handle, Workspace
 from .._utils.threads import openmp_limit, openmp_threads
 
 # The tracker can abort its process, so it never shares one. It lives until its input is closed,
@@ -47,16 +48,28 @@ except Exception as error:
     print(json.dumps(" ".join(str(error).partition("Stack trace")[0].split())), flush=True)
 os._exit(0)
 """
-_BY_TASK, _RABIT = 1, {"dmlc_communicator": "rabit"}
+_RABIT_BY_TASK = {"dmlc_communicator": "rabit", "sortby": 1}
 # XGBoost's communicator belongs to the thread that joined. That thread keeps another one here.
 _outside = threading.local()
 _Result = TypeVar("_Result")
 
 
-def launch_tracker(workspace: Workspace, n_ranks: int, host: str, port: int) -> None:
+@dataclass(frozen=True)
+class Tracker:
+    n_ranks: int
+    host: str
+    port: int
+
+
+def launch_tracker(workspace: Workspace, tracker: Tracker) -> Handle[subprocess.Popen]:
     """Returns at once, so that the tracker starts while the rows load."""
-    config = {"host": host, "port": port, "n_workers": n_ranks, "sortby": _BY_TASK, "timeout": 0}
-    arguments = xgboost.libpath.find_lib_path()[0], json.dumps(config | _RABIT)
+    config = {
+        "host": tracker.host,
+        "port": tracker.port,
+        "n_workers": tracker.n_ranks,
+        "timeout": 0,
+    }
+    arguments = xgboost.libpath.find_lib_path()[0], json.dumps(config | _RABIT_BY_TASK)
     process = subprocess.Popen(
         [sys.executable, "-IS", "-c", _TRACKER, *arguments],
         stdin=subprocess.PIPE,
@@ -64,14 +77,16 @@ def launch_tracker(workspace: Workspace, n_ranks: int, host: str, port: int) -> 
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # Ctrl-C in a terminal must not take it from under the ranks
     )
-    workspace.kept["tracker"] = process, f"{host}:{port or 'any port'}"
     # Leaving the `Popen` context closes its input and waits for it.
     reaper = threading.Thread(target=process.__exit__, args=(None,) * 3, daemon=True)
     workspace.cleanup.callback(reaper.start)
+    return workspace.hold(process)
 
 
-def tracker_address(workspace: Workspace, _: Sequence[Partition], timeout: float) -> dict[str, Any]:
-    process, address = workspace.kept["tracker"]
+def tracker_address(
+    workspace: Workspace, _: Sequence[Partition], tracker: Tracker, launched: Handle, timeout: float
+) -> dict[str, Any]:
+    process, address = workspace.take(launched), f"{tracker.host}:{tracker.port or 'any port'}"
     with ThreadPoolExecutor(1) as pool:
         try:
             answer = json.loads(pool.submit(process.stdout.readline).result(timeout) or '"it died"')

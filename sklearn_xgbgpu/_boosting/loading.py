@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_xgbgpu_connectors.source import Partition
 
-from .._backends.base import Workspace
+from .._backends.base import Handle, Workspace
 from .._data.reuse import Reuse
 from .._data.rows import Rows, Shard
 from .._data.schema import Schema
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import collective
-from .place import Place
+from .device import Device
 
 # Threads, and the values that each decodes at once. More of either holds more in memory, which pays
 # only where a GPU is waiting.
@@ -23,7 +23,7 @@ _MOST_READING_THREADS, _MOST_VALUES_A_THREAD = 8, 2**24
 
 
 @dataclass(frozen=True)
-class Loading:
+class LoadTask:
     schema: Schema
     class_weights: np.ndarray
     block_rows: int
@@ -32,22 +32,30 @@ class Loading:
     reuse: Reuse
     # Whether rows go straight to the GPU, each batch while the next are being encoded.
     uploads: bool
+    # For the rank that starts it.
+    tracker: collective.Tracker | None
+
+
+class RankRows(NamedTuple):
+    training: Rows
+    validation: Rows
+    # For the matrix that is built from them.
+    reuse: Reuse
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """Per class code, what a rank's training and validation rows add up to."""
+    """`class_rows` and `class_weights` are 2 x class codes, of training and of validation rows."""
 
-    rows: np.ndarray
-    weight: np.ndarray
+    class_rows: np.ndarray
+    class_weights: np.ndarray
+    rows: Handle[RankRows]
+    tracker: Handle | None
 
 
-def load(
-    workspace: Workspace, partitions: Sequence[Partition], task: Loading, tracker: Any
-) -> Loaded:
+def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) -> Loaded:
     """The first shard is for training, less its held-out rows. A second is for validation."""
-    if tracker:
-        collective.launch_tracker(workspace, *tracker)
+    tracker = collective.launch_tracker(workspace, task.tracker) if task.tracker else None
     n_first = len(task.shards[0].pieces)
     reuse = task.reuse.given(task.block_rows)
     both = reuse.borrowed(
@@ -64,25 +72,26 @@ def load(
     sets = training, validation
     for rows in sets:
         workspace.cleanup.callback(rows.features.close)
-    workspace.kept["rows"] = *sets, reuse.given(task.class_weights.tobytes())
     n_codes = len(task.shards[-1].reader.classes)
     return Loaded(
         np.array([np.bincount(rows.labels, minlength=n_codes) for rows in sets]),
         np.array([np.bincount(rows.labels, rows.weights, n_codes) for rows in sets]),
+        workspace.hold(RankRows(*sets, reuse.given(task.class_weights.tobytes()))),
+        tracker,
     )
 
 
 def _read(
-    workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: Loading
+    workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: LoadTask
 ) -> tuple[Rows, Rows]:
     sets = Rows(task.block_rows), Rows(task.block_rows)
     limits = min(task.threads, _MOST_READING_THREADS), _MOST_VALUES_A_THREAD
     if task.uploads:
         limits = task.threads, CELLS_AT_ONCE_ON_A_GPU
-    with Place.opened(on_gpu=task.uploads, threads=1) as place:
+    with Device.opened(on_gpu=task.uploads, threads=1) as device:
         for parts in shard.encoded(partitions, task.schema, *limits, workspace.raise_if_cancelled):
             for rows, (features, *labelled) in zip(sets, parts, strict=False):
-                rows.append(place.xp.asarray(features) if task.uploads else features, *labelled)
+                rows.append(device.xp.asarray(features) if task.uploads else features, *labelled)
         for rows in sets:
             rows.finish()
     return sets

@@ -13,20 +13,21 @@ import xgboost
 
 from sklearn_xgbgpu_connectors.source import Partition
 
-from .._backends.base import Workspace
+from .._backends.base import Handle, Workspace
 from .._data.matrix import Matrices
 from .._data.schema import Schema
 from .._planning import devices, host
 from .._planning.buffers import Layout
-from .._stopping.policies import StoppingPolicy, Tracked
+from .._stopping.policies import StoppingPolicy
 from .._utils.threads import openmp_threads
 from . import collective
-from .loading import Loaded
+from .device import Device
+from .loading import RankRows
+from .margins import Margins
 from .per_class import PerClass
-from .place import Place, PlacedRows
-from .scoring import Scoring, correction_offsets
+from .scoring import Scoring
 from .shared.core import Shared
-from .strategy import Materials, Strategy
+from .strategy import Strategy, StrategyInputs
 
 STRATEGIES: dict[str, type[Strategy]] = {"per_class": PerClass, "shared": Shared}
 # A checkpoint waits until it would take no more than this share of the time.
@@ -34,7 +35,7 @@ _CHECKPOINT_SHARE = 0.03
 
 
 @dataclass
-class Progress:
+class TrainingState:
     """A model in training. Sent to the driver it is a checkpoint, and at the end the result."""
 
     booster: xgboost.Booster | None = None
@@ -44,15 +45,27 @@ class Progress:
     # Earlier rounds belong to the fit that a warm start began from, and to its data.
     first_round: int = 0
 
-    def up_to(self, last_round: int) -> "Progress":
+    def copy(self, booster: xgboost.Booster | None) -> "TrainingState":
+        return TrainingState(booster, list(self.history), dict(self.counts), self.first_round)
+
+    def up_to(self, last_round: int) -> "TrainingState":
         """With a booster of its own, which ends at that round."""
         assert self.booster is not None
-        booster = self.booster[: last_round + 1]
-        return Progress(booster, self.history, self.counts, self.first_round)
+        return self.copy(self.booster[: last_round + 1])
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainTask:
+    """What every rank gets.
+
+    Attributes
+    ----------
+    class_rows : 2 x class codes, of the training and of the validation rows of all ranks
+    scoring : None without validation rows
+    state : what to go on from
+    tracker : how to join the other ranks, if there are any
+    """
+
     schema: Schema
     strategy: str
     params: dict[str, Any]
@@ -60,85 +73,76 @@ class Training:
     layout: Layout
     intercept: np.ndarray
     is_weighted: bool
-    totals: Loaded
+    class_rows: np.ndarray
+    scoring: Scoring | None
     policy: StoppingPolicy | None
-    corrections: tuple[float, ...]
-    progress: Progress
+    state: TrainingState
     sends_checkpoints: bool
     sends_every_model: bool
     sends_last_checkpoint: bool
     seconds_so_far: float
     tracker: dict[str, Any] | None
 
-    @property
-    def scoring(self) -> Scoring | None:
-        rows, weight = self.totals.rows, self.totals.weight
-        if not rows[1].any():
-            return None
-        offsets = correction_offsets(self.intercept)
-        return Scoring(Tracked.of(self.policy), self.corrections, offsets, rows[0], weight[1])
-
 
 def train(
     workspace: Workspace,
     _: Sequence[Partition],
-    task: Training,
+    task: TrainTask,
+    rows: Handle[RankRows],
     rank: int,
     threads: int,
     gpu: devices.Gpu | None,
-) -> Progress | None:
+) -> TrainingState | None:
     """Rank 0 reports each round, and returns the model cut at its best round."""
     began = time.perf_counter() - task.seconds_so_far
     with ExitStack() as stack:
         stack.enter_context(openmp_threads(threads))
-        place = stack.enter_context(Place.opened(task.layout.leaf_step_on_gpu, threads))
+        device = stack.enter_context(Device.opened(task.layout.leaf_step_on_gpu, threads))
         meter = stack.enter_context(devices.gpu_meter(gpu.uuid)) if gpu else None
         stack.enter_context(xgboost.config_context(verbosity=task.params.get("verbosity", 1)))
         with collective.joined(task.tracker, rank):
-            strategy, validation = _set_up(workspace, task, place, threads)
-            progress = _Loop(workspace, task, strategy, validation, rank, meter, began).run()
+            strategy, validation = _set_up(workspace, task, workspace.take(rows), device, threads)
+            state = _Loop(workspace, task, strategy, validation, rank, meter, began).run()
         validation.close()
         strategy.release()
         del validation
     if rank:
         return None
-    progress.booster = strategy.export(best_round(task, progress) + 1)
-    return progress
+    state.booster = strategy.export(best_round(task, state) + 1)
+    return state
 
 
 def _set_up(
-    workspace: Workspace, task: Training, place: Place, threads: int
-) -> tuple[Strategy, PlacedRows]:
-    rows, validation_rows, reuse = workspace.kept.pop("rows")
-    params = task.params | {"nthread": threads}
+    workspace: Workspace, task: TrainTask, rows: RankRows, device: Device, threads: int
+) -> tuple[Strategy, Margins]:
+    params, layout, cleanup = task.params | {"nthread": threads}, task.layout, workspace.cleanup
     folder = None
-    if task.layout.matrix_on_disk:
-        folder = workspace.cleanup.enter_context(TemporaryDirectory(prefix="sklearn_xgbgpu-"))
-    budget = 0 if task.layout.probabilities_on_disk else float("inf")
-    validation = PlacedRows(place.adopt(validation_rows), place, task.intercept, budget)
-    materials = Materials(
-        params,
-        task.schema,
-        task.intercept,
-        Matrices(task.schema, params, task.layout.sketch_on_gpu, folder, reuse, workspace.cleanup),
-        rows,
-        task.is_weighted,
-        validation,
-        place,
-        budget,
-        task.progress.booster,
+    if layout.matrix_on_disk:
+        folder = cleanup.enter_context(TemporaryDirectory(prefix="sklearn_xgbgpu-"))
+    budget = 0 if layout.probabilities_on_disk else float("inf")
+    inputs = StrategyInputs(
+        params=params,
+        schema=task.schema,
+        intercept=task.intercept,
+        matrices=Matrices(task.schema, params, layout.sketch_on_gpu, folder, rows.reuse, cleanup),
+        rows=rows.training,
+        is_weighted=task.is_weighted,
+        validation=Margins(device.adopt(rows.validation), device, task.intercept, budget),
+        device=device,
+        budget=budget,
+        earlier=task.state.booster,
     )
-    return STRATEGIES[task.strategy](materials), validation
+    return STRATEGIES[task.strategy](inputs), inputs.validation
 
 
-def best_round(task: Training, progress: Progress) -> int:
+def best_round(task: TrainTask, state: TrainingState) -> int:
     if task.policy is None or task.scoring is None:
-        return len(progress.history) - 1
-    history = _History().of(progress)
+        return len(state.history) - 1
+    history = _History().of(state)
     position = task.policy.best_round(history)
     if not 0 <= position < len(history):
         raise ValueError(f"best_round gave {position}, but the history has {len(history)} rows.")
-    return progress.first_round + int(position)
+    return state.first_round + int(position)
 
 
 class _History:
@@ -148,8 +152,8 @@ class _History:
         self._rows: list[np.ndarray] = []
         self._names = pd.Index([])
 
-    def of(self, progress: Progress) -> pd.DataFrame:
-        records = progress.history[progress.first_round :]
+    def of(self, state: TrainingState) -> pd.DataFrame:
+        records = state.history[state.first_round :]
         if not self._rows:
             self._names = pd.Index(list(records[-1]), object)
         for record in records[len(self._rows) :]:
@@ -161,38 +165,36 @@ class _Loop:
     def __init__(
         self,
         workspace: Workspace,
-        task: Training,
+        task: TrainTask,
         strategy: Strategy,
-        validation: PlacedRows,
+        validation: Margins,
         rank: int,
         meter: Any,
         began: float,
     ) -> None:
         self._workspace, self._task, self._strategy = workspace, task, strategy
         self._validation, self._rank, self._meter, self._began = validation, rank, meter, began
-        self._scoring = task.scoring
-        given = task.progress
-        self._progress = Progress(None, list(given.history), dict(given.counts), given.first_round)
+        self._state = task.state.copy(None)
         self._checkpoint_due = 0.0
         self._peak = np.zeros(2)
         self._history = _History()
 
-    def run(self) -> Progress:
-        progress, task = self._progress, self._task
-        if progress.history and not progress.counts:  # a warm start, to be judged on this data
-            progress.history.pop()
-            self._record(len(progress.history))
-        while len(progress.history) < task.n_rounds and not self._should_stop():
+    def run(self) -> TrainingState:
+        state, task = self._state, self._task
+        if state.history and not state.counts:  # a warm start, to be judged on this data
+            state.history.pop()
+            self._record(len(state.history))
+        while len(state.history) < task.n_rounds and not self._should_stop():
             self._workspace.raise_if_cancelled()
-            self._strategy.boost(len(progress.history))
-            self._compare_trees(len(progress.history))
-            self._record(len(progress.history))
+            self._strategy.boost(len(state.history))
+            self._compare_trees(len(state.history))
+            self._record(len(state.history))
             is_due = task.sends_checkpoints and time.perf_counter() >= self._checkpoint_due
             if is_due or task.sends_every_model:
                 self._checkpoint()
         if task.sends_last_checkpoint and not task.sends_every_model:
             self._checkpoint()
-        return progress
+        return state
 
     def _compare_trees(self, round_index: int) -> None:
         """In every round, so that no checkpoint or model has trees that the ranks disagree on."""
@@ -210,21 +212,21 @@ class _Loop:
     def _should_stop(self) -> bool:
         """Only rank 0 asks the policy, because clocks and users' code may differ by rank."""
         policy = self._task.policy
-        if policy is None or not self._progress.history:
+        if policy is None or not self._state.history:
             return False
         stops = self._rank == 0 and collective.alone(
-            policy.should_stop, self._history.of(self._progress)
+            policy.should_stop, self._history.of(self._state)
         )
         return bool(collective.gathered([bool(stops)]).any())
 
     def _record(self, round_index: int) -> None:
         record: dict[str, float] = {"round": round_index}
-        if self._scoring:
-            scores, self._progress.counts[round_index] = self._scoring.score(self._validation)
+        if scoring := self._task.scoring:
+            scores, self._state.counts[round_index] = scoring.score(self._validation)
             record |= scores
         record |= self._usage()
         record["seconds"] = time.perf_counter() - self._began
-        self._progress.history.append(record)
+        self._state.history.append(record)
         if self._rank == 0:
             self._workspace.report(record)
 
@@ -239,13 +241,11 @@ class _Loop:
         return {name: float(value) for name, value in usage.items()}
 
     def _checkpoint(self) -> None:
-        began, progress = time.perf_counter(), self._progress
+        began, state = time.perf_counter(), self._state
         if self._rank:
             return
-        booster = collective.alone(self._strategy.export, len(progress.history))
-        self._workspace.report(
-            Progress(booster, list(progress.history), dict(progress.counts), progress.first_round)
-        )
+        booster = collective.alone(self._strategy.export, len(state.history))
+        self._workspace.report(state.copy(booster))
         # The driver's share, which cannot be seen from here, is about three times as much again.
         cost = 4 * (time.perf_counter() - began)
         self._checkpoint_due = time.perf_counter() + cost / _CHECKPOINT_SHARE

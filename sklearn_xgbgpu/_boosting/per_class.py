@@ -7,22 +7,22 @@ import xgboost
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import two_classes
 from .collective import alone
-from .strategy import Materials
+from .strategy import StrategyInputs
 
 
 class PerClass:
-    def __init__(self, materials: Materials) -> None:
-        rows, params, earlier = materials.rows, materials.params, materials.earlier
-        weights = rows.weights if materials.is_weighted else None
-        matrix = materials.matrices.first(lambda: materials.matrices.build(rows, weights))
+    def __init__(self, inputs: StrategyInputs) -> None:
+        rows, params, earlier = inputs.rows, inputs.params, inputs.earlier
+        weights = rows.weights if inputs.is_weighted else None
+        matrix = inputs.matrices.first(lambda: inputs.matrices.build(rows, weights))
         rows.features.close()
         self._matrix: xgboost.DMatrix | None = matrix
-        self._validation, self._intercept = materials.validation, materials.intercept
-        self._device = params["device"]
+        self._validation, self._intercept = inputs.validation, inputs.intercept
+        self._grows_on_gpu = params["device"] == "cuda"
         self._is_logistic = params["objective"] == "binary:logistic"
         if earlier and self._is_logistic:
             earlier = two_classes.as_logistic(earlier, params["base_score"])
-        self._booster = materials.new_booster(params, matrix, earlier)
+        self._booster = inputs.new_booster(params, matrix, earlier)
         if earlier:
             alone(self._add_to_validation, 0, earlier.num_boosted_rounds())
 
@@ -37,19 +37,19 @@ class PerClass:
         if not len(rows):
             return
         booster, rounds = self._booster, (first_round, end_round)
-        if rows.place.device != self._device:
+        if self._grows_on_gpu and not rows.device.is_gpu:
             booster, rounds = booster[first_round:end_round], (0, 0)
-            booster.set_param("device", rows.place.device)
+            booster.set_param("device", "cpu")
         step = CELLS_AT_ONCE_ON_A_GPU // len(self._intercept)
         for first in range(0, len(rows), step):
             for block, within, _ in rows.pieces(range(first, min(first + step, len(rows)))):
-                margins = rows.per_class[block][within]
+                margins = rows.values[block][within]
                 moving = margins[:, 1] if self._is_logistic else margins
                 moving[:] = booster.inplace_predict(
                     rows.features[block][within],
                     iteration_range=rounds,
                     predict_type="margin",
-                    base_margin=rows.place.xp.ascontiguousarray(moving),
+                    base_margin=rows.device.xp.ascontiguousarray(moving),
                     validate_features=False,
                 )
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._stopping.metrics import METRICS, ClassCounts, classes_found
 from .._stopping.policies import Tracked
 from .collective import alone, summed
-from .place import PlacedRows
+from .margins import Margins
 
 AUTO_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
 # Stands in for the share of a class that has no weight.
@@ -29,15 +29,15 @@ class Scoring:
     training_rows: np.ndarray
     totals: np.ndarray
 
-    def score(self, rows: PlacedRows) -> tuple[dict[str, float], np.ndarray]:
+    def score(self, rows: Margins) -> tuple[dict[str, float], np.ndarray]:
         """The scores under the best correction, and its hits and predictions per class."""
         steps = sorted({0.0, *self.corrections})
-        offsets = rows.place.xp.asarray(np.outer(steps, self.offsets), np.float32)
+        offsets = rows.device.xp.asarray(np.outer(steps, self.offsets), np.float32)
 
-        def count(margins: Any, own: slice, sums: Any) -> None:
-            rows.place.kernels.count(margins, rows.labels[own], rows.weights[own], offsets, sums)
+        def count(margins: Any, span: slice, sums: Any) -> None:
+            rows.device.kernels.count(margins, rows.labels[span], rows.weights[span], offsets, sums)
 
-        sums = summed(rows.place.to_host(rows.total(count, (3, *offsets.shape))))
+        sums = summed(rows.device.to_host(rows.total(count, (3, *offsets.shape))))
         counts = {step: self.counts(sums[:, index]) for index, step in enumerate(steps)}
         metric = self.tracked.function
         scores = alone(lambda: {step: float(metric(counts[step])) for step in self.corrections})

@@ -10,20 +10,28 @@ from .._data.matrix import Matrices
 from .._data.rows import Rows
 from .._data.schema import Schema
 from .._planning import devices
-from .place import Place, PlacedRows
+from .device import Device
+from .margins import Margins
 
 
 @dataclass(frozen=True)
-class Materials:
+class StrategyInputs:
+    """
+    Attributes
+    ----------
+    intercept : (classes,), the logarithms of the classes' shares of the weight
+    budget : how many bytes of rows x classes to keep in memory; the rest goes to disk
+    earlier : the model to go on from, of a checkpoint or a warm start
+    """
+
     params: dict[str, Any]
     schema: Schema
     intercept: np.ndarray
     matrices: Matrices
     rows: Rows
     is_weighted: bool
-    validation: PlacedRows
-    place: Place
-    # How many bytes of rows x classes to keep in memory; the rest goes to disk.
+    validation: Margins
+    device: Device
     budget: float
     earlier: xgboost.Booster | None
 
@@ -37,9 +45,9 @@ class Materials:
 
 
 class Strategy(Protocol):
-    """Starts from `Materials.earlier`, if any, and keeps the validation margins up to date."""
+    """Starts from `StrategyInputs.earlier`, if any, and keeps the validation margins up to date."""
 
-    def __init__(self, materials: Materials) -> None: ...
+    def __init__(self, inputs: StrategyInputs) -> None: ...
 
     def boost(self, round_index: int) -> None: ...
 

@@ -9,11 +9,12 @@ import numpy as np
 import xgboost
 
 from .._trees import document, ubjson
+from .._trees.tree import Tree
 
 
 def as_softprob(logistic: xgboost.Booster, intercept: np.ndarray) -> xgboost.Booster:
     model, n_features = ubjson.loads(logistic.save_raw()), logistic.num_features()
-    nothing = document.Splits.stump(n_features).to_document(np.zeros((1, 1), np.float32))
+    nothing = Tree.stump(n_features).to_document(np.zeros((1, 1), np.float32))
     grown = model["learner"]["gradient_booster"]["model"]
     forest, classes, ends = [], [], [0]
     for first, end in zip(grown["iteration_indptr"], grown["iteration_indptr"][1:], strict=False):

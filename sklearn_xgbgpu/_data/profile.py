@@ -18,7 +18,7 @@ from .._backends.base import Session, Workspace
 from .._utils.threads import ordered_map
 from . import values
 from .inputs import Input, Roles
-from .tally import Tally
+from .value_counts import ValueCounts
 
 MAX_CATEGORIES = 2_000_000
 MAX_CLASSES = 50_000
@@ -30,7 +30,7 @@ _ROWS_FOR_MOMENTS = 2048
 class ColumnProfile:
     family: str | None = None
     seen_in: str = ""
-    categories: Tally | None = None
+    categories: ValueCounts | None = None
     smallest: float = np.inf
     largest: float = -np.inf
     has_times: bool = False
@@ -42,7 +42,7 @@ class ColumnProfile:
             return
         if self.family is None:
             self.family, self.seen_in = other.family, other.seen_in
-            self.categories = None if other.categories is None else Tally()
+            self.categories = None if other.categories is None else ValueCounts()
         if self.family != other.family:
             raise ValueError(
                 f"{what} is {self.family} in {self.seen_in} but {other.family} in "
@@ -222,7 +222,7 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
             array if pa.types.is_dictionary(array.type) else values.decoded(array)
         )
         names = values.as_text(counted.field("values"))
-        column.categories = Tally()
+        column.categories = ValueCounts()
         column.categories.add_counts(
             names.drop_null(), counted.field("counts").filter(names.is_valid())
         )

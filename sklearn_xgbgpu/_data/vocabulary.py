@@ -23,7 +23,7 @@ from .inputs import Input
 from .profile import ColumnProfile, Profile
 from .reading import Bookmark, Reader
 from .schema import Schema
-from .tally import Tally
+from .value_counts import ValueCounts
 
 MANY_CATEGORIES = 256
 # Without splits on sets, a few thresholds can still single out any of this many categories.
@@ -52,10 +52,10 @@ def freeze_schema(
     most = MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES
     large = [c for c in columns if c.categories and len(c.categories) > most]
     if large:
-        pairs = {column.name: Tally() for column in large}
+        pairs = {column.name: ValueCounts() for column in large}
         for counted in session.map(_count_pairs, source.partitions, reader, large, notes=marks):
-            for name, tally in counted.items():
-                pairs[name].update(tally)
+            for name, value_counts in counted.items():
+                pairs[name].update(value_counts)
         n_classes = len(reader.classes)
         prefers_sets = has_category_splits and n_classes < FEWEST_CLASSES_TO_SHARE
         columns = [
@@ -83,16 +83,16 @@ def _count_pairs(
     marks: Sequence[Bookmark],
     reader: Reader,
     columns: Sequence[Column],
-) -> list[dict[str, Tally]]:
+) -> list[dict[str, ValueCounts]]:
     """Rows per category and class. Held-out rows are left out, or they would score too well."""
     roles = reader.roles
     if roles.matrix_width is None:
         roles = replace(roles, features=tuple(column.name for column in columns))
 
-    def count(item: tuple[Partition, Bookmark]) -> dict[str, Tally]:
+    def count(item: tuple[Partition, Bookmark]) -> dict[str, ValueCounts]:
         workspace.raise_if_cancelled()
         partition, mark = item
-        pairs = {column.name: Tally() for column in columns}
+        pairs = {column.name: ValueCounts() for column in columns}
         for batch, codes, held in reader.batches(partition, mark, roles.columns, mark.n_rows):
             counts = ~held & (roles.weights(batch, partition.name) > 0)
             for column in columns:
@@ -107,14 +107,14 @@ def _count_pairs(
                 pairs[column.name].add(pa.array(keys))
         return pairs
 
-    merged = {column.name: Tally() for column in columns}
+    merged = {column.name: ValueCounts() for column in columns}
     for pairs in ordered_map(count, zip(partitions, marks, strict=True), threads):
-        for name, tally in pairs.items():
-            merged[name].update(tally)
+        for name, value_counts in pairs.items():
+            merged[name].update(value_counts)
     return [merged, *({} for _ in partitions[1:])]
 
 
-def _ranked(column: Column, pairs: Tally, n_classes: int, prefers_sets: bool) -> Column:
+def _ranked(column: Column, pairs: ValueCounts, n_classes: int, prefers_sets: bool) -> Column:
     assert column.categories is not None
     keys, counts = pairs.sorted()
     category, code = np.divmod(keys.cast(pa.int64()).to_numpy(), n_classes)

@@ -1,4 +1,4 @@
-"""The latest progress of a fit: in memory for restarts, and in `checkpoint_dir` for resuming."""
+"""The latest state of a fit: in memory for restarts, and in `checkpoint_dir` for resuming."""
 
 import hashlib
 import json
@@ -10,15 +10,15 @@ import numpy as np
 
 from sklearn_xgbgpu_connectors.urls import shown
 
-from .._boosting.loop import Progress
+from .._boosting.loop import TrainingState
 from .._data.schema import Schema
 from .._model import storage
-from .._model.model import records_from_json, records_to_json
+from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResolvedSettings:
     """What the defaults made of the settings. A resumed fit keeps it, even if they have changed."""
 
     strategy: str
@@ -27,17 +27,22 @@ class Recipe:
 
 
 class Checkpoints:
-    _recipe: Recipe
+    _resolved: ResolvedSettings
 
-    def __init__(self, folder: str | None) -> None:
-        self.latest: Progress | None = None
+    def __init__(self, folder: str | None, may_restart: bool) -> None:
+        self.are_kept = folder is not None or may_restart
+        # What the fit that wrote the folder's checkpoint had taken.
+        self.earlier_seconds = 0.0
+        self.latest: TrainingState | None = None
         self._identity: dict[str, str] = {}
         self._url = None if folder is None else f"{folder.rstrip('/')}/checkpoint.ubj"
         if folder is not None:
             filesystem, path = fsspec.url_to_fs(folder)
             filesystem.makedirs(path, exist_ok=True)
 
-    def begin(self, identity: dict[str, Any], recipe: Recipe, n_rounds: int) -> Recipe:
+    def begin(
+        self, identity: dict[str, Any], resolved: ResolvedSettings, n_rounds: int
+    ) -> ResolvedSettings:
         """Load `latest`, if the folder has it. `identity` is all that the user chose."""
         hashes = {name: _digest(value) for name, value in identity.items()}
         if self.latest is not None:
@@ -46,14 +51,14 @@ class Checkpoints:
                     "The data changed while the fit restarted, so it cannot go on. Fit on data "
                     "that nothing writes to and that gives the same rows each time."
                 )
-            return self._recipe
-        self._identity, self._recipe = hashes, recipe
+            return self._resolved
+        self._identity, self._resolved = hashes, resolved
         if self._url is None:
-            return recipe
+            return resolved
         try:
             data = storage.read(self._url)
         except FileNotFoundError:
-            return recipe
+            return resolved
         booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
         before = stored["identity"]
         differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
@@ -66,27 +71,28 @@ class Checkpoints:
             )
         counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
         history = records_from_json(stored["history"])
-        self.latest = Progress(booster, history, counts, stored["first_round"])
-        self._recipe = Recipe(
+        self.latest = TrainingState(booster, history, counts, stored["first_round"])
+        self.earlier_seconds = history[-1]["seconds"]
+        self._resolved = ResolvedSettings(
             stored["strategy"], stored["params"], Schema.from_json(stored["schema"])
         )
-        return self._recipe
+        return self._resolved
 
-    def save(self, progress: Progress) -> None:
-        self.latest = progress
-        if self._url is None or progress.booster is None:
+    def save(self, state: TrainingState) -> None:
+        self.latest = state
+        if self._url is None or state.booster is None:
             return
         content = {
             "identity": self._identity,
-            "strategy": self._recipe.strategy,
-            "params": plain(self._recipe.params),
-            "schema": self._recipe.schema.to_json(),
-            "history": records_to_json(progress.history),
-            "counts": {index: sums.tolist() for index, sums in progress.counts.items()},
-            "first_round": progress.first_round,
+            "strategy": self._resolved.strategy,
+            "params": plain(self._resolved.params),
+            "schema": self._resolved.schema.to_json(),
+            "history": records_to_json(state.history),
+            "counts": {index: sums.tolist() for index, sums in state.counts.items()},
+            "first_round": state.first_round,
         }
-        storage.label(progress.booster, "checkpoint", content)
-        storage.write_atomically(self._url, storage.sealed(progress.booster))
+        storage.label(state.booster, "checkpoint", content)
+        storage.write_atomically(self._url, storage.sealed(state.booster))
 
 
 def _digest(value: Any) -> str:

@@ -1,50 +1,67 @@
-"""A fit's memory plan, from what the survey found and what the workers have."""
+"""A fit's memory plan, from what its data is like and what the workers have."""
 
 import math
 import warnings
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from .._backends.base import Worker
 from .._planning import parameters
 from .._planning.buffers import Layout, Shape
-from .._planning.memory import MemoryPlan, plan_fit
-from .profiling import Survey
+from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
+from .._planning.oom import read_oom
+from .profiling import DataSummary
+from .starting import Start
 
+# With fewer training rows for each, a fit uses fewer workers, so that none can end up empty.
+_FEWEST_ROWS_A_RANK = 16
 # The plan is saved as JSON, which has no infinity.
 _NO_LIMIT = 2.0**62
 
 
-def device_of(workers: list[Worker]) -> str:
-    return "cuda" if workers[0].gpu else "cpu"
+@dataclass(frozen=True)
+class Plan:
+    memory: MemoryPlan
+    layout: Layout
+    block_rows: int
 
 
-def shape_of(
-    found: Survey, strategy: str, params: dict[str, Any], n_rounds: int, workers: list[Worker]
-) -> Shape:
-    schema = found.schema
-    n_values = max(2, math.ceil(found.n_rows * found.density))
+def make_plan(workers: list[Worker], data: DataSummary, start: Start, limit: float | None) -> Plan:
+    needed = workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
+    if len(needed) < len(workers):
+        warnings.warn(
+            f"{data.n_rows} rows are enough for only {len(needed)} worker(s).", stacklevel=2
+        )
+    shape = _shape(data, start, needed)
+    return Plan(*plan_on(needed, shape, limit), shape.block_rows)
+
+
+def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
+    schema, params = start.schema, start.params
+    n_values = max(2, math.ceil(data.n_rows * data.density))
     columns = [schema.columns[index] for index in schema.column_of_feature]
     bins = [
         min(params["max_bin"], len(c.categories) if c.categories else n_values) for c in columns
     ]
     ranked = [len(c.categories or ()) for c in schema.columns if c.ranks is not None]
     return Shape(
-        found.n_rows,
-        found.n_val_rows,
+        data.n_rows,
+        data.n_val_rows,
         schema.n_features,
         len(schema.classes),
-        n_rounds,
-        strategy,
-        device_of(workers),
+        min(start.n_rounds, TYPICAL_ROUNDS) if start.policy else start.n_rounds,
+        start.strategy,
+        "cuda" if workers[0].gpu else "cpu",
         params["max_bin"],
-        parameters.most_leaves(params, found.n_rows),
+        parameters.most_leaves(params, data.n_rows),
         sum(bins),
-        found.density,
+        data.density,
         schema.is_sparse,
         params["tree_method"] == "approx",
         max(worker.threads for worker in workers),
-        parameters.searched_share(params, found.n_rows, schema.is_sparse),
+        parameters.searched_share(params, data.n_rows, schema.is_sparse),
         min(params.get("lookup_leaves", 0), max(ranked, default=0)),
     )
 
@@ -67,3 +84,13 @@ def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[M
         if not shape.is_sparse or layout != Layout():
             warnings.warn(f"{cause}, so the fit is slower. {' '.join(plan.notes)}", stacklevel=2)
     return plan, layout
+
+
+@contextmanager
+def explaining_oom(plan: MemoryPlan) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, MemoryError) as error:  # XGBoostError is a ValueError
+        if diagnosis := read_oom(str(error), plan):
+            raise MemoryError(diagnosis) from error
+        raise

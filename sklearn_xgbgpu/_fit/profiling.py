@@ -42,7 +42,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataSummary:
     strategy: str
     schema: Schema
     # The training table, and then the validation table if there is one.
@@ -66,14 +66,14 @@ class Survey:
         return training.profile.n_stored_values / (training.n_rows * len(self.schema.columns))
 
 
-def survey(
+def summarise(
     session: Session,
     settings: Settings,
     training: Input,
     validation: Input | None,
     earlier: Model | None,
     with_digest: bool,
-) -> Survey:
+) -> DataSummary:
     """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
     check_width(training)
     frozen = earlier.schema if earlier else None
@@ -116,18 +116,22 @@ def survey(
     )
     mean_weight = float(class_weights @ totals.weight / n_rows)
     sizes = mean_weight, n_rows - n_val_rows, n_val_rows
-    found = Survey(strategy, schema, tables, class_weights, *sizes, reuse)
+    data = DataSummary(strategy, schema, tables, class_weights, *sizes, reuse)
     return (
-        found
+        data
         if validation is None
-        else _with_validation(found, session, validation, categorical, with_digest)
+        else _with_validation(data, session, validation, categorical, with_digest)
     )
 
 
 def _with_validation(
-    found: Survey, session: Session, validation: Input, categorical: list[str], with_digest: bool
-) -> Survey:
-    schema, [training] = found.schema, found.tables
+    data: DataSummary,
+    session: Session,
+    validation: Input,
+    categorical: list[str],
+    with_digest: bool,
+) -> DataSummary:
+    schema, [training] = data.schema, data.tables
     classes, profile = schema.classes, training.profile
     validation = matched(validation, schema).staged(session)
     val_profile = profile_input(session, validation, categorical, with_digest)
@@ -137,13 +141,13 @@ def _with_validation(
     _warn_if_untransformed(profile, val_profile)
     reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
     table = Table(validation.source.partitions, reader, marks, val_profile)
-    return replace(found, tables=[training, table], n_val_rows=table.n_rows)
+    return replace(data, tables=[training, table], n_val_rows=table.n_rows)
 
 
 def _strategy(settings: Settings, n_classes: int, earlier: Model | None) -> str:
     if earlier is None:
         return parameters.choose_strategy(settings.strategy, n_classes, settings.given)
-    strategy: str = earlier.record["strategy"]
+    strategy: str = earlier.record.strategy
     cannot_honour = strategy == "shared" and parameters.beyond_shared(settings.given)
     if settings.strategy not in ("auto", strategy) or cannot_honour:
         raise ValueError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
@@ -151,7 +155,7 @@ def _strategy(settings: Settings, n_classes: int, earlier: Model | None) -> str:
 
 
 def _warn_if_split_moved(earlier: Model, holdout: Holdout) -> None:
-    before = [(r["training_rows"], r["validation_rows"]) for r in earlier.record["class_report"]]
+    before = [(r["training_rows"], r["validation_rows"]) for r in earlier.record.class_report]
     now = np.column_stack([holdout.class_rows - holdout.held_rows, holdout.held_rows])
     if not np.array_equal(before, now):
         warnings.warn(

@@ -7,8 +7,8 @@ default threading layer aborts the process when two fits call it at once.
 import numpy as np
 from numba import njit
 
-# Smaller odds would multiply into denormals, which are a hundred times slower.
-ODDS_FLOOR = np.float32(1e-18)
+# Smaller ones would multiply into denormals, which are a hundred times slower.
+PROBABILITY_FLOOR = np.float32(1e-18)
 
 # Reassociation lets sums vectorise. The flags that assume away NaN stay off: NaN is "missing".
 _kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
@@ -25,7 +25,10 @@ def walk(
     depth: int,
     leaves: np.ndarray,
 ) -> None:
-    """Find each row's leaf. `children` holds left, right and missing; a leaf is its own child."""
+    """Write the leaf of each row of `features` (rows x features) into `leaves`.
+
+    The tree's arrays go by node. `children` holds left, right and missing; a leaf is its own child.
+    """
     nodes = np.empty(_ROWS_IN_FLIGHT, np.uint32)
     for start in range(0, len(features), _ROWS_IN_FLIGHT):
         tile = features[start : start + _ROWS_IN_FLIGHT]
@@ -42,82 +45,100 @@ def walk(
 
 
 @_kernel
-def advance(
-    odds: np.ndarray,
-    last_leaves: np.ndarray,
+def update_and_sum(
+    exp_margins: np.ndarray,
+    previous_leaves: np.ndarray,
     leaves: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
-    scales: np.ndarray,
-    errors: np.ndarray,
+    normalisers: np.ndarray,
+    residuals: np.ndarray,
     sketch: np.ndarray,
     factors: np.ndarray,
-    direction: np.ndarray,
+    projection: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """A round's one visit to each row.
+    """A round's one pass over rows x classes.
 
-    Multiplies the row by the factors of its last leaf. Writes its error, which is the probability
-    of the other classes, and its gradient projected on `direction`. Adds, per leaf and class, the
-    probability that its own rows lack and that other rows claim.
+    A row's probabilities p are `exp_margins * normalisers`. Keeping the two apart puts off the
+    normalisation until the next pass, so each number is written once.
 
-    A row's probabilities are `odds * scale`. Keeping the scale apart puts off the normalisation
-    until the next visit, so each number is written once.
+    Parameters
+    ----------
+    exp_margins : rows x classes; multiplied in place by `factors[previous_leaves]`
+    previous_leaves, leaves : (rows,), in the previous tree and in this one
+    labels, weights : (rows,)
+    normalisers : (rows,), updated
+    residuals : (rows,), written: 1 - p[label]
+    sketch : (rows,), written: (p - onehot(label)) @ projection
+    factors : the previous tree's leaves x classes, the exponentials of its values
+    projection : (classes,)
+    sums : 2 x leaves x classes, added to: the sizes of the weighted gradients that are negative
+        (1 - p, at a row's label), and of those that are positive (p, elsewhere)
     """
-    for row in range(len(odds)):
-        own, factor, scale, label = odds[row], factors[last_leaves[row]], scales[row], labels[row]
-        # The row's own class stays out of the sums, where it would drown a small error.
-        right = max(own[label] * scale * factor[label], ODDS_FLOOR)
+    for row in range(len(exp_margins)):
+        own, factor, scale, label = (
+            exp_margins[row],
+            factors[previous_leaves[row]],
+            normalisers[row],
+            labels[row],
+        )
+        # The row's own class stays out of the sums, where it would drown a small residual.
+        own_class = max(own[label] * scale * factor[label], PROBABILITY_FLOOR)
         own[label] = 0
-        wrong = projected = np.float32(0)
+        other_classes = projected = np.float32(0)
         for k in range(len(own)):
             new = own[k] * scale * factor[k]
-            new = new if new > ODDS_FLOOR else ODDS_FLOOR
+            new = new if new > PROBABILITY_FLOOR else PROBABILITY_FLOOR
             own[k] = new
-            wrong += new
-            projected += new * direction[k]
-        scales[row] = scale = np.float32(1) / (right + wrong)
-        errors[row] = wrong * scale
-        sketch[row] = (projected - wrong * direction[label]) * scale
+            other_classes += new
+            projected += new * projection[k]
+        normalisers[row] = scale = np.float32(1) / (own_class + other_classes)
+        residuals[row] = other_classes * scale
+        sketch[row] = (projected - other_classes * projection[label]) * scale
 
-        claimed, weight = sums[1, leaves[row]], np.float64(weights[row]) * scale
+        positive, weight = sums[1, leaves[row]], np.float64(weights[row]) * scale
         for k in range(len(own)):
-            claimed[k] += weight * own[k]
-        sums[0, leaves[row], label] += weight * wrong
-        own[label] = right
+            positive[k] += weight * own[k]
+        sums[0, leaves[row], label] += weight * other_classes
+        own[label] = own_class
 
 
 @_kernel
 def smoothed_ratios(
-    lacking: np.ndarray,
-    claimed: np.ndarray,
+    negative: np.ndarray,
+    positive: np.ndarray,
     left_children: np.ndarray,
     leaf_of_node: np.ndarray,
-    smoothing: float,
+    reg_lambda: float,
 ) -> np.ndarray:
-    """Per leaf and class, lacking over claimed. Smoothing pulls each node towards its parent."""
-    n_nodes, n_classes = len(left_children), lacking.shape[1]
+    """`negative` over `positive`, all leaves x classes, with each node pulled towards its parent.
+
+    From the root down, a node's ratio is r (negative + reg_lambda) / (r positive + reg_lambda),
+    where r is its parent's.
+    """
+    n_nodes, n_classes = len(left_children), negative.shape[1]
     ratios = np.empty((n_nodes, n_classes), np.float32)
-    claims = np.empty((n_nodes, n_classes), np.float32)
+    node_positive = np.empty((n_nodes, n_classes), np.float32)
     for node in range(n_nodes - 1, -1, -1):  # children come after their parents
         left, leaf = left_children[node], leaf_of_node[node]
         if left < 0:
             for k in range(n_classes):
-                ratios[node, k], claims[node, k] = lacking[leaf, k], claimed[leaf, k]
+                ratios[node, k], node_positive[node, k] = negative[leaf, k], positive[leaf, k]
         else:
             for k in range(n_classes):
                 ratios[node, k] = ratios[left, k] + ratios[left + 1, k]
-                claims[node, k] = claims[left, k] + claims[left + 1, k]
-    pull = np.float32(smoothing)
+                node_positive[node, k] = node_positive[left, k] + node_positive[left + 1, k]
+    pull = np.float32(reg_lambda)
     for k in range(n_classes):
-        ratios[0, k] = (ratios[0, k] + pull) / (claims[0, k] + pull)
+        ratios[0, k] = (ratios[0, k] + pull) / (node_positive[0, k] + pull)
     for node in range(n_nodes):
         left, above = left_children[node], ratios[node]
         for child in range(left, left + 2 if left >= 0 else left):
-            own, claim = ratios[child], claims[child]
+            own, of_positive = ratios[child], node_positive[child]
             for k in range(n_classes):
-                ratio = above[k] * (own[k] + pull) / (claim[k] * above[k] + pull)
-                own[k] = ratio if ratio > ODDS_FLOOR else ODDS_FLOOR
+                ratio = above[k] * (own[k] + pull) / (of_positive[k] * above[k] + pull)
+                own[k] = ratio if ratio > PROBABILITY_FLOOR else PROBABILITY_FLOOR
     return ratios[left_children < 0]
 
 
@@ -178,19 +199,20 @@ def count(
 ) -> None:
     """Under each offset of the margins, add up hits, predictions and log loss per class.
 
-    `sums` is 3 x offsets x classes. The offsets lie in order along one line, starting at zero and
-    never negative, so a class that wins at both ends wins in between.
+    `margins` is rows x classes, `offsets` offsets x classes, and `sums` 3 x offsets x classes. The
+    offsets lie in order along one line, starting at zero and never negative, so a class that wins
+    at both ends wins in between.
     """
     n_classes = margins.shape[1]
     boosts = np.exp(offsets)
-    odds = np.empty(n_classes, np.float32)
+    exps = np.empty(n_classes, np.float32)
     for row in range(len(margins)):
         margin, label, weight = margins[row], labels[row], weights[row]
         winner = argmax(margin, offsets[0])
         last = argmax(margin, offsets[-1]) if len(offsets) > 1 else winner
         top = margin[winner]
         for k in range(n_classes):
-            odds[k] = _exp_of_negative(margin[k] - top)
+            exps[k] = _exp_of_negative(margin[k] - top)
         for step in range(len(offsets)):
             if step and winner != last:
                 winner = argmax(margin, offsets[step])
@@ -200,6 +222,6 @@ def count(
             if label < n_classes:
                 boost, total = boosts[step], np.float32(0)
                 for k in range(n_classes):
-                    total += odds[k] * boost[k]
+                    total += exps[k] * boost[k]
                 loss = np.log(total) + top - margin[label] - offsets[step, label]
                 sums[2, step, label] += weight * loss

@@ -1,4 +1,4 @@
-"""Launching kernels.cu through CuPy, under the signatures of compiled.py."""
+"""Launching kernels.cu through CuPy, under the signatures of cpu.py."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._trees.document import Splits, first_nodes_and_leaves, levels_of
-from .cpu import ODDS_FLOOR
+from .._trees.tree import Tree, first_nodes_and_leaves, levels_of
+from .cpu import PROBABILITY_FLOOR
 
 _THREADS, _WARP = 256, 32
 # The tiles of all running blocks must stay in the L2 cache. Fewer rows would mean more atomics.
@@ -19,20 +19,21 @@ _LARGEST_LOSS = 2**16
 def source() -> str:
     constants = (
         f"constexpr int THREADS = {_THREADS}, TILE_ROWS = {_TILE_ROWS};"
-        f"constexpr float ODDS_FLOOR = {ODDS_FLOOR:e}f, LARGEST_LOSS = {_LARGEST_LOSS};"
+        f"constexpr float PROBABILITY_FLOOR = {PROBABILITY_FLOOR:e}f;"
+        f"constexpr float LARGEST_LOSS = {_LARGEST_LOSS};"
     )
     # On the first line, so that the compiler's line numbers are the file's.
     return constants + files(__package__).joinpath("kernels.cu").read_text()
 
 
-def _packed(splits: Splits, first_node: int = 0, first_leaf: int = 0) -> np.ndarray:
+def _packed(tree: Tree, first_node: int = 0, first_leaf: int = 0) -> np.ndarray:
     """Nodes x 4, as the kernels' `Node`."""
-    nodes = splits.nodes
+    nodes = tree.nodes
     left = nodes["left_children"] + first_node
     fields = (
-        np.where(splits.is_leaf, -1, nodes["split_indices"]),
+        np.where(tree.is_leaf, -1, nodes["split_indices"]),
         nodes["split_conditions"].view(np.int32),
-        np.where(splits.is_leaf, splits.leaf_of_node + first_leaf, left),
+        np.where(tree.is_leaf, tree.leaf_of_node + first_leaf, left),
         left + 1 - nodes["default_left"],
     )
     return np.stack(fields, axis=1, dtype=np.int32)
@@ -68,47 +69,49 @@ class Kernels:
             "sum_by_index", len(values), *arguments, shape=(n_sums,), weights=abs(values)
         )
 
-    def upload_nodes(self, splits: Splits) -> Any:
-        return self.xp.asarray(_packed(splits))
+    def upload_nodes(self, tree: Tree) -> Any:
+        return self.xp.asarray(_packed(tree))
 
     def walk(self, features: Any, nodes: Any, leaves: Any) -> None:
         self._launch("walk", len(features), features, *features.shape, nodes, leaves)
 
-    def advance(
+    def update_and_sum(
         self,
-        odds: Any,
-        last_leaves: Any,
+        exp_margins: Any,
+        previous_leaves: Any,
         leaves: Any,
         labels: Any,
         weights: Any,
-        scales: Any,
-        errors: Any,
+        normalisers: Any,
+        residuals: Any,
         sketch: Any,
         factors: Any,
-        direction: Any,
+        projection: Any,
         sums: Any,
     ) -> None:
         order = leaves.argsort()  # stable, so each tile has the same rows in every fit
-        per_row = order, last_leaves, leaves, labels, weights, scales, errors, sketch
-        arguments = odds, *odds.shape, *per_row, factors, direction, sums.shape[1]
-        n_threads = -(-len(odds) // _TILE_ROWS) * _THREADS
-        sums += self._sum("advance", n_threads, *arguments, shape=sums.shape, weights=weights)
+        per_row = order, previous_leaves, leaves, labels, weights, normalisers, residuals, sketch
+        arguments = exp_margins, *exp_margins.shape, *per_row, factors, projection, sums.shape[1]
+        n_threads = -(-len(exp_margins) // _TILE_ROWS) * _THREADS
+        sums += self._sum(
+            "update_and_sum", n_threads, *arguments, shape=sums.shape, weights=weights
+        )
 
     def smoothed_ratios(
         self,
-        lacking: Any,
-        claimed: Any,
+        negative: Any,
+        positive: Any,
         left_children: np.ndarray,
         leaf_of_node: np.ndarray,
-        smoothing: float,
+        reg_lambda: float,
     ) -> Any:
-        xp, n_classes, levels = self.xp, lacking.shape[1], levels_of(left_children)
+        xp, n_classes, levels = self.xp, negative.shape[1], levels_of(left_children)
         ends = np.cumsum([0, *map(len, levels)])
         tables = left_children, leaf_of_node, np.concatenate(levels), ends
         tree = *(xp.asarray(table, np.int32) for table in tables), len(levels)
         scratch = xp.empty((2, len(left_children), n_classes), np.float32)
-        ratios = xp.empty(lacking.shape, np.float32)
-        arguments = lacking, claimed, n_classes, *tree, float(smoothing), scratch[0], scratch[1]
+        ratios = xp.empty(negative.shape, np.float32)
+        arguments = negative, positive, n_classes, *tree, float(reg_lambda), scratch[0], scratch[1]
         self._launch("smoothed_ratios", -(-n_classes // _WARP) * _THREADS, *arguments, ratios)
         return ratios
 
@@ -125,11 +128,11 @@ class Kernels:
         sums += found
 
     def upload_forest(
-        self, splits: Sequence[Splits], values: np.ndarray, intercept: np.ndarray
+        self, trees: Sequence[Tree], values: np.ndarray, intercept: np.ndarray
     ) -> tuple[Any, ...]:
         """`values` is all the trees' leaves x classes."""
-        roots, first_leaves = first_nodes_and_leaves(splits).T
-        nodes = np.concatenate(list(map(_packed, splits, roots, first_leaves)))
+        roots, first_leaves = first_nodes_and_leaves(trees).T
+        nodes = np.concatenate(list(map(_packed, trees, roots, first_leaves)))
         return tuple(map(self.xp.asarray, (nodes, roots.astype(np.int32), values, intercept)))
 
     def predict(self, features: Any, forest: tuple[Any, ...], probabilities: bool) -> Any:

@@ -7,7 +7,8 @@ sums here are done in its order, and on the CPU the softmax too, so the numbers 
 import numpy as np
 from numba import njit
 
-from .._trees.document import first_nodes_and_leaves, read_forest
+from .._trees.document import read_forest
+from .._trees.tree import first_nodes_and_leaves
 from .._utils.threads import openmp_limit, ordered_map
 from . import gpu
 from .cpu import argmax, walk
@@ -34,11 +35,11 @@ class GpuForest:
 
 class Forest:
     def __init__(self, model: bytearray) -> None:
-        splits, values, intercept = read_forest(model)
-        *per_node, depths = zip(*(each.walking_tables() for each in splits), strict=True)
-        self._n_classes, self._sums_a_row = len(intercept), len(intercept) * len(splits)
+        trees, values, intercept = read_forest(model)
+        *per_node, depths = zip(*(each.walking_tables() for each in trees), strict=True)
+        self._n_classes, self._sums_a_row = len(intercept), len(intercept) * len(trees)
         self._trees = (
-            first_nodes_and_leaves(splits),
+            first_nodes_and_leaves(trees),
             *map(np.concatenate, per_node),
             np.array(depths),
             values,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._trees.document import Splits
+from .._trees.tree import Tree
 from . import cpu
 from .cuda import Kernels
 
@@ -38,7 +38,7 @@ def _checked_kernels(cupy: Any) -> Kernels:
 
 def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     rng, n_rows, n_classes = np.random.default_rng(0), 70, 300
-    splits = Splits.of_intervals(0, np.arange(4) / 3, np.ones(3), np.ones(3), n_features=1)
+    tree = Tree.of_intervals(0, np.arange(4) / 3, np.ones(3), np.ones(3), n_features=1)
     inputs = (
         rng.random((n_rows, 1), np.float32),
         rng.dirichlet(np.ones(n_classes), n_rows).astype(np.float32),
@@ -47,20 +47,20 @@ def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.nda
         rng.random((3, n_classes), np.float32) + 0.5,
     )
 
-    def one_round(xp: Any, kernels: Any, *tree: Any) -> dict[str, Any]:
-        features, odds, labels, weights, factors = map(xp.array, inputs)
+    def one_round(xp: Any, kernels: Any, *tables: Any) -> dict[str, Any]:
+        features, exp_margins, labels, weights, factors = map(xp.array, inputs)
         leaves, sums = xp.zeros(n_rows, np.int32), xp.zeros((2, 3, n_classes))
-        scales, errors, sketch = (xp.ones(n_rows, np.float32) for _ in range(3))
-        kernels.walk(features, *tree, leaves)
-        per_row = leaves, leaves, labels, weights, scales, errors, sketch
-        kernels.advance(odds, *per_row, factors, factors[0], sums)
-        nodes = splits.nodes["left_children"], splits.leaf_of_node
+        normalisers, residuals, sketch = (xp.ones(n_rows, np.float32) for _ in range(3))
+        kernels.walk(features, *tables, leaves)
+        per_row = leaves, leaves, labels, weights, normalisers, residuals, sketch
+        kernels.update_and_sum(exp_margins, *per_row, factors, factors[0], sums)
+        nodes = tree.nodes["left_children"], tree.leaf_of_node
         ratios = kernels.smoothed_ratios(sums[0], sums[1], *nodes, 1.0)
         counts = xp.zeros((3, 1, n_classes))
-        kernels.add_leaf_values(odds, leaves, ratios)
-        kernels.count(odds, labels, weights, xp.zeros((1, n_classes), np.float32), counts)
+        kernels.add_leaf_values(exp_margins, leaves, ratios)
+        kernels.count(exp_margins, labels, weights, xp.zeros((1, n_classes), np.float32), counts)
         return {"sums": sums, "gradients": sketch, "leaf values": ratios, "scores": counts}
 
-    on_gpu = one_round(kernels.xp, kernels, kernels.upload_nodes(splits))
-    on_host = one_round(np, cpu, *splits.walking_tables())
+    on_gpu = one_round(kernels.xp, kernels, kernels.upload_nodes(tree))
+    on_host = one_round(np, cpu, *tree.walking_tables())
     return {name: (on_gpu[name].get(), on_host[name]) for name in on_host}

@@ -1,4 +1,4 @@
-// The GPU's kernels. compiled.py and forest.py have their twins for the host, and cuda.py launches
+// The GPU's kernels. cpu.py and forest.py have their twins, and state the shapes. cuda.py launches
 // them. Matrices are C-ordered, and a block has THREADS threads.
 //
 // Float atomics add in the order of arrival, which would make two fits differ. So whatever several
@@ -88,12 +88,12 @@ extern "C" __global__ void walk(
 }
 
 // A block for each WARP classes. Its warps share out the nodes of one level at a time.
-// `by_level` lists the nodes, and level i ends at level_ends[i + 1]. `ratios` and `claims` are
-// scratch, nodes x classes.
+// `by_level` lists the nodes, and level i ends at level_ends[i + 1]. `ratios` and `node_positive`
+// are scratch, nodes x classes.
 extern "C" __global__ void smoothed_ratios(
-    const double* lacking, const double* claimed, int n_classes, const int* left_children,
+    const double* negative, const double* positive, int n_classes, const int* left_children,
     const int* leaf_of_node, const int* by_level, const int* level_ends, int n_levels, float pull,
-    float* ratios, float* claims, float* leaf_ratios
+    float* ratios, float* node_positive, float* leaf_ratios
 ) {
     const int k = blockIdx.x * WARP + threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const auto at = [=](int node) { return (size_t)node * n_classes + k; };
@@ -103,11 +103,11 @@ extern "C" __global__ void smoothed_ratios(
         for (int i = level_ends[level] + warp; i < end; i += WARPS) {
             const int node = by_level[i], left = left_children[node];
             if (left < 0) {
-                ratios[at(node)] = lacking[at(leaf_of_node[node])];
-                claims[at(node)] = claimed[at(leaf_of_node[node])];
+                ratios[at(node)] = negative[at(leaf_of_node[node])];
+                node_positive[at(node)] = positive[at(leaf_of_node[node])];
             } else {
                 ratios[at(node)] = ratios[at(left)] + ratios[at(left + 1)];
-                claims[at(node)] = claims[at(left)] + claims[at(left + 1)];
+                node_positive[at(node)] = node_positive[at(left)] + node_positive[at(left + 1)];
             }
         }
         __syncthreads();
@@ -117,14 +117,15 @@ extern "C" __global__ void smoothed_ratios(
         for (int i = level_ends[level] + warp; i < end; i += WARPS) {
             const int node = by_level[i], left = left_children[node];
             const float own =
-                level ? ratios[at(node)] : (ratios[at(0)] + pull) / (claims[at(0)] + pull);
+                level ? ratios[at(node)] : (ratios[at(0)] + pull) / (node_positive[at(0)] + pull);
             if (left < 0) {
                 leaf_ratios[at(leaf_of_node[node])] = own;
                 continue;
             }
             for (int child = left; child < left + 2; ++child) {
-                const float lack = ratios[at(child)], claim = claims[at(child)];
-                ratios[at(child)] = fmaxf(own * (lack + pull) / (claim * own + pull), ODDS_FLOOR);
+                const float of_negative = ratios[at(child)], of_positive = node_positive[at(child)];
+                const float ratio = own * (of_negative + pull) / (of_positive * own + pull);
+                ratios[at(child)] = fmaxf(ratio, PROBABILITY_FLOOR);
             }
         }
         __syncthreads();
@@ -135,27 +136,27 @@ extern "C" __global__ void smoothed_ratios(
 
 struct alignas(16) TileRow {
     int row, label;
-    // In fixed point: what the row claims for each unit of odds, and what its own class lacks.
-    float claim, lack;
+    // In fixed point: the positive gradient for each unit of exp_margins, and the negative one.
+    float of_positive, of_negative;
 };
 
 // A block for each TILE_ROWS rows of `order`, which lists the rows leaf by leaf.
 //
-// A row's claims are known only once all its odds are, so a tile is visited twice. First a warp
+// A row's gradients are known only once it is normalised, so a tile is visited twice. First a warp
 // updates each row. Then a thread sums each class over the tile, which is still in the cache, and
 // adds it to `sums` (2 x leaves x classes) once a leaf. Asked for no more than four blocks on a
-// multiprocessor, the compiler spends the registers that keep each visit's loads in flight together.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) advance(
-    float* __restrict__ odds, int n_rows, int n_classes, const long long* __restrict__ order,
-    const int* __restrict__ last_leaves, const int* __restrict__ leaves,
-    const int* __restrict__ labels, const float* __restrict__ weights, float* __restrict__ scales,
-    float* __restrict__ errors, float* __restrict__ sketch, const float* __restrict__ factors,
-    const float* __restrict__ direction, int n_leaves, const double* __restrict__ bound,
-    long long* __restrict__ sums
+// multiprocessor, the compiler spends the registers that keep a visit's loads in flight together.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) update_and_sum(
+    float* __restrict__ exp_margins, int n_rows, int n_classes, const long long* __restrict__ order,
+    const int* __restrict__ previous_leaves, const int* __restrict__ leaves,
+    const int* __restrict__ labels, const float* __restrict__ weights,
+    float* __restrict__ normalisers, float* __restrict__ residuals, float* __restrict__ sketch,
+    const float* __restrict__ factors, const float* __restrict__ projection, int n_leaves,
+    const double* __restrict__ bound, long long* __restrict__ sums
 ) {
     constexpr int IN_FLIGHT = 8;
     __shared__ TileRow tile[TILE_ROWS];
-    __shared__ int last_leaf_of[TILE_ROWS], leaf_of[TILE_ROWS];
+    __shared__ int previous_leaf_of[TILE_ROWS], leaf_of[TILE_ROWS];
     __shared__ float scale_of[TILE_ROWS], weight_of[TILE_ROWS];
     const int lane = threadIdx.x % WARP, first_row = blockIdx.x * TILE_ROWS;
     const int n_tiled = min(TILE_ROWS, n_rows - first_row);
@@ -164,20 +165,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) advance(
         const int row = order[first_row + i];
         tile[i].row = row;
         tile[i].label = labels[row];
-        last_leaf_of[i] = last_leaves[row];
+        previous_leaf_of[i] = previous_leaves[row];
         leaf_of[i] = leaves[row];
-        scale_of[i] = scales[row];
+        scale_of[i] = normalisers[row];
         weight_of[i] = weights[row] * fixed_one(*bound);
     }
     __syncthreads();
 
     for (int i = threadIdx.x / WARP; i < n_tiled; i += WARPS) {
         const int row = tile[i].row, label = tile[i].label;
-        float* own = odds + (size_t)row * n_classes;
-        const float* factor = factors + (size_t)last_leaf_of[i] * n_classes;
+        float* own = exp_margins + (size_t)row * n_classes;
+        const float* factor = factors + (size_t)previous_leaf_of[i] * n_classes;
         const float old_scale = scale_of[i];
-        // The row's own class stays apart, where it cannot drown a small error.
-        float right = 0, wrong = 0, projected = 0;
+        // The row's own class stays apart, where it cannot drown a small residual.
+        float own_class = 0, other_classes = 0, projected = 0;
         for (int first = lane; first < n_classes; first += IN_FLIGHT * WARP) {
             float updated[IN_FLIGHT];
 #pragma unroll
@@ -189,49 +190,50 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) advance(
 #pragma unroll
             for (int j = 0; j < IN_FLIGHT; ++j) {
                 if (const int k = first + j * WARP; k < n_classes) {
-                    const float value = own[k] = fmaxf(updated[j], ODDS_FLOOR);
+                    const float value = own[k] = fmaxf(updated[j], PROBABILITY_FLOOR);
                     const float other = k == label ? 0.f : value;
-                    right += value - other;
-                    wrong += other;
-                    projected += other * direction[k];
+                    own_class += value - other;
+                    other_classes += other;
+                    projected += other * projection[k];
                 }
             }
         }
-        right = warp_sum(right);
-        wrong = warp_sum(wrong);
+        own_class = warp_sum(own_class);
+        other_classes = warp_sum(other_classes);
         projected = warp_sum(projected);
         if (lane == 0) {
-            const float scale = scales[row] = 1 / (right + wrong);
-            errors[row] = wrong * scale;
-            sketch[row] = (projected - wrong * direction[label]) * scale;
-            tile[i].claim = weight_of[i] * scale;
-            tile[i].lack = weight_of[i] * (wrong * scale);
+            const float scale = normalisers[row] = 1 / (own_class + other_classes);
+            residuals[row] = other_classes * scale;
+            sketch[row] = (projected - other_classes * projection[label]) * scale;
+            tile[i].of_positive = weight_of[i] * scale;
+            tile[i].of_negative = weight_of[i] * (other_classes * scale);
         }
     }
     __syncthreads();
 
     for (int start = 0, end = 0; start < n_tiled; start = end) {
         while (end < n_tiled && leaf_of[end] == leaf_of[start]) ++end;
-        long long* lacking = sums + (size_t)leaf_of[start] * n_classes;
-        long long* claimed = lacking + (size_t)n_leaves * n_classes;
+        long long* negative = sums + (size_t)leaf_of[start] * n_classes;
+        long long* positive = negative + (size_t)n_leaves * n_classes;
         for (int k = threadIdx.x; k < n_classes; k += THREADS) {
-            float lack = 0, claim = 0;
+            float of_negative = 0, of_positive = 0;
 #pragma unroll 1
             for (int first = start; first < end; first += IN_FLIGHT) {
                 float values[IN_FLIGHT];
 #pragma unroll
                 for (int j = 0; j < IN_FLIGHT; ++j) {
-                    values[j] = odds[(size_t)tile[min(first + j, end - 1)].row * n_classes + k];
+                    const size_t row = tile[min(first + j, end - 1)].row;
+                    values[j] = exp_margins[row * n_classes + k];
                 }
 #pragma unroll
                 for (int j = 0; j < IN_FLIGHT; ++j) {
                     const TileRow own = first + j < end ? tile[first + j] : TileRow{};
-                    lack += k == own.label ? own.lack : 0.f;
-                    claim += (k == own.label ? 0.f : own.claim) * values[j];
+                    of_negative += k == own.label ? own.of_negative : 0.f;
+                    of_positive += (k == own.label ? 0.f : own.of_positive) * values[j];
                 }
             }
-            add_fixed(lacking + k, __float2ll_rn(lack));
-            add_fixed(claimed + k, __float2ll_rn(claim));
+            add_fixed(negative + k, __float2ll_rn(of_negative));
+            add_fixed(positive + k, __float2ll_rn(of_positive));
         }
     }
 }

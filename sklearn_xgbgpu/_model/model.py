@@ -1,6 +1,5 @@
 """A trained model: the booster, the schema, and the record of its fit."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +16,7 @@ from .._kernels.forest import Forest, GpuForest
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from .._utils.threads import openmp_limit, ordered_map
 from . import storage
+from .record import FitRecord
 
 # At most this many rows x classes exist at once during prediction.
 _CELLS_AT_ONCE = {"cpu": 2**22, "cuda": CELLS_AT_ONCE_ON_A_GPU}
@@ -26,20 +26,19 @@ _CELLS_AT_ONCE = {"cpu": 2**22, "cuda": CELLS_AT_ONCE_ON_A_GPU}
 class Model:
     booster: xgboost.Booster
     schema: Schema
-    # JSON; docs/model-format.md lists its keys.
-    record: dict[str, Any] = field(repr=False)
+    record: FitRecord = field(repr=False)
 
     @classmethod
-    def new(cls, booster: xgboost.Booster, schema: Schema, record: dict[str, Any]) -> "Model":
+    def new(cls, booster: xgboost.Booster, schema: Schema, record: FitRecord) -> "Model":
         booster.feature_names, booster.feature_types = schema.feature_names, schema.feature_types
         booster.set_param({"nthread": 0})  # the training machine's count means nothing elsewhere
-        storage.label(booster, "model", {"schema": schema.to_json(), **record})
+        storage.label(booster, "model", {"schema": schema.to_json(), **record.to_json()})
         return cls(booster, schema, record)
 
     @classmethod
     def from_bytes(cls, data: bytearray, name: str = "The pickled model") -> "Model":
         booster, content = storage.unsealed(data, "model", name)
-        return cls(booster, Schema.from_json(content.pop("schema")), content)
+        return cls(booster, Schema.from_json(content.pop("schema")), FitRecord.from_json(content))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As the saved format, which unlike XGBoost's pickle opens in its other versions."""
@@ -65,7 +64,7 @@ class Model:
 
     def output(self, features: Any, probabilities: bool, on_gpu: bool = False) -> np.ndarray:
         """Class codes or probabilities."""
-        if self.record["strategy"] == "shared" and not self.schema.is_sparse:
+        if self.record.strategy == "shared" and not self.schema.is_sparse:
             return (self._gpu_forest if on_gpu else self._forest).outputs(features, probabilities)
         booster = self.booster
         if on_gpu:
@@ -103,12 +102,3 @@ class Model:
         by_feature = [gains.get(name, 0.0) for name in names]
         by_column = np.bincount(self.schema.column_of_feature, by_feature)
         return np.asarray(by_column / (by_column.sum() or 1))
-
-
-def records_to_json(records: list[dict[str, float]]) -> list[dict[str, float | None]]:
-    """JSON has no NaN."""
-    return [{k: v if math.isfinite(v) else None for k, v in record.items()} for record in records]
-
-
-def records_from_json(records: list[dict[str, float | None]]) -> list[dict[str, float]]:
-    return [{k: math.nan if v is None else v for k, v in record.items()} for record in records]

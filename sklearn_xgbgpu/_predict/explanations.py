@@ -22,7 +22,7 @@ def contributions(
     model: Model, rows: xgboost.DMatrix, labels: Sequence[Any] | None, index: pd.Index | None
 ) -> pd.DataFrame:
     schema = model.schema
-    if model.record["strategy"] == "shared" and xgboost_version.VERSION < (3, 4):
+    if model.record.strategy == "shared" and xgboost_version.VERSION < (3, 4):
         raise NotImplementedError(
             f"XGBoost {xgboost.__version__} cannot explain shared trees. Upgrade it to 3.4, which "
             "needs Python 3.12, or fit with strategy='per_class'."

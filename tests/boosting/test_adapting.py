@@ -1,5 +1,7 @@
 """What the defaults find out by themselves: rows to drop, columns to rest, features to derive."""
 
+from dataclasses import fields, replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,9 +11,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from sklearn_xgbgpu._boosting.shared import grower, row_sampling
+from sklearn_xgbgpu._boosting.shared.parts import Parts
 from sklearn_xgbgpu._data import calendar, matrix
 from sklearn_xgbgpu._planning import parameters
 from sklearn_xgbgpu._trees import document
+from sklearn_xgbgpu._trees.tree import Tree
 
 
 def separable(n_rows, seed=0):
@@ -23,12 +27,12 @@ def separable(n_rows, seed=0):
 @pytest.fixture
 def samples(monkeypatch):
     """Lets small tables be thinned and sketched from a sample. Holds each fit's `Sample`."""
-    found, start = [], row_sampling.Sample.__init__
-    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_THIN", 500)
-    monkeypatch.setattr(grower, "_FEWEST_SKETCHED_ROWS", 1000)
-    monkeypatch.setattr(grower, "_SKETCHED_ROWS_A_BIN", 1)
+    found, start = [], row_sampling.RowSampler.__init__
+    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_SAMPLE", 500)
+    monkeypatch.setattr(grower, "_FEWEST_ROWS_FOR_BINS", 1000)
+    monkeypatch.setattr(grower, "_ROWS_A_BIN", 1)
     monkeypatch.setattr(
-        row_sampling.Sample, "__init__", lambda s, *a: found.append(s) or start(s, *a)
+        row_sampling.RowSampler, "__init__", lambda s, *a: found.append(s) or start(s, *a)
     )
     return found
 
@@ -115,7 +119,7 @@ def test_lookups_learn_what_each_category_favours():
 def test_lookups_keep_to_a_limit_on_the_trees(limit):
     model = classifier(**limit).fit(make_shops(3000), "label")
     grown = document.tree_documents(model.get_booster().save_raw())
-    assert max(document.Splits.from_document(tree).n_leaves for tree in grown) == 8
+    assert max(Tree.from_document(tree).n_leaves for tree in grown) == 8
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -144,6 +148,20 @@ def test_splits_from_a_sample_cost_no_accuracy(monkeypatch):
     )
     assert model.fit(*make_arrays(16_000)).score(*test) > from_all - 0.01
     assert sizes[-1] == pytest.approx(6000, rel=0.1)
+
+
+@pytest.mark.parametrize("part", [each.name for each in fields(Parts)])
+def test_each_part_can_be_switched_off_by_itself(samples, monkeypatch, part):
+    monkeypatch.setattr(parameters, "_FEWEST_SEARCHED_ROWS", 2500)
+    monkeypatch.setattr(parameters, "_SEARCHED_ROWS_A_LEAF", 1)
+    X, y = separable(6000)
+    rows = pd.DataFrame(X[:, 1:], columns=list("abcd")).assign(shop=(X[:, 0] * 300).astype(int))
+    model = classifier(n_estimators=12, early_stopping=False, categorical_features=["shop"])
+    with_all, parts_of = model.fit(rows, y).predict_proba(rows), Parts.of
+    assert all(vars(parts_of(model.params_)).values())
+    monkeypatch.setattr(Parts, "of", lambda params: replace(parts_of(params), **{part: False}))
+    assert (model.fit(rows, y).predict_proba(rows) != with_all).any()
+    assert model.score(rows, y) > 0.9
 
 
 def test_noisy_rows_get_more_smoothing():

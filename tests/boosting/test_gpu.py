@@ -91,8 +91,8 @@ def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
 
 def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     """Rounds that search, look up, weigh thinning and thin. XGBoost's own traffic is not seen."""
-    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_THIN", 500)
-    monkeypatch.setattr(row_sampling, "_SAFE_ERROR", 1.45)
+    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_SAMPLE", 500)
+    monkeypatch.setattr(row_sampling, "_SAFE_RESIDUAL", 1.45)
     rounds, n_rows, n_classes, n_leaves = [], 12_000, 20, 32
 
     class Watch(KeepLast):

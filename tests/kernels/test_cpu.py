@@ -8,50 +8,62 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from sklearn_xgbgpu._boosting import place
+from sklearn_xgbgpu._boosting.device import Device
+from sklearn_xgbgpu._boosting.margins import Margins, leaf_finder
 from sklearn_xgbgpu._boosting.shared import lookups
 from sklearn_xgbgpu._data.rows import Rows
 from sklearn_xgbgpu._kernels import cpu, forest
 from sklearn_xgbgpu._trees import document, ubjson
+from sklearn_xgbgpu._trees.tree import Tree
 
-HOST = place.Place(np, cpu, 1)
+HOST = Device(np, cpu, 1)
 shapes = given(st.integers(0, 2**32), st.integers(1, 200), st.integers(2, 70), st.integers(1, 9))
 
 
 def draw(seed, n_rows, n_classes, n_leaves):
     rng = np.random.default_rng(seed)
-    odds = np.exp(rng.normal(0, 4, (n_rows, n_classes))).astype(np.float32)
+    exp_margins = np.exp(rng.normal(0, 4, (n_rows, n_classes))).astype(np.float32)
     leaves = rng.integers(n_leaves, size=n_rows, dtype=np.int32)
     labels = rng.integers(n_classes, size=n_rows, dtype=np.int32)
-    return rng, odds, 1 / odds.sum(axis=1), leaves, labels, rng.random(n_rows, np.float32)
+    return (
+        rng,
+        exp_margins,
+        1 / exp_margins.sum(axis=1),
+        leaves,
+        labels,
+        rng.random(n_rows, np.float32),
+    )
 
 
 @shapes
-def test_advance(seed, n_rows, n_classes, n_leaves):
-    rng, odds, scales, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+def test_update_and_sum(seed, n_rows, n_classes, n_leaves):
+    rng, exp_margins, normalisers, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     last = rng.permutation(leaves)
     values = rng.normal(0, 2, (n_leaves, n_classes)).astype(np.float32)
-    direction = rng.normal(size=n_classes).astype(np.float32)
-    p = np.exp(log_softmax(np.log(odds.astype(float)) + values[last], axis=1))
-    (errors, sketch), sums = np.empty((2, n_rows), np.float32), np.zeros((2, n_leaves, n_classes))
-    per_row = last, leaves, labels, weights, scales, errors, sketch
-    cpu.advance(odds, *per_row, np.exp(values), direction, sums)
+    projection = rng.normal(size=n_classes).astype(np.float32)
+    p = np.exp(log_softmax(np.log(exp_margins.astype(float)) + values[last], axis=1))
+    (residuals, sketch), sums = (
+        np.empty((2, n_rows), np.float32),
+        np.zeros((2, n_leaves, n_classes)),
+    )
+    per_row = last, leaves, labels, weights, normalisers, residuals, sketch
+    cpu.update_and_sum(exp_margins, *per_row, np.exp(values), projection, sums)
 
     onehot, weight_by_leaf = np.eye(n_classes)[labels], np.eye(n_leaves)[leaves].T * weights
-    np.testing.assert_allclose(odds * scales[:, None], p, rtol=1e-4, atol=1e-12)
-    np.testing.assert_allclose(errors, (p * (1 - onehot)).sum(axis=1), rtol=1e-4, atol=1e-12)
-    np.testing.assert_allclose(sketch, (p - onehot) @ direction, atol=1e-5)
+    np.testing.assert_allclose(exp_margins * normalisers[:, None], p, rtol=1e-4, atol=1e-12)
+    np.testing.assert_allclose(residuals, (p * (1 - onehot)).sum(axis=1), rtol=1e-4, atol=1e-12)
+    np.testing.assert_allclose(sketch, (p - onehot) @ projection, atol=1e-5)
     np.testing.assert_allclose(sums[0], weight_by_leaf @ (onehot * (1 - p)), atol=1e-4)
     np.testing.assert_allclose(sums[1], weight_by_leaf @ ((1 - onehot) * p), atol=1e-4)
 
 
 def test_odds_stay_normal_floats_under_extreme_leaves():
-    _, odds, scales, leaves, labels, weights = draw(0, 50, 9, 1)
-    per_row = leaves, leaves, labels, weights, scales, weights.copy(), weights.copy()
+    _, exp_margins, normalisers, leaves, labels, weights = draw(0, 50, 9, 1)
+    per_row = leaves, leaves, labels, weights, normalisers, weights.copy(), weights.copy()
     for sign in [1] * 20 + [-1] * 20:
         factors = np.exp(sign * np.linspace(-15, 15, 9, dtype=np.float32))[None]
-        cpu.advance(odds, *per_row, factors, factors[0] * 0, np.zeros((2, 1, 9)))
-        assert np.finfo(np.float32).tiny < odds.min() <= odds.max() < np.inf
+        cpu.update_and_sum(exp_margins, *per_row, factors, factors[0] * 0, np.zeros((2, 1, 9)))
+        assert np.finfo(np.float32).tiny < exp_margins.min() <= exp_margins.max() < np.inf
 
 
 @given(st.integers(0, 2**32), st.integers(1, 700), st.sampled_from([0, float("inf")]))
@@ -60,19 +72,19 @@ def test_kept_rows_move_up_with_their_values(seed, n_rows, budget):
     rows = Rows(block_rows=300)
     rows.append(numbers, np.zeros(n_rows, np.int32), numbers[:, 0])
     rows.finish()
-    placed = place.PlacedRows(rows, HOST, np.zeros(1), budget)
-    placed.each(lambda values, own: np.copyto(values, numbers[own]))
+    placed = Margins(rows, HOST, np.zeros(1), budget)
+    placed.total(lambda values, own, _: np.copyto(values, numbers[own]), ())
     kept = np.unique(np.random.default_rng(seed).integers(n_rows, size=n_rows))
     placed.keep(kept, rows.take(kept, rows.weights[kept]))
-    for store in (placed.per_class, placed.features):
+    for store in (placed.values, placed.features):
         np.testing.assert_array_equal(np.concatenate(list(store))[: len(kept), 0], kept)
 
 
 @shapes
 def test_counts(seed, n_rows, n_classes, n_leaves):
-    rng, odds, _, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+    rng, exp_margins, _, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     labels[0] = n_classes  # never seen in training
-    margins, values = np.round(np.log(odds)), rng.integers(3, size=(n_leaves, n_classes))
+    margins, values = np.round(np.log(exp_margins)), rng.integers(3, size=(n_leaves, n_classes))
     expected_margins = margins + values[leaves]
     cpu.add_leaf_values(margins, leaves, values.astype(np.float32))
     np.testing.assert_array_equal(margins, expected_margins)
@@ -97,10 +109,10 @@ def test_leaves_are_those_of_the_tree_that_xgboost_grew(is_sparse):
     matrix = xgboost.DMatrix(X, y)
     booster = xgboost.train({"max_depth": 7}, matrix, 1)
     [grown] = document.tree_documents(booster.save_raw())
-    splits = document.Splits.from_document(grown)
+    splits = Tree.from_document(grown)
 
     leaves = np.empty(len(X), np.int32)
-    place.locator_for(splits, HOST, is_sparse)(X, leaves)
+    leaf_finder(splits, HOST, is_sparse)(X, leaves)
     pairs = set(zip(leaves, booster.predict(matrix, pred_leaf=True).ravel(), strict=True))
     assert len(pairs) == len(set(leaves)) == splits.n_leaves
 
@@ -124,7 +136,7 @@ def test_predictions_are_xgboosts_alone_in_a_batch_and_on_threads(monkeypatch):
 def test_a_lookup_parts_its_intervals_and_isolates_the_most_important(importance, most):
     edges = lookups.interval_edges(importance, most)
     n_leaves = len(edges) - 1
-    splits = document.Splits.of_intervals(1, edges - 0.5, *np.ones((2, n_leaves)), n_features=2)
+    splits = Tree.of_intervals(1, edges - 0.5, *np.ones((2, n_leaves)), n_features=2)
     codes = np.arange(len(importance), dtype=np.float32)
     leaves = np.empty(len(codes), np.int32)
     cpu.walk(np.column_stack([-codes, codes]), *splits.walking_tables(), leaves)

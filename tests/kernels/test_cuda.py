@@ -20,6 +20,7 @@ from sklearn_xgbgpu._data.profile import MAX_CLASSES
 from sklearn_xgbgpu._kernels import cpu, forest, gpu
 from sklearn_xgbgpu._kernels import cuda as launching
 from sklearn_xgbgpu._trees import document
+from sklearn_xgbgpu._trees.tree import _PER_NODE, Tree
 
 
 def around(*edges):
@@ -39,11 +40,11 @@ quick = settings(max_examples=25)
 
 def draw(seed, n_rows, n_classes, n_leaves):
     rng = np.random.default_rng(seed)
-    odds = np.exp(rng.normal(0, 4, (n_rows, n_classes))).astype(np.float32)
+    exp_margins = np.exp(rng.normal(0, 4, (n_rows, n_classes))).astype(np.float32)
     leaves = rng.integers(n_leaves, size=n_rows, dtype=np.int32)
     labels = rng.integers(n_classes, size=n_rows, dtype=np.int32)
     weights = rng.random(n_rows, np.float32) * (rng.random(n_rows) < 0.9)
-    return rng, odds, leaves, labels, weights * np.float32(10.0 ** rng.integers(-20, 20))
+    return rng, exp_margins, leaves, labels, weights * np.float32(10.0 ** rng.integers(-20, 20))
 
 
 def draw_tree(rng, n_leaves, n_features=3):
@@ -51,11 +52,11 @@ def draw_tree(rng, n_leaves, n_features=3):
     left = np.full(2 * n_leaves - 1, -1, np.int32)
     for child in range(1, len(left), 2):
         left[rng.choice(np.flatnonzero(left[:child] < 0))] = child
-    nodes = {name: np.zeros(len(left), kind) for name, kind in document._PER_NODE.items()}
+    nodes = {name: np.zeros(len(left), kind) for name, kind in _PER_NODE.items()}
     nodes["left_children"] = left
     for name, most in (("split_indices", n_features), ("split_conditions", 5), ("default_left", 2)):
         nodes[name][:] = rng.integers(most, size=len(left))
-    return document.Splits(nodes, n_features)
+    return Tree(nodes, n_features)
 
 
 def draw_features(rng, n_rows):
@@ -78,15 +79,25 @@ def both_ways(cuda, name, *arguments):
 @quick
 @most_classes
 @shapes
-def test_advance(cuda, seed, n_rows, n_classes, n_leaves):
-    rng, odds, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+def test_update_and_sum(cuda, seed, n_rows, n_classes, n_leaves):
+    rng, exp_margins, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     factors = np.exp(rng.normal(0, 5, (n_leaves + 1, n_classes)).clip(-15, 15)).astype(np.float32)
-    last_leaves = rng.integers(n_leaves + 1, size=n_rows, dtype=np.int32)
-    per_row = last_leaves, leaves, labels, weights, 1 / odds.sum(axis=1), weights, weights
-    direction = rng.normal(size=n_classes).astype(np.float32)
+    previous_leaves = rng.integers(n_leaves + 1, size=n_rows, dtype=np.int32)
+    per_row = (
+        previous_leaves,
+        leaves,
+        labels,
+        weights,
+        1 / exp_margins.sum(axis=1),
+        weights,
+        weights,
+    )
+    projection = rng.normal(size=n_classes).astype(np.float32)
     sums = np.zeros((2, n_leaves, n_classes))
-    found, expected = both_ways(cuda, "advance", odds, *per_row, factors, direction, sums)
-    # Odds, scales and errors; the sketch; the sums.
+    found, expected = both_ways(
+        cuda, "update_and_sum", exp_margins, *per_row, factors, projection, sums
+    )
+    # Odds, normalisers and residuals; the sketch; the sums.
     tolerances = {0: 0, 5: 0, 6: 1e-12, 7: 1e-5, 10: 1e-12 * float(weights.sum())}
     for index, atol in tolerances.items():
         np.testing.assert_allclose(found[index], expected[index], rtol=5e-5, atol=atol)
@@ -96,10 +107,12 @@ def test_advance(cuda, seed, n_rows, n_classes, n_leaves):
 @most_classes
 @shapes
 def test_scores(cuda, seed, n_rows, n_classes, n_leaves):
-    rng, odds, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+    rng, exp_margins, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     labels[0] = n_classes  # never seen in training
     values = rng.integers(3, size=(n_leaves, n_classes)).astype(np.float32)
-    found, expected = both_ways(cuda, "add_leaf_values", np.round(np.log(odds)), leaves, values)
+    found, expected = both_ways(
+        cuda, "add_leaf_values", np.round(np.log(exp_margins)), leaves, values
+    )
     np.testing.assert_array_equal(found[0], expected[0])
 
     offsets = np.outer([0, 0.5, 1.5], rng.integers(8, size=n_classes)).astype(np.float32)
@@ -206,9 +219,9 @@ def test_no_kernel_reads_or_writes_outside_its_arrays():
 @pytest.mark.parametrize(
     ("right", "wrong", "what"),
     [
-        ("wrong += other;", "wrong += other * 1.001f;", "sums"),
+        ("other_classes += other;", "other_classes += other * 1.001f;", "sums"),
         ("}\n    __syncthreads();\n\n    for (int start", "}\n    for (int start", "sums"),
-        ("(lack + pull)", "(lack + 1.01f * pull)", "leaf values"),
+        ("(of_negative + pull)", "(of_negative + 1.01f * pull)", "leaf values"),
         ("logf(total)", "log2f(total)", "scores"),
     ],
     ids=["a thousandth off", "no barrier", "leaf values", "scores"],

@@ -1,8 +1,17 @@
-"""One tree a round for all classes. XGBoost finds its splits, and we fit its leaves.
+"""One tree a round for all classes, after SketchBoost (Iosipoi and Vakhrushev, NeurIPS 2022).
 
-The splits come from a random projection of the gradient, as in SketchBoost (Iosipoi and
-Vakhrushev, NeurIPS 2022). A round visits rows x classes once, and that visit applies the last
-tree's values. So a tree's splits come from a gradient that is one tree old, and its values do not.
+A round has four steps.
+
+1. Sketch: project each row's gradient, a number for each class, on one random direction.
+2. Grow: XGBoost finds a tree's splits on that one number. Its leaf values are thrown away.
+3. Fit leaves: sum the full gradients in each leaf, which gives it a value for each class.
+4. Apply: add those values to the margins of the training and the validation rows.
+
+Rows x classes is the cost of a round, so it is visited once, in step 3. That visit also does
+step 4 of the round before and step 1 of the round after. So a tree's splits come from gradients
+that are one tree old, and its values do not.
+
+All else adapts these steps to the data. parts.py lists it, and switches it off.
 """
 
 from typing import Any
@@ -11,174 +20,96 @@ import numpy as np
 import xgboost
 
 from ..._trees import document
-from ..place import PlacedRows, locator_for
-from ..strategy import Materials
-from . import row_sampling
+from ..._trees.tree import Tree
+from ..margins import LeafFinder, leaf_finder
+from ..strategy import StrategyInputs
 from .grower import Grower
-from .leaves import Step, leaf_values
+from .leaves import GradientSums, leaf_values
 from .lookups import Lookups
-
-# How strongly the projection favours classes with little error left, which are the rare ones.
-_WHITENING = 0.35
-# Bins and lookups go where rows are still wrong, and to rare classes.
-_ERROR_OF_ANY_ROW, _RARITY_POWER = 0.01, 0.5
-# A row that has been learned counts for the splits as if it had this share of the mean error.
-_LEAST_CURVATURE = 0.3
-
-
-def draw_direction(
-    seed: int, round_index: int, errors: np.ndarray, shares: np.ndarray
-) -> np.ndarray:
-    """The same on every rank, and in a resumed fit."""
-    signs = np.random.default_rng([seed, round_index]).choice([-1.0, 1.0], len(errors))
-    signs[:2] = signs[:2] if np.ptp(signs) else (1, -1)  # equal signs would hide every gradient
-    direction = signs * (errors + 10) ** -_WHITENING
-    return np.asarray(direction / np.sqrt(shares @ direction**2), np.float32)
+from .parts import Parts
+from .probabilities import Probabilities
+from .row_sampling import RowSampler
+from .schedule import Schedule
 
 
 class Shared:
-    def __init__(self, materials: Materials) -> None:
-        self._params, self._schema = materials.params, materials.schema
-        self._intercept, self._validation = materials.intercept, materials.validation
-        self._shares = np.exp(materials.intercept.astype(np.float64))
+    def __init__(self, inputs: StrategyInputs) -> None:
+        self._device, self._schema, params = inputs.device, inputs.schema, inputs.params
+        self._intercept, self._validation = inputs.intercept, inputs.validation
         self._trees: list[dict[str, Any]] = []
-
-        place = self._place = materials.place
-        rows, xp = place.adopt(materials.rows), place.xp
-        self._sample = row_sampling.Sample(rows, place, len(self._shares), self._params["seed"])
-        self._grower = Grower(materials, self._sample)
-        self._lookups = Lookups(self._schema, self._params.get("lookup_leaves", 0))
-        self._rows = PlacedRows(rows, place, self._shares, materials.budget)
-        # Per class, the probability that its rows lack, counted in rows of mean weight.
-        self._class_errors = self._shares * (1 - self._shares) * self._sample.n_rows_at_first
-        # The share of rows outside their leaf's commonest class, in the first tree. Until the error
-        # has fallen below it, it is the better measure of noise.
-        self._first_misses = 1.0
-
-        self._errors = self._of_rows(1 - self._shares)
-        self._sketch = self._sketch_at_start(0)
-        self._scales = xp.ones(len(rows), np.float32)
-        # The last tree's values, as factors, and its leaves. The next pass applies them.
-        self._factors = xp.ones((1, len(self._shares)), np.float32)
-        self._last_leaves = xp.zeros(len(rows), np.int32)
+        self._parts = parts = Parts.of(params)
+        shares = np.exp(inputs.intercept.astype(np.float64))
+        rows = self._device.adopt(inputs.rows)
+        self._sampler = RowSampler(rows, self._device, shares, params["seed"])
+        self._probabilities = Probabilities(inputs, self._sampler, shares, parts)
+        self._grower = Grower(inputs, self._sampler, parts)
+        self._lookups = Lookups(inputs.schema, params["lookup_leaves"] if parts.lookups else 0)
+        self._schedule = Schedule(params, self._sampler.mean_weight, parts)
         self._grower.rebin(self._importance())
-        # Replaying reaches the very state that training had, so a resumed fit gives the same model.
-        for tree in (
-            document.tree_documents(materials.earlier.save_raw()) if materials.earlier else ()
-        ):
-            splits = document.Splits.from_document(tree)
-            self._add_tree(splits, xp.asarray(tree["leaf_weights"].reshape(splits.n_leaves, -1)))
+        if inputs.earlier:
+            self._replay(inputs.earlier)
 
     def boost(self, round_index: int) -> None:
-        mean_weight, error = self._sample.mean_weight, self._error
-        # XGBoost ignores gains under 1e-6, so Hessians and squared gradients are kept near 1.
-        weights = self._rows.weights / np.float32(mean_weight)
-        gradient = self._sketch * weights * np.float32(error**-0.5)
-        # As in Newton's method, a row's curvature is about its error.
-        hessian = weights * (self._errors / np.float32(error) + np.float32(_LEAST_CURVATURE))
-        hessian /= np.float32(1 + _LEAST_CURVATURE)
-        if self._lookups.is_due:
-            splits = self._lookups.grow(self._rows, self._importance(), gradient, hessian)
-        else:
-            splits = self._grower.grow(round_index, gradient, hessian, error)
-        # Back in one unit for all trees, since feature importances add them up.
-        splits.nodes["loss_changes"] *= np.float32(error)
-        self._add_tree(splits)
-
-    @property
-    def _error(self) -> float:
-        """The mean probability that rows lack for their own class."""
-        return max(float(self._class_errors.sum()) / self._sample.n_rows_at_first, 1e-9)
-
-    def _direction(self, round_index: int) -> np.ndarray:
-        return draw_direction(self._params["seed"], round_index, self._class_errors, self._shares)
-
-    def _add_tree(self, splits: document.Splits, values: Any = None) -> None:
-        place, validation, round_index = self._place, self._validation, len(self._trees)
-        if is_lookup := self._lookups.is_due:
-            self._lookups.spend()
-        else:
-            self._lookups.earn(splits)
-            self._grower.learn_from(splits, self._error)
-        locator = locator_for(splits, place, self._schema.is_sparse)
-        self._rows.locate(locator)
-        visit = self._advance if round_index or place.device == "cuda" else self._start
-        sums = place.summed(visit(splits.n_leaves)) / self._sample.mean_weight
-        self._last_leaves, self._rows.leaves = self._rows.leaves, self._last_leaves
-        self._class_errors = place.to_host(sums[0].sum(axis=0))
-        if not round_index:
-            own = place.to_host(sums[0]) / np.maximum(1 - self._shares, 1e-12)
-            self._first_misses = 1 - own.max(axis=1).sum() / own.sum()
-        if values is None:
-            params, mean_weight, error = self._params, self._sample.mean_weight, self._error
-            step = Step.of(params, round_index, error, min(error, self._first_misses), mean_weight)
-            step = step.for_lookup() if is_lookup else step
-            values = leaf_values(sums, splits, params, step, mean_weight, place)
-        self._trees.append(splits.to_document(place.to_host(values)))
-        self._factors = place.xp.exp(values)
-        validation.locate(locator)
-        validation.each(
-            lambda margins, own: place.kernels.add_leaf_values(
-                margins, validation.leaves[own], values
+        gradient, hessian = self._probabilities.sketched_gradients()
+        is_lookup, residual = self._lookups.is_due, self._probabilities.mean_residual
+        if is_lookup:
+            tree = self._lookups.grow(
+                self._probabilities.rows, self._importance(), gradient, hessian
             )
-        )
-        if self._params["subsample"] == "auto" and self._sample.is_due(round_index):
-            self._thin(round_index)
+        else:
+            tree = self._grower.grow(round_index, gradient, hessian, residual)
+        # Undoes the gradients' scaling, since feature importances add up the gains of all trees.
+        tree.nodes["loss_changes"] *= np.float32(residual)
 
-    def _advance(self, n_leaves: int) -> Any:
-        """Apply the last tree, sum the errors in this one's leaves, and sketch for the next."""
-        rows = self._rows
-        direction = rows.place.xp.asarray(self._direction(len(self._trees) + 1))
-        given = self._last_leaves, rows.leaves, rows.labels, rows.weights
-        per_row = *given, self._scales, self._errors, self._sketch
+        find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
+        sums = self._sum_gradients(tree, find_leaves)
+        step = self._schedule.step(round_index, self._probabilities.mean_residual, is_lookup)
+        self._apply(tree, find_leaves, leaf_values(sums, tree, step, self._device))
 
-        def advance(odds: Any, own: slice, sums: Any) -> None:
-            arrays = (array[own] for array in per_row)
-            rows.place.kernels.advance(odds, *arrays, self._factors, direction, sums)
+    def _replay(self, earlier: xgboost.Booster) -> None:
+        """Reach the very state that training had, so that a resumed fit gives the same model."""
+        for stored in document.tree_documents(earlier.save_raw()):
+            tree = Tree.from_document(stored)
+            find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
+            self._sum_gradients(tree, find_leaves)
+            values = stored["leaf_weights"].reshape(tree.n_leaves, -1)
+            self._apply(tree, find_leaves, self._device.xp.asarray(values))
 
-        return rows.total(advance, (2, n_leaves, len(self._shares)))
+    def _sum_gradients(self, tree: Tree, find_leaves: LeafFinder) -> GradientSums:
+        """Also shows the tree to the parts that learn from earlier trees."""
+        if self._lookups.is_due:
+            self._lookups.spend_credit()
+        else:
+            self._lookups.earn_credit(tree)
+            self._grower.features.learn_from(tree, self._probabilities.mean_residual)
+        sums = self._probabilities.sum_gradients(find_leaves, tree.n_leaves, len(self._trees))
+        if not self._trees:
+            self._schedule.measure_noise(self._probabilities.class_weights_by_leaf(sums))
+        return sums
 
-    def _start(self, n_leaves: int) -> np.ndarray:
-        """`_advance` for the first tree, on the host. All rows are alike, so none is visited."""
-        rows, n_classes = self._sample.rows, len(self._shares)
-        cells = self._rows.leaves * np.int64(n_classes) + rows.labels
-        own = np.bincount(cells, rows.weights, n_leaves * n_classes).reshape(n_leaves, n_classes)
-        self._sketch = self._sketch_at_start(1)
-        others = np.maximum(own.sum(axis=1, keepdims=True) - own, 0)
-        return np.stack([own * (1 - self._shares), others * self._shares])
-
-    def _sketch_at_start(self, round_index: int) -> Any:
-        direction = self._direction(round_index)
-        return self._of_rows(np.float32(self._shares @ direction) - direction)
-
-    def _of_rows(self, of_classes: np.ndarray) -> Any:
-        """For each row, the entry of its own class."""
-        return self._place.xp.asarray(of_classes, np.float32)[self._rows.labels]
-
-    def _thin(self, round_index: int) -> None:
-        kept = self._sample.thin(self._errors, self._error, round_index)
-        if kept is None:
-            return
-        self._rows.keep(kept, self._sample.rows)
-        per_row = self._last_leaves, self._scales, self._errors, self._sketch
-        self._last_leaves, self._scales, self._errors, self._sketch = (a[kept] for a in per_row)
-        self._grower.rebin(self._importance())
+    def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
+        """`values` is leaves x classes, in margins."""
+        round_index, probabilities = len(self._trees), self._probabilities
+        self._trees.append(tree.to_document(self._device.to_host(values)))
+        probabilities.apply_later(values)
+        self._validation.add_tree(find_leaves, values)
+        if self._parts.row_sampling and self._sampler.is_due(round_index):
+            residuals = probabilities.residuals, probabilities.mean_residual
+            if (kept := self._sampler.drop_learned_rows(*residuals, round_index)) is not None:
+                probabilities.keep(kept)
+                self._grower.rebin(self._importance())
 
     def _importance(self) -> Any:
-        rarity = self._of_rows(self._shares**-_RARITY_POWER)
-        weights = self._rows.weights / np.float32(self._sample.mean_weight)
-        return weights * rarity * (self._errors + np.float32(_ERROR_OF_ANY_ROW))
+        return self._sampler.importance(self._probabilities.residuals, self._parts.importance)
 
     def digest(self) -> tuple[int, float]:
-        tree = self._trees[-1]
-        size = np.abs(tree["leaf_weights"]).mean(dtype=float)
-        return document.Splits.from_document(tree).checksum, float(size)
+        size = np.abs(self._trees[-1]["leaf_weights"]).mean(dtype=float)
+        return Tree.from_document(self._trees[-1]).checksum, float(size)
 
     def export(self, n_rounds: int) -> xgboost.Booster:
         model = document.assemble(self._trees[:n_rounds], self._intercept, self._schema.n_features)
         return xgboost.Booster(model_file=model)
 
     def release(self) -> None:
-        self._rows.close()
-        del self._rows, self._grower, self._sample
-        del self._last_leaves, self._scales, self._errors, self._sketch
+        self._probabilities.rows.close()
+        del self._probabilities, self._grower, self._sampler, self._validation

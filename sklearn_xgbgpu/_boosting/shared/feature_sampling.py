@@ -1,46 +1,72 @@
 """Which features a shared tree may split on."""
 
+import math
+from typing import Any
+
 import numpy as np
+import xgboost
 
-from ..._trees.document import Splits
+from ..._trees.tree import Tree
 
-# A feature is offered to every tree if it has this share of the gain of the features that matter,
-# or a multiple of the mean gain. That rises as the error falls, for weak gains are then noise.
+# Every tree gets a feature that has this share of the gain of the features that matter, or a
+# multiple of the mean gain. That rises as the residual falls, for weak gains are then noise.
 _OF_THE_LEADERS = 0.7
-_ERRORS, _OF_THE_MEAN = (0.08, 0.18), (3.0, 0.6)
-_RAREST_OFFER, _MEMORY = 0.05, 0.98
+_RESIDUALS, _OF_THE_MEAN = (0.08, 0.18), (3.0, 0.6)
+_LOWEST_RATE, _DECAY = 0.05, 0.98
 # A tree that gains this much less than the last one with all features may be missing some.
 _STALLED = 0.25
+# A node chooses among this many of its tree's features, as far as these shares of them allow.
+_FEATURES_A_NODE, _SHARES_A_NODE = 5, (0.33, 0.8)
 
 
-class Offers:
-    """Offers a feature to fewer trees the less it has gained, so that noise steals few splits."""
+class FeatureSampler:
+    """Gives a feature to fewer trees the less it has gained, so that noise steals few splits."""
 
-    def __init__(self, n_features: int) -> None:
+    def __init__(self, n_features: int, params: dict[str, Any], is_adaptive: bool) -> None:
+        self._params, self._is_adaptive = params, is_adaptive
         # The more features, the more trees it takes to see what each is worth.
         self._exposure = np.full(n_features, n_features**2 / 400)
         self._gain = self._exposure / n_features
-        self._credit, self._n_offers = np.zeros((2, n_features))
+        self._credit, self._n_trees = np.zeros((2, n_features))
         self._gain_with_all = 0.0
-        self.offered = np.ones(n_features, bool)
+        self._chosen = np.ones(n_features, bool)
 
-    def learn_from(self, splits: Splits, error: float) -> None:
-        """Trees count by the error that was left, since later ones mostly fit noise."""
-        gain = splits.gain_by_feature / error
-        self._gain = _MEMORY * self._gain + error * gain / (gain.sum() or 1)
-        self._exposure = _MEMORY * self._exposure + error * self.offered
-        self._n_offers += self.offered
-        if self.offered.all():
+    def learn_from(self, tree: Tree, mean_residual: float) -> None:
+        """Choose for the next tree. Trees count by their residual, for late ones fit noise."""
+        if not self._is_adaptive:
+            return
+        gain = tree.gain_by_feature / mean_residual
+        self._gain = _DECAY * self._gain + mean_residual * gain / (gain.sum() or 1)
+        self._exposure = _DECAY * self._exposure + mean_residual * self._chosen
+        self._n_trees += self._chosen
+        if self._chosen.all():
             self._gain_with_all = gain.sum()
 
         worth = self._gain / self._exposure + 1e-12
-        leaders, multiple = (
-            np.average(worth, weights=worth),
-            np.interp(error, _ERRORS, _OF_THE_MEAN),
-        )
-        enough = min(_OF_THE_LEADERS * leaders, multiple * worth.mean())
-        rates = (worth / enough) ** 2
+        multiple = np.interp(mean_residual, _RESIDUALS, _OF_THE_MEAN)
+        enough = min(_OF_THE_LEADERS * np.average(worth, weights=worth), multiple * worth.mean())
         # One projection can hide a feature by chance, so each gets a second and a third try soon.
-        self._credit += rates.clip(np.maximum(_RAREST_OFFER, self._n_offers**-2), 1)
-        self.offered = (self._credit >= 1) | (gain.sum() < _STALLED * self._gain_with_all)
+        self._credit += ((worth / enough) ** 2).clip(np.maximum(_LOWEST_RATE, self._n_trees**-2), 1)
+        self._chosen = (self._credit >= 1) | (gain.sum() < _STALLED * self._gain_with_all)
         self._credit %= 1
+
+    def restrict(self, matrix: xgboost.DMatrix) -> dict[str, float]:
+        """Mark the chosen features in `matrix`, and give the `colsample_*` that draw just those.
+
+        XGBoost takes no list of features, but draws by weight and rounds the count down.
+        """
+        params, a_tree = self._params, int(self._chosen.sum())
+        if params["colsample_bytree"] != "auto":
+            a_tree = max(1, int(params["colsample_bytree"] * a_tree))
+        matrix.set_info(feature_weights=np.where(self._chosen, 1e9, 1e-6))
+        by_level = params.get("colsample_bylevel") == "auto"
+        within = "colsample_bylevel" if by_level else "colsample_bynode"
+        if params[within] == "auto":
+            least, most = (share * a_tree for share in _SHARES_A_NODE)
+            a_node = math.ceil(min(max(_FEATURES_A_NODE, least), most))
+        else:
+            a_node = math.ceil(params[within] * a_tree)
+        return {
+            "colsample_bytree": min(1.0, (a_tree + 0.5) / len(self._chosen)),
+            within: min(1.0, (a_node + 0.5) / a_tree),
+        }

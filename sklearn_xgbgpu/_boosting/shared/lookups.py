@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..._data.schema import Schema
-from ..._trees.document import Splits
+from ..._trees.tree import Tree
 from ..collective import summed
-from ..place import PlacedRows
+from ..margins import Margins
 
 # A searched tree earns a column its share of the gain, squared, times this. At most one lookup.
 _LOOKUPS_A_TREE = 2.0
@@ -29,29 +29,32 @@ class Lookups:
     def is_due(self) -> bool:
         return bool(self._most_leaves and self._credit.max() >= 1)
 
-    def earn(self, splits: Splits) -> None:
-        gain = np.bincount(self._schema.column_of_feature, splits.gain_by_feature)
+    def earn_credit(self, tree: Tree) -> None:
+        gain = np.bincount(self._schema.column_of_feature, tree.gain_by_feature)
         shares = self._is_large * gain / (gain.sum() or 1)
         self._credit += np.minimum(_LOOKUPS_A_TREE * shares**2, 1)
 
-    def spend(self) -> None:
+    def spend_credit(self) -> None:
         self._credit[self._credit.argmax()] -= 1
 
-    def grow(self, rows: PlacedRows, importance: Any, gradient: Any, hessian: Any) -> Splits:
-        """Categories of little `importance` share a leaf with their neighbours in the alphabet."""
+    def grow(self, rows: Margins, importance: Any, gradient: Any, hessian: Any) -> Tree:
+        """Categories of little `importance` share a leaf with their neighbours in the alphabet.
+
+        The three arrays are (rows,). `gradient` and `hessian` only give the splits their gains.
+        """
         index = int(self._credit.argmax())
         categories = self._schema.columns[index].categories
         assert categories is not None
-        place, per_row = rows.place, (importance, gradient, hessian)
+        device, per_row = rows.device, (importance, gradient, hessian)
         # Shifted by one, for the code -1 of the missing and the new.
-        slots = place.xp.concatenate(
+        slots = device.xp.concatenate(
             [part[:, index].astype(np.int64) + 1 for part in rows.features]
         )
-        sums = [place.kernels.sum_by_index(slots, each, len(categories) + 1) for each in per_row]
-        totals = summed(place.to_host(place.xp.stack(sums)))
+        sums = [device.kernels.sum_by_index(slots, each, len(categories) + 1) for each in per_row]
+        totals = summed(device.to_host(device.xp.stack(sums)))
         edges = interval_edges(totals[0], self._most_leaves)
         gradients, covers = np.add.reduceat(totals[1:], edges[:-1], axis=1)
-        return Splits.of_intervals(index, edges - 1.5, gradients, covers, self._schema.n_features)
+        return Tree.of_intervals(index, edges - 1.5, gradients, covers, self._schema.n_features)
 
 
 def interval_edges(importance: np.ndarray, most_intervals: int) -> np.ndarray:

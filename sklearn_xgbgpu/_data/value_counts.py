@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-class Tally:
+class ValueCounts:
     def __init__(self) -> None:
         self._tables: list[pa.Table] = []
         self._n_merged = 0
@@ -20,7 +20,7 @@ class Tally:
         if sum(map(len, self._tables)) > 2 * self._n_merged + 2**16:
             self._merge()
 
-    def update(self, other: "Tally") -> None:
+    def update(self, other: "ValueCounts") -> None:
         for table in other._tables:
             self.add_counts(*table.columns)
 

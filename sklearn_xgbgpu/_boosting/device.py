@@ -1,0 +1,76 @@
+"""Where the passes over rows x classes run: on the host's threads, or on the GPU."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from .._data.rows import GpuRows, Rows
+from .._kernels import cpu, gpu
+from . import collective
+
+# Below this, handing work to another thread costs more than it saves.
+_FEWEST_ROWS_A_THREAD = 4096
+
+
+class Device:
+    """`xp` is NumPy or CuPy, and `kernels` has the functions of _kernels/cpu.py for its arrays.
+
+    XGBoost may grow its trees on a GPU while this is the host, to save the GPU's memory.
+    """
+
+    def __init__(self, xp: Any, kernels: Any, threads: int) -> None:
+        self.xp, self.kernels, self.threads = xp, kernels, threads
+        self.is_gpu = xp is not np
+        self._pool = ThreadPoolExecutor(max(1, threads - 1))
+
+    @classmethod
+    @contextmanager
+    def opened(cls, on_gpu: bool, threads: int) -> Iterator["Device"]:
+        with ExitStack() as stack:
+            if on_gpu:
+                kernels = stack.enter_context(gpu.opened())
+                device = cls(kernels.xp, kernels, threads=1)
+            else:
+                device = cls(np, cpu, threads)
+            stack.callback(device.return_freed_memory)
+            stack.enter_context(device._pool)
+            yield device
+
+    def return_freed_memory(self) -> None:
+        """XGBoost cannot use what CuPy keeps for later."""
+        if self.is_gpu:
+            self.xp.get_default_memory_pool().free_all_blocks()
+
+    def adopt(self, rows: Rows) -> Rows:
+        """These rows as the kernels need them. Use only the result from then on."""
+        if not self.is_gpu or not len(rows):
+            return rows
+        xp = self.xp
+        features = xp.concatenate([xp.asarray(block) for block in rows.features])
+        rows.features.close()
+        self.return_freed_memory()
+        return GpuRows(features, xp.asarray(rows.labels), xp.asarray(rows.weights))
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return np.asarray(array.get() if self.is_gpu else array)
+
+    def summed(self, array: Any) -> Any:
+        """The sum over all ranks, on this device. XGBoost adds up only on the host."""
+        if not xgboost.collective.is_distributed():
+            return array
+        return self.xp.asarray(collective.summed(self.to_host(array)))
+
+    def sum_of_rows(self, values: Any) -> np.float64:
+        """Over the rows of all ranks."""
+        return np.float64(collective.summed(self.to_host(values.sum(dtype=float)).reshape(1))[0])
+
+    def in_parallel(self, work: Callable[[range], Any], n_rows: int) -> list[Any]:
+        """Call `work` on consecutive ranges of rows. The calling thread takes the first."""
+        n_parts = max(1, min(self.threads, n_rows // _FEWEST_ROWS_A_THREAD))
+        parts = [range(n_rows * i // n_parts, n_rows * (i + 1) // n_parts) for i in range(n_parts)]
+        others = [self._pool.submit(work, part) for part in parts[1:]]
+        return [work(parts[0]), *(future.result() for future in others)]

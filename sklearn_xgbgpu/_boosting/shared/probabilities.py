@@ -1,0 +1,121 @@
+"""The training rows' class probabilities p, and the gradients that follow from them.
+
+A row's gradient is p - onehot(label). Its *residual* is 1 - p[label].
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..margins import LeafFinder, Margins
+from ..strategy import StrategyInputs
+from .leaves import GradientSums
+from .parts import Parts
+from .row_sampling import RowSampler
+
+# How strongly the projection favours classes whose residuals add up to little: the rare ones.
+_WHITENING = 0.35
+# A row that has been learned counts for the splits as if it had this share of the mean residual.
+_LEAST_HESSIAN = 0.3
+
+
+class Probabilities:
+    """p is `rows.values * normalisers`, but for the last tree, which the next pass applies.
+
+    Attributes
+    ----------
+    rows : the rows of `sampler`, with the exponentials of their margins
+    residuals : (rows,), as of the last pass
+    """
+
+    def __init__(
+        self, inputs: StrategyInputs, sampler: RowSampler, shares: np.ndarray, parts: Parts
+    ) -> None:
+        """Every row starts with p = `shares`, the classes' shares of the weight."""
+        self._device, self._seed = inputs.device, inputs.params["seed"]
+        self._sampler, self._shares, self._parts = sampler, shares, parts
+        xp, n_rows = self._device.xp, len(sampler.rows)
+        self.rows = Margins(sampler.rows, self._device, shares, inputs.budget)
+        # Summed over each class's rows on all ranks, in rows of mean weight.
+        self._class_residuals = shares * (1 - shares) * sampler.n_rows_at_first
+        self.residuals = sampler.by_label(1 - shares)
+        self._sketch = self._sketch_of_shares(0)
+        self._normalisers = xp.ones(n_rows, np.float32)
+        self._previous_factors = xp.ones((1, len(shares)), np.float32)
+        self._previous_leaves = xp.zeros(n_rows, np.int32)
+
+    @property
+    def mean_residual(self) -> float:
+        return max(float(self._class_residuals.sum()) / self._sampler.n_rows_at_first, 1e-9)
+
+    def sketched_gradients(self) -> tuple[Any, Any]:
+        """Each row's projected gradient and its Hessian, for XGBoost to find splits on.
+
+        XGBoost may ignore gains under 1e-6, so Hessians and squared gradients are kept near 1.
+        """
+        weights = self.rows.weights / np.float32(self._sampler.mean_weight)
+        gradient = self._sketch * weights * np.float32(self.mean_residual**-0.5)
+        if not self._parts.residual_hessian:
+            return gradient, weights
+        relative = self.residuals / np.float32(self.mean_residual)
+        hessian = weights * (relative + np.float32(_LEAST_HESSIAN))
+        return gradient, hessian / np.float32(1 + _LEAST_HESSIAN)
+
+    def sum_gradients(
+        self, find_leaves: LeafFinder, n_leaves: int, round_index: int
+    ) -> GradientSums:
+        """The round's one pass: apply the previous tree, sum in this one, sketch for the next."""
+        rows, device = self.rows, self._device
+        rows.find_leaves(find_leaves)
+        if round_index == 0 and not device.is_gpu:
+            sums = self._first_sums(n_leaves)
+        else:
+            projection = device.xp.asarray(self._projection(round_index + 1))
+            given = self._previous_leaves, rows.leaves, rows.labels, rows.weights
+            per_row = *given, self._normalisers, self.residuals, self._sketch
+
+            def visit(exp_margins: Any, span: slice, sums: Any) -> None:
+                arguments = *(array[span] for array in per_row), self._previous_factors, projection
+                device.kernels.update_and_sum(exp_margins, *arguments, sums)
+
+            sums = rows.total(visit, (2, n_leaves, len(self._shares)))
+        sums = device.summed(sums) / self._sampler.mean_weight
+        self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
+        self._class_residuals = device.to_host(sums[0].sum(axis=0))
+        return GradientSums(negative=sums[0], positive=sums[1])
+
+    def apply_later(self, values: Any) -> None:
+        """`values` is leaves x classes, of the tree that `sum_gradients` last saw."""
+        self._previous_factors = self._device.xp.exp(values)
+
+    def keep(self, kept: Any) -> None:
+        """Follow the sampler, which has kept the rows at these positions."""
+        self.rows.keep(kept, self._sampler.rows)
+        self._previous_leaves, self._sketch = self._previous_leaves[kept], self._sketch[kept]
+        self._normalisers, self.residuals = self._normalisers[kept], self.residuals[kept]
+
+    def class_weights_by_leaf(self, first_sums: GradientSums) -> np.ndarray:
+        """Leaves x classes of the first tree, in which every row's residual is 1 - its share."""
+        return self._device.to_host(first_sums.negative) / np.maximum(1 - self._shares, 1e-12)
+
+    def _projection(self, round_index: int) -> np.ndarray:
+        """(classes,). The same on every rank, and in a resumed fit."""
+        signs = np.random.default_rng([self._seed, round_index]).choice(
+            [-1.0, 1.0], len(self._shares)
+        )
+        signs[:2] = signs[:2] if np.ptp(signs) else (1, -1)  # equal signs would hide every gradient
+        projection = signs * (self._class_residuals + 10) ** -(_WHITENING * self._parts.whitening)
+        return np.asarray(projection / np.sqrt(self._shares @ projection**2), np.float32)
+
+    def _sketch_of_shares(self, round_index: int) -> Any:
+        projection = self._projection(round_index)
+        return self._sampler.by_label(np.float32(self._shares @ projection) - projection)
+
+    def _first_sums(self, n_leaves: int) -> np.ndarray:
+        """What the pass would give while p is still `shares`, without visiting rows x classes."""
+        rows, n_classes = self.rows, len(self._shares)
+        cells = rows.leaves * np.int64(n_classes) + rows.labels
+        own = np.bincount(cells, rows.weights, n_leaves * n_classes).reshape(n_leaves, n_classes)
+        self._sketch = self._sketch_of_shares(1)
+        others = np.maximum(own.sum(axis=1, keepdims=True) - own, 0)
+        return np.stack([own * (1 - self._shares), others * self._shares])

@@ -1,0 +1,62 @@
+"""Dealing the rows out to the ranks, and having each load its share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._backends.base import Backend, Job, Session
+from .._boosting import collective
+from .._boosting.loading import Loaded, LoadTask, load
+from .._data.reuse import Reuse
+from .._data.rows import Shard
+from .._planning import placement
+from .planning import Plan
+from .profiling import DataSummary
+from .starting import Start
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """By rank: the index of its worker, and what it has loaded. `tracker` says how to join up."""
+
+    workers: list[int]
+    loaded: list[Loaded]
+    tracker: dict[str, Any] | None
+
+
+def load_ranks(
+    session: Session, backend: Backend, data: DataSummary, start: Start, plan: Plan
+) -> Ranks:
+    n_ranks = plan.memory.n_workers
+    splits = [placement.split_evenly(table.profile.row_counts, n_ranks) for table in data.tables]
+    workers = placement.match_workers(splits[0], session.holders(data.tables[0].partitions))
+    # Rows outlast a fit only in this process, and were encoded by the schema that the data gave.
+    reuse = data.reuse if backend.name == "local" and start.schema is data.schema else Reuse()
+    uploads = plan.layout.leaf_step_on_gpu and start.strategy == "shared" and reuse.cache is None
+    host = backend.tracker_host or session.workers[workers[0]].host
+    tracker = collective.Tracker(n_ranks, host, backend.tracker_port) if n_ranks > 1 else None
+
+    jobs = []
+    for rank, index in enumerate(workers):
+        partitions, shards = [], []
+        for table, split in zip(data.tables, splits, strict=True):
+            partitions += [table.partitions[piece.partition] for piece in split[rank]]
+            marks = [table.marks[piece.partition] for piece in split[rank]]
+            shards.append(Shard(table.reader, split[rank], marks))
+        sizes, own_tracker = (
+            (plan.block_rows, session.workers[index].threads),
+            None if rank else tracker,
+        )
+        task = LoadTask(
+            start.schema, data.class_weights, *sizes, shards, reuse, uploads, own_tracker
+        )
+        jobs.append(Job(index, load, partitions, (task,), rank))
+    loaded: list[Loaded] = session.run(jobs)
+    if not all(each.class_rows[0].any() for each in loaded):
+        raise ValueError(
+            "All of one worker's rows were held out. Lower n_workers or validation_fraction."
+        )
+    if tracker is None:
+        return Ranks(workers, loaded, None)
+    arguments = tracker, loaded[0].tracker, backend.startup_timeout
+    [address] = session.run([Job(workers[0], collective.tracker_address, (), arguments, 0)])
+    return Ranks(workers, loaded, address)

@@ -1,0 +1,89 @@
+"""Telling the ranks what to train, and running the loop on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from .._backends.base import Job, Session
+from .._boosting import loop
+from .._boosting.loop import TrainingState, TrainTask
+from .._boosting.scoring import AUTO_CORRECTIONS, SMALLEST_SHARE, Scoring, correction_offsets
+from .._stopping.policies import Tracked
+from .checkpoints import Checkpoints
+from .loading import Ranks
+from .planning import Plan
+from .profiling import DataSummary
+from .settings import Settings
+from .starting import Start
+
+# OpenMP threads with less to do mostly wait for each other, and on a busy machine for very long.
+_FEWEST_VALUES_A_THREAD = 50_000
+
+
+def train_task(
+    settings: Settings,
+    data: DataSummary,
+    start: Start,
+    plan: Plan,
+    ranks: Ranks,
+    checkpoints: Checkpoints,
+    need_models: bool,
+    seconds_so_far: float,
+) -> TrainTask:
+    class_rows = np.sum([each.class_rows for each in ranks.loaded], axis=0)
+    weights, val_weights = np.sum([each.class_weights for each in ranks.loaded], axis=0)
+    intercept, scoring = start.intercept, None
+    if intercept is None:
+        weights = weights[: len(start.schema.classes)]
+        intercept = np.log(np.maximum(weights / weights.sum(), SMALLEST_SHARE)).astype(np.float32)
+    if class_rows[1].any():
+        asked, offsets = settings.prior_correction, correction_offsets(intercept)
+        corrections = AUTO_CORRECTIONS if asked == "auto" else (float(asked),)
+        scoring = Scoring(
+            Tracked.of(start.policy), corrections, offsets, class_rows[0], val_weights
+        )
+    params = start.params | {"device": plan.memory.device, "seed": settings.seed}
+    return TrainTask(
+        schema=start.schema,
+        strategy=start.strategy,
+        params=params if start.strategy == "shared" else _for_stock_xgboost(params, intercept),
+        n_rounds=start.n_rounds,
+        layout=plan.layout,
+        intercept=intercept,
+        is_weighted=data.is_weighted,
+        class_rows=class_rows,
+        scoring=scoring,
+        policy=start.policy,
+        state=start.state,
+        sends_checkpoints=checkpoints.are_kept,
+        sends_every_model=need_models,
+        sends_last_checkpoint=settings.checkpoint_dir is not None,
+        seconds_so_far=seconds_so_far,
+        tracker=ranks.tracker,
+    )
+
+
+def _for_stock_xgboost(params: dict[str, Any], intercept: np.ndarray) -> dict[str, Any]:
+    params["seed_per_iteration"] = True  # so that a resumed fit samples as it would have
+    params.setdefault("max_cat_to_onehot", 4)  # or XGBoost 3.5 splits off one category at a time
+    if len(intercept) == 2:
+        share = float(expit(np.diff(intercept.astype(float))[0]))
+        return params | {"objective": "binary:logistic", "base_score": share}
+    softprob = {"objective": "multi:softprob", "num_class": len(intercept)}
+    return params | softprob | {"base_score": intercept.tolist()}
+
+
+def train_ranks(
+    session: Session, ranks: Ranks, task: TrainTask, settings: Settings, hear: Callable[[Any], None]
+) -> TrainingState:
+    n_values = task.class_rows[0].sum() * task.schema.n_features // len(ranks.workers)
+    most_threads = settings.request.threads or max(1, n_values // _FEWEST_VALUES_A_THREAD)
+    jobs = []
+    for rank, (index, loaded) in enumerate(zip(ranks.workers, ranks.loaded, strict=True)):
+        worker = session.workers[index]
+        arguments = task, loaded.rows, rank, int(min(worker.threads, most_threads)), worker.gpu
+        jobs.append(Job(index, loop.train, (), arguments, rank))
+    state: TrainingState = session.run(jobs, hear)[0]
+    return state

@@ -1,0 +1,61 @@
+"""What a model remembers of its fit, and the JSON for it in the model file."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._data.schema import labels_from_json, labels_to_json
+from .._planning.memory import MemoryPlan
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """Most of these become the estimator's fitted attributes.
+
+    Attributes
+    ----------
+    report_labels : of the rows of `class_report`: the classes, then those only validation had
+    arguments : the estimator's, from `saved_arguments.to_json`
+    intercept : (classes,), the log class shares, without the prior correction
+    """
+
+    backend: str
+    rows_per_worker: list[int]
+    memory_plan: MemoryPlan
+    report_labels: pa.Array
+    arguments: dict[str, Any]
+    strategy: str
+    device: str
+    params: dict[str, Any]
+    intercept: np.ndarray
+    prior_correction: float
+    best_score: float | None
+    history: list[dict[str, float]]
+    class_report: list[dict[str, float]]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {name: to(getattr(self, name)) for name, (to, _) in _CODECS.items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "FitRecord":
+        return cls(**stored | {name: back(stored[name]) for name, (_, back) in _CODECS.items()})
+
+
+def records_to_json(records: list[dict[str, float]]) -> list[dict[str, float | None]]:
+    """JSON has no NaN."""
+    return [{k: v if math.isfinite(v) else None for k, v in record.items()} for record in records]
+
+
+def records_from_json(records: list[dict[str, float | None]]) -> list[dict[str, float]]:
+    return [{k: math.nan if v is None else v for k, v in record.items()} for record in records]
+
+
+_CODECS: dict[str, tuple[Any, Any]] = {
+    "memory_plan": (asdict, lambda stored: MemoryPlan(**stored)),
+    "report_labels": (labels_to_json, labels_from_json),
+    "intercept": (np.ndarray.tolist, lambda stored: np.array(stored, np.float32)),
+    **dict.fromkeys(("history", "class_report"), (records_to_json, records_from_json)),
+}

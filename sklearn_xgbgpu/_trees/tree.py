@@ -1,0 +1,158 @@
+"""One tree's structure, in the arrays that XGBoost's model document has for it."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_PER_NODE = {
+    "base_weights": np.float32,
+    "default_left": np.uint8,
+    "left_children": np.int32,
+    "loss_changes": np.float32,
+    "split_conditions": np.float32,
+    "split_indices": np.int32,
+    "split_type": np.uint8,
+    "sum_hessian": np.float32,
+}
+_SCALAR_ROOT_PARENT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A tree without its leaf values. A node's right child follows its left child.
+
+    Every split is on a threshold. XGBoost 3.2 silently drops categorical splits when it saves a
+    tree with vector leaves, so `shared` is given categories as ordered numbers.
+    """
+
+    nodes: dict[str, np.ndarray]
+    n_features: int
+
+    @classmethod
+    def from_document(cls, tree: dict[str, Any]) -> "Tree":
+        nodes = {name: tree[name] for name in _PER_NODE}
+        return cls(nodes, int(tree["tree_param"]["num_feature"]))
+
+    @classmethod
+    def stump(cls, n_features: int) -> "Tree":
+        nodes = {name: np.zeros(1, kind) for name, kind in _PER_NODE.items()}
+        nodes["left_children"][0], nodes["sum_hessian"][0] = -1, 1
+        return cls(nodes, n_features)
+
+    @classmethod
+    def of_intervals(
+        cls,
+        feature: int,
+        edges: np.ndarray,
+        gradients: np.ndarray,
+        covers: np.ndarray,
+        n_features: int,
+    ) -> "Tree":
+        """A balanced tree with a leaf between each two edges. The sums there give its gains."""
+        levels = [np.array([[0, len(covers)]])]
+        while len(wide := levels[-1][np.ptp(levels[-1], axis=1) > 1]):
+            middle = wide.sum(axis=1) // 2
+            levels.append(np.column_stack([wide[:, 0], middle, middle, wide[:, 1]]).reshape(-1, 2))
+        first, end = np.concatenate(levels).T
+        # SHAP divides by the cover, which no node may therefore lack.
+        running = np.pad(np.cumsum([gradients, covers + 1e-3], axis=1), ((0, 0), (1, 0)))
+        gradient, cover = running[:, end] - running[:, first]
+        inner, score = np.flatnonzero(end - first > 1), gradient**2 / (cover + 1)
+
+        nodes = {name: np.zeros(len(first), kind) for name, kind in _PER_NODE.items()}
+        nodes["left_children"][:], nodes["sum_hessian"][:] = -1, cover
+        nodes["left_children"][inner] = left = 1 + 2 * np.arange(len(inner))
+        nodes["split_indices"][inner], nodes["split_conditions"][inner] = feature, edges[end[left]]
+        nodes["loss_changes"][inner] = np.maximum(score[left] + score[left + 1] - score[inner], 0)
+        return cls(nodes, n_features)
+
+    @cached_property
+    def gain_by_feature(self) -> np.ndarray:
+        features, gains = (
+            self.nodes[key][~self.is_leaf] for key in ("split_indices", "loss_changes")
+        )
+        return np.bincount(features, gains, self.n_features)
+
+    @cached_property
+    def is_leaf(self) -> np.ndarray:
+        return np.asarray(self.nodes["left_children"] < 0)
+
+    @cached_property
+    def n_leaves(self) -> int:
+        return int(self.is_leaf.sum())
+
+    @cached_property
+    def leaf_of_node(self) -> np.ndarray:
+        return (np.cumsum(self.is_leaf) - 1).astype(np.int32)
+
+    @property
+    def checksum(self) -> int:
+        """Of all that decides a row's leaf."""
+        names = "left_children", "split_indices", "split_conditions", "default_left"
+        return zlib.crc32(b"".join(self.nodes[name].tobytes() for name in names))
+
+    def walking_tables(self) -> tuple[Any, ...]:
+        """The arguments of `compiled.walk` that describe this tree."""
+        left = self.nodes["left_children"]
+        children = np.column_stack([left, left + 1, left + 1 - self.nodes["default_left"]])
+        children[self.is_leaf] = np.flatnonzero(self.is_leaf)[:, None]
+        return (
+            np.where(self.is_leaf, 0, self.nodes["split_indices"]).astype(np.uint32),
+            self.nodes["split_conditions"],
+            children.astype(np.uint32),
+            self.leaf_of_node,
+            len(levels_of(left)) - 1,
+        )
+
+    def to_document(self, leaf_values: np.ndarray) -> dict[str, Any]:
+        """The tree with these values (leaves x outputs), as XGBoost stores it.
+
+        `base_weights` stays one number a node, as in XGBoost's own reduced-gradient trees.
+        Prediction never reads it, and one per class would triple the model's size.
+        """
+        left = self.nodes["left_children"]
+        parents = np.full(len(left), -1, np.int32)
+        inner = np.flatnonzero(~self.is_leaf)
+        parents[left[inner]] = parents[left[inner] + 1] = inner
+        tree = {
+            **self.nodes,
+            "parents": parents,
+            **dict.fromkeys(("categories", "categories_nodes"), np.empty(0, np.int32)),
+            **dict.fromkeys(("categories_segments", "categories_sizes"), np.empty(0, np.int64)),
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(self.n_features),
+                "num_nodes": str(len(left)),
+                "size_leaf_vector": str(leaf_values.shape[1]),
+            },
+        }
+        if leaf_values.shape[1] > 1:
+            return tree | {
+                "right_children": np.where(self.is_leaf, self.leaf_of_node, left + 1),
+                "leaf_weights": leaf_values,
+            }
+        parents[0] = _SCALAR_ROOT_PARENT
+        conditions = self.nodes["split_conditions"].copy()
+        conditions[self.is_leaf] = leaf_values[:, 0]
+        return tree | {
+            "right_children": np.where(self.is_leaf, -1, left + 1),
+            "split_conditions": conditions,
+        }
+
+
+def levels_of(left_children: np.ndarray) -> list[np.ndarray]:
+    """The nodes at each depth, from the root down."""
+    levels = [np.zeros(1, np.int32)]
+    while len(left := (below := left_children[levels[-1]])[below >= 0]):
+        levels.append(np.concatenate([left, left + 1]))
+    return levels
+
+
+def first_nodes_and_leaves(trees: Sequence[Tree]) -> np.ndarray:
+    """Trees x 2: where each starts, when all their nodes and all their leaves are in one array."""
+    sizes = [(0, 0), *((len(each.is_leaf), each.n_leaves) for each in trees[:-1])]
+    return np.cumsum(sizes, axis=0)
