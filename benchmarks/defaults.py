@@ -11,7 +11,7 @@ import xgboost
 from common import DATA_HELP, SETS, header, load, macro_recall, row, timed
 
 from sklearn_xgbgpu import XGBGPUClassifier
-from sklearn_xgbgpu._fit import steps
+from sklearn_xgbgpu._planning import parameters
 
 SEEDS = range(3)
 
@@ -37,10 +37,11 @@ def per_class(data):
 
 def gpu_defaults(data):
     """Both on the CPU."""
+    resolve = parameters.resolve
     header("Set", "The CPU's defaults: recall, rounds", "A GPU's defaults")
     for name in SETS:
         frames = load(data, name)
-        with patch.object(steps, "device_of", lambda _: "cuda"):
+        with patch.object(parameters, "resolve", lambda *a: resolve(*a[:5], "cuda", *a[6:])):
             as_on_a_gpu = over_seeds(frames)
         row(name, over_seeds(frames), as_on_a_gpu)
 

@@ -1,9 +1,7 @@
 """The measurements of gpu.py, one for each call. The data are synthetic, and start in host RAM."""
 
 import argparse
-import cProfile
 import os
-import pstats
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ import memory
 import numpy as np
 import xgboost
 from common import blobs, header, macro_recall, row, timed
-from scale import PARTS_OF_A_FIT
+from scale import PARTS_OF_A_FIT, seconds_by_part
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._kernels import gpu
@@ -101,12 +99,8 @@ def a_round(sizes):
             set_param(booster, params, *value)
 
     def milliseconds():
-        model, profile = ours(sizes.peer_rounds), cProfile.Profile()
-        _, seconds = timed(lambda: profile.runcall(model.fit, X, y, X_val=X_val, y_val=y_val))
-        stats = pstats.Stats(profile).stats.items()
-        spent = {(Path(file).name, name): times[3] for (file, _, name), times in stats}
-        parts = [spent.get(key, 0) for key in PARTS_OF_A_FIT.values()]
-        return [f"{1e3 * part:.0f}" for part in (*parts, seconds)]
+        parts = seconds_by_part(lambda: ours(sizes.peer_rounds).fit(X, y, X_val=X_val, y_val=y_val))
+        return [f"{1e3 * part:.0f}" for part in parts]
 
     columns = [[*PARTS_OF_A_FIT, "whole fit"], milliseconds()]
     with patch.object(xgboost.Booster, "set_param", only_at_first):

@@ -83,17 +83,26 @@ def touch(values):
 
 
 PARTS_OF_A_FIT = {
-    "the pass over rows x classes": ("shared.py", "_advance"),
-    "XGBoost's splits": ("core.py", "boost"),
-    "finding each row's leaf": ("place.py", "locate"),
-    "leaf values": ("leaves.py", "leaf_values"),
-    "validation scores": ("scoring.py", "score"),
-    "matrices": ("grower.py", "_build"),
-    "thinning": ("shared.py", "_thin"),
-    "profile": ("_survey.py", "survey"),
-    "encoding": ("loading.py", "load"),
-    "export": ("shared.py", "export"),
+    "the pass over rows x classes": "shared/probabilities.py visit",
+    "XGBoost's splits": "xgboost/core.py boost",
+    "finding each row's leaf": "_boosting/margins.py find_leaves",
+    "leaf values": "shared/leaves.py leaf_values",
+    "validation scores": "_boosting/scoring.py score",
+    "matrices": "shared/grower.py _build",
+    "row sampling": "shared/row_sampling.py drop_learned_rows",
+    "profile": "_fit/profiling.py summarise",
+    "encoding": "_boosting/loading.py load",
+    "export": "shared/core.py export",
 }
+
+
+def seconds_by_part(fit):
+    """For each of `PARTS_OF_A_FIT`, and then the whole."""
+    profile = cProfile.Profile()
+    _, seconds = timed(lambda: profile.runcall(fit))
+    stats = pstats.Stats(profile).stats.items()
+    spent = {f"{'/'.join(Path(file).parts[-2:])} {name}": s[3] for (file, _, name), s in stats}
+    return [*(spent.get(key, 0) for key in PARTS_OF_A_FIT.values()), seconds]
 
 
 def a_round(options):
@@ -102,13 +111,9 @@ def a_round(options):
     limit = min(timed(lambda: touch(values))[1] for _ in range(6))
     header("longtail, 60 rounds, one thread (ms a round)", *PARTS_OF_A_FIT, "whole fit")
     for title, subsample in (("all rows", 1), ("defaults", None)):
-        model, profile = new(1, n_estimators=60, subsample=subsample), cProfile.Profile()
-        _, seconds = timed(lambda m=model, p=profile: p.runcall(m.fit, train, "label", X_val=val))
-        spent = {
-            (Path(f).name, name): s[3] for (f, _, name), s in pstats.Stats(profile).stats.items()
-        }
-        parts = [spent.get(key, 0) for key in PARTS_OF_A_FIT.values()]
-        row(title, *(f"{1e3 * part / 60:.1f}" for part in (*parts, seconds)))
+        model = new(1, n_estimators=60, subsample=subsample)
+        parts = seconds_by_part(lambda m=model: m.fit(train, "label", X_val=val))
+        row(title, *(f"{1e3 * part / 60:.1f}" for part in parts))
     print(f"\nOne read and write of rows x classes: {1e3 * limit:.1f} ms.")
     for kernel in (cpu.update_and_sum, cpu.add_leaf_values, cpu.count):
         was_cached = not kernel.stats.cache_misses
