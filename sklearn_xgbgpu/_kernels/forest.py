@@ -56,12 +56,9 @@ class Forest:
             _fill(features[rows], self._trees, codes[rows], shares[rows])
 
         n_parts = len(features) * self._sums_a_row // _FEWEST_SUMS_A_THREAD
-        if n_parts < 2 or (n_parts := min(n_parts, openmp_limit() or 1)) < 2:
-            fill(slice(None))
-        else:
-            step = -(-len(features) // n_parts)
-            parts = (slice(start, start + step) for start in range(0, len(features), step))
-            list(ordered_map(fill, parts, n_parts))
+        n_parts = min(n_parts, openmp_limit() or 1) if n_parts > 1 else 1
+        ends = [len(features) * part // n_parts for part in range(n_parts + 1)]
+        list(ordered_map(fill, map(slice, ends, ends[1:]), n_parts))
         return shares if probabilities else codes
 
 

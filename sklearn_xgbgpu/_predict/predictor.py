@@ -96,10 +96,8 @@ class Predictor:
     def session(self, source: Source) -> Iterator[Session]:
         request = Request("cpu", threads=self.threads, reads_twice=False, sources=(source,))
         if (backend := self._cluster_for(source)) is None:
-            on_gpu, on_dask = (
-                device_for(self.prefers_gpu) == "cuda",
-                engines.engine_of(source) == "dask",
-            )
+            on_gpu = device_for(self.prefers_gpu) == "cuda"
+            on_dask = engines.engine_of(source) == "dask"
             with trials.turn(on_gpu, on_dask), local_session(request) as session:
                 yield session
             return

@@ -96,7 +96,7 @@ class Tree:
         return zlib.crc32(b"".join(self.nodes[name].tobytes() for name in names))
 
     def walking_tables(self) -> tuple[Any, ...]:
-        """The arguments of `compiled.walk` that describe this tree."""
+        """The arguments of `cpu.walk` that describe this tree."""
         left = self.nodes["left_children"]
         children = np.column_stack([left, left + 1, left + 1 - self.nodes["default_left"]])
         children[self.is_leaf] = np.flatnonzero(self.is_leaf)[:, None]
