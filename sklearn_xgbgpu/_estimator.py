@@ -14,6 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xgbgpu_connectors.urls import shown
 
 from ._backends.base import Backend
+from ._backends.dask import DaskBackend
+from ._backends.ray import RayBackend
+from ._backends.spark import SparkBackend
 from ._data.classes import as_numpy
 from ._data.inputs import Input, open_input
 from ._data.matching import matched
@@ -27,7 +30,11 @@ from ._planning.memory import MemoryPlan
 from ._predict import lazy
 from ._predict.explanations import contributions
 from ._predict.predictor import Predictor
-from ._stopping.policies import StoppingPolicy
+from ._stopping.policies import Patience, StoppingPolicy, TimeBudget
+from ._stopping.pruning import OptunaPruning
+
+# The model's key in a pickle. With a space, it cannot be the name of a user's attribute.
+_SEALED = "sealed model"
 
 
 class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
@@ -248,6 +255,27 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
         self.__dict__.update(_fitted(model))
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The model as its file, in place of all that can be read back from it."""
+        state = dict(super().__getstate__())
+        if model := state.get("_model"):
+            derived = [name for name, v in _fitted(model).items() if _equal(v, state.get(name))]
+            state = {name: value for name, value in state.items() if name not in derived}
+            state[_SEALED] = bytes(storage.sealed(model.booster))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        XGBGPUClassifier.__init__(self)  # for arguments that are newer than the pickle
+        if _SEALED in state:
+            self._adopt(Model.from_bytes(bytearray(state[_SEALED])))
+        super().__setstate__({name: value for name, value in state.items() if name != _SEALED})
+
+    def __copy__(self) -> Self:
+        """Callbacks get a copy every round, which must not write and parse the model."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
@@ -262,6 +290,16 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
         if hasattr(requests.fit, "add_auto_request"):
             requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
         return requests
+
+
+# A pickle finds a class by its `__module__`, and only the public one stays the same.
+_POLICIES = StoppingPolicy, Patience, TimeBudget, OptunaPruning
+for _class in (XGBGPUClassifier, *_POLICIES, DaskBackend, RayBackend, SparkBackend):
+    _class.__module__ = "sklearn_xgbgpu"
+
+
+def _equal(value: Any, other: Any) -> bool:
+    return value.equals(other) if isinstance(value, pd.DataFrame) else np.array_equal(value, other)
 
 
 def _fitted(model: Model) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """When to stop boosting, and which round to keep."""
 
 import difflib
+import operator
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -194,6 +196,12 @@ class _Either(StoppingPolicy):
     def _on_driver(self, round_index: int, score: float) -> None:
         for policy in (self.first, self.second):
             policy._on_driver(round_index, score)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As `a | b`, which names no private class. `|` swaps two that need no validation."""
+        state = dict(vars(self))
+        pair = state.pop("first"), state.pop("second")
+        return operator.or_, pair if self.first.needs_validation else pair[::-1], state
 
     def __repr__(self) -> str:
         return f"{self.first!r} | {self.second!r}"

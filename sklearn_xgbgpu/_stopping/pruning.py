@@ -14,6 +14,8 @@ class OptunaPruning(StoppingPolicy):
     `Patience() | OptunaPruning(trial)`. The trial stays in this process on every backend.
     """
 
+    _trial: Any = None  # a pickle leaves it behind
+
     def __init__(self, trial: Any) -> None:
         if not hasattr(trial, "should_prune"):
             raise TypeError(f"OptunaPruning takes an Optuna trial, not {trial!r}.")
@@ -39,7 +41,7 @@ class OptunaPruning(StoppingPolicy):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_trial": None}
+        return {}
 
     def __repr__(self) -> str:
         return "OptunaPruning(trial)"

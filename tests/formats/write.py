@@ -1,14 +1,19 @@
 """Writes the small files of the current format version. Released versions are never rewritten."""
 
+import pickle
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+import optuna
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import classifier, make_frame
 
+from sklearn_xgbgpu import DaskBackend, OptunaPruning, Patience, TimeBudget
 from sklearn_xgbgpu._model.storage import FORMAT_VERSION
 
 folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
@@ -27,3 +32,11 @@ for strategy in ("per_class", "shared"):
     model.save_model(folder / f"{strategy}.ubj")
     np.save(folder / f"{strategy}.npy", model.predict_proba(rows[:20]))
     shutil.move(folder / "checkpoint.ubj", folder / f"{strategy}-checkpoint.ubj")
+
+numbers, trial = rows[["amount", "b"]], optuna.create_study().ask()
+policy = Patience(3) | TimeBudget(600) | OptunaPruning(trial)
+model = classifier(strategy="shared", n_estimators=2, max_depth=3, early_stopping=policy)
+pipeline = make_pipeline(StandardScaler(), model).fit(numbers, rows["label"])
+np.save(folder / "pipeline.npy", pipeline.predict_proba(numbers[:20]))
+model.set_params(backend=DaskBackend(max_restarts=5))
+(folder / "pipeline.pkl").write_bytes(pickle.dumps(pipeline))
