@@ -40,63 +40,118 @@ _SEALED = "sealed model"
 class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     """Gradient-boosted trees for many long-tailed classes, stopped on exact macro recall.
 
+    The arguments from `learning_rate` to `tree_method` have XGBoost's names. None takes the
+    strategy's default, which may depend on the data; `params_` shows what was used.
+
     Parameters
     ----------
     n_estimators : int, optional
         The most boosting rounds: by default 500 with early stopping and 100 without.
-    learning_rate, max_depth, max_bin, min_child_weight, max_delta_step, subsample, \
-colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : optional
-        XGBoost's parameters. None is the strategy's default; `params_` shows what was used.
+    learning_rate : float, optional
+        The factor on each tree's leaf values.
+    max_depth : int, optional
+        The most levels of splits in a tree. 0 is no limit, and needs `max_leaves` in `xgb_params`.
+    max_bin : int, optional
+        The most histogram bins for a feature.
+    min_child_weight : float, optional
+        The least sum of Hessians on either side of a split.
+    max_delta_step : float, optional
+        The cap on a leaf's value, before the learning rate. 0 is no cap.
+    subsample : float, optional
+        The share of the rows that a tree's splits are searched on.
+    colsample_bytree : float, optional
+        The share of the features that a tree may split on.
+    colsample_bynode : float, optional
+        The share of the tree's features that a node chooses among.
+    reg_lambda : float, optional
+        L2 regularisation of the leaf values.
+    reg_alpha : float, optional
+        L1 regularisation of the leaf values.
+    gamma : float, optional
+        The least gain for which a node is split.
+    tree_method : {"hist", "approx"}, optional
+        How splits are searched. "approx" needs the "per_class" strategy.
     xgb_params : dict, optional
         Any other XGBoost parameter. One that the strategy cannot honour is an error.
-    strategy : {"auto", "per_class", "shared"}
-        One tree per class and round, or one tree a round for all classes. "auto" goes by the
-        number of classes.
+    strategy : {"auto", "per_class", "shared"}, default="auto"
+        One tree per class and round, or one tree a round for all classes. "auto" takes "shared"
+        from 11 classes on, unless a parameter needs "per_class".
     class_weight : "balanced" or dict, optional
-    prior_correction : float or "auto"
+        A factor on the training weights of each class, by label. "balanced" evens the classes out.
+    prior_correction : float or "auto", default=0.0
         Subtracts this multiple of the log class shares from the margins, which trades accuracy
         for macro recall. "auto" picks it on the validation data.
-    early_stopping : "auto", bool or StoppingPolicy
+    early_stopping : "auto", bool or StoppingPolicy, default="auto"
         "auto" tracks macro recall if there is validation data, or 5,000 rows to hold some out of.
     early_stopping_rounds : int, optional
         XGBoost's spelling of `early_stopping=Patience(rounds)`.
-    validation_fraction : float
+    validation_fraction : float, default=0.1
         The share of each class to hold out when there is no validation data.
-    categorical_features : "auto" or list of column names or positions
+    categorical_features : "auto" or list of column names or positions, default="auto"
         Text and categorical columns are always categories. A list adds others, such as codes.
-    backend : {"auto", "local", "dask", "ray", "spark"}, DaskBackend, RayBackend or SparkBackend
-    device : {"auto", "cpu", "cuda"}
-    n_workers, n_jobs : int, optional
-        Ranks, and threads for each. None uses what is there.
+    backend : str, DaskBackend, RayBackend or SparkBackend, default="auto"
+        Where to train: "auto", "local", "dask", "ray" or "spark". An object also carries settings.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        What to train on. "auto" takes a GPU if there is a usable one.
+    n_workers : int, optional
+        The number of ranks that train together. None uses what is there.
+    n_jobs : int, optional
+        Threads for each worker. None uses what is there, and -2 all cores but one.
     memory_limit : int or str, optional
         The bytes that a worker may use on its device, such as "22GiB". By default, what is free.
         `float("inf")` turns the check off.
     checkpoint_dir : path or URL, optional
         A fit with the same data and settings resumes from the checkpoint kept here.
-    warm_start : bool
+    warm_start : bool, default=False
         Go on from the fitted model, up to `n_estimators` rounds in all.
     random_state : int or RandomState, optional
-        None is 0, so fits repeat.
-    verbose : bool
+        The seed of the held-out split and of all sampling. None is 0, so fits repeat.
+    verbose : bool, default=False
         Show the choices made and a progress bar.
 
     Attributes
     ----------
-    classes_, n_features_in_, feature_names_in_, feature_importances_
-        As everywhere in scikit-learn.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in the order of `predict_proba`'s columns.
+    n_features_in_ : int
+        The number of input columns, less the label and the weights.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names. Absent if the columns had none.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the total gain of all splits.
     best_iteration_ : int
         The last round that the model keeps, from 0.
     best_score_ : float or None
         The tracked metric at that round. None without validation data.
     history_ : DataFrame
-        One row a round.
+        One row a round, with its time, memory and validation scores.
     class_report_ : DataFrame
         Training rows, validation rows, recall and precision by class.
     params_ : dict
-    strategy_, backend_, device_ : str
+        The boosting parameters that were used, defaults included.
+    strategy_ : str
+        "per_class" or "shared".
+    backend_ : str
+        "local", "dask", "ray" or "spark".
+    device_ : str
+        "cpu" or "cuda".
     prior_correction_ : float
+        The correction in the model's intercept.
     rows_per_worker_ : list of int
+        The training rows of each rank.
     memory_plan_ : MemoryPlan
+        What the fit expected to need.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10).fit(X, y)
+    >>> model.predict(X.iloc[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    >>> model.predict_proba(X).shape
+    (150, 3)
     """
 
     _model: Model
@@ -182,11 +237,36 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
 
         Parameters
         ----------
-        X, X_val : frame, array, sparse matrix, Arrow data, path, URL, or `open_source(...)`
-        y, y_val, sample_weight, sample_weight_val : array or column name
-            If `y` is a name, `y_val` defaults to it.
-        eval_set : [(X_val, y_val)], optional
-            XGBoost's spelling.
+        X : table
+            The training rows: a frame, array, sparse matrix, Arrow data, path, URL, or what
+            `open_source` returns.
+        y : array of shape (n_rows,) or str
+            The labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+        X_val : table, optional
+            Validation rows. Without them, rows are held out of `X` if something needs scores.
+        y_val : array of shape (n_val_rows,) or str, optional
+            Their labels. If `y` is a name, this defaults to it.
+        sample_weight_val : array of shape (n_val_rows,) or str, optional
+            Their weights in the scores.
+        eval_set : list of one pair, optional
+            XGBoost's spelling, `[(X_val, y_val)]`.
+
+        Returns
+        -------
+        XGBGPUClassifier
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> rows = X.assign(species=y)
+        >>> model = XGBGPUClassifier(n_estimators=10).fit(rows[::2], "species", X_val=rows[1::2])
+        >>> model.class_report_["validation_rows"].sum().item()
+        75.0
         """
         settings = Settings.checked(self.get_params(deep=False))
         if y is None:
@@ -207,40 +287,122 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
         return self
 
     def predict(self, X: Any) -> Any:
-        """Each row's most probable label. Dask, Ray, Spark and Modin give their own kind."""
+        """Predict each row's most probable label.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Labels from `classes_`. Dask, Ray, Spark and Modin inputs give their own kind.
+        """
         return lazy.predict(self._predictor(), X, probabilities=False)
 
     def predict_proba(self, X: Any) -> Any:
-        """Rows x `classes_` in float32. Dask, Ray, Spark and Modin give their own kind."""
+        """Predict each row's probability of each class.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In float32, with the columns in the order of `classes_`.
+            Dask, Ray, Spark and Modin inputs give their own kind.
+        """
         return lazy.predict(self._predictor(), X, probabilities=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie."""
+        """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+        y : array of shape (n_rows,) or str
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that are predicted correctly.
+        """
         return self._predictor().accuracy(X, y, sample_weight)
 
     def predict_contributions(self, X: Any, labels: Sequence[Any] | None = None) -> pd.DataFrame:
-        """SHAP values (XGBoost's `pred_contribs`), for rows that fit in memory.
+        """Compute SHAP values (XGBoost's `pred_contribs`), for rows that fit in memory.
 
-        One line for each row and each of `labels`, by default the row's predicted class. It has a
-        value for each input column and the intercept, and they add up to that class's margin.
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+        labels : list, optional
+            The classes to explain for every row. By default, each row's predicted class.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by row and class. It has a value for each input column and the intercept, and
+            they add up to that class's margin.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = XGBGPUClassifier(n_estimators=10).fit(X, y)
+        >>> model.predict_contributions(X[:5], labels=[0, 2]).shape
+        (10, 5)
         """
         index = X.index if isinstance(X, pd.DataFrame) else None
         rows = self.to_dmatrix(X)
         return contributions(self._model, rows, labels, index)
 
     def get_booster(self) -> xgboost.Booster:
-        """The stock softprob booster. It takes rows as `to_dmatrix` encodes them."""
+        """Get the model as stock XGBoost sees it.
+
+        Returns
+        -------
+        xgboost.Booster
+            A softprob booster, and not a copy. It takes rows as `to_dmatrix` encodes them.
+        """
         check_is_fitted(self)
         return self._model.booster
 
     def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
-        """All of X as the booster sees it, with categories and dates turned into numbers."""
+        """Encode rows for `get_booster()`.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+
+        Returns
+        -------
+        xgboost.DMatrix
+            All of `X` in memory, with categories and dates turned into numbers.
+        """
         return self._predictor().to_dmatrix(X)
 
     def save_model(
         self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> None:
-        """Write one XGBoost file, atomically, to a path or URL. It is JSON if named *.json."""
+        """Write one XGBoost file, atomically, for `load_model`.
+
+        Parameters
+        ----------
+        path : path or URL
+            Where to write. The file is JSON if it is named `*.json`, and UBJSON otherwise.
+        storage_options : dict, optional
+            Passed to the fsspec file system.
+        """
         url = os.fspath(path)
         data = storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
         storage.write_atomically(url, data, storage_options)
@@ -285,7 +447,13 @@ colsample_bytree, colsample_bynode, reg_lambda, reg_alpha, gamma, tree_method : 
         return tags
 
     def get_metadata_routing(self) -> Any:
-        """Validation data is asked for by default, where scikit-learn supports that."""
+        """Validation data is asked for by default, where scikit-learn supports that.
+
+        Returns
+        -------
+        MetadataRequest
+            The metadata that each method asks for.
+        """
         requests = BaseEstimator.get_metadata_routing(self)  # callbacks get only what `fit` takes
         if hasattr(requests.fit, "add_auto_request"):
             requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
@@ -342,7 +510,29 @@ def _validation_pair(y: Any, X_val: Any, y_val: Any, weight: Any, eval_set: Any)
 def load_model(
     path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
 ) -> XGBGPUClassifier:
-    """Open a file from `save_model`. It runs no code from the file and needs no GPU or cluster."""
+    """Open a file from `save_model`. It runs no code from the file and needs no GPU or cluster.
+
+    Parameters
+    ----------
+    path : path or URL
+        The file.
+    storage_options : dict, optional
+        Passed to the fsspec file system.
+
+    Returns
+    -------
+    XGBGPUClassifier
+        Fitted, with the saved arguments. Those about machines have their defaults.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import XGBGPUClassifier, load_model
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> XGBGPUClassifier(n_estimators=10).fit(X, y).save_model("iris.ubj")
+    >>> load_model("iris.ubj").classes_.tolist()
+    [0, 1, 2]
+    """
     url = os.fspath(path)
     model = Model.from_bytes(storage.read(url, storage_options), shown(url))
     arguments = saved_arguments.from_json(model.record["arguments"], model.classes)

@@ -1,10 +1,11 @@
-"""The code in the README and the manual runs, unless its fence says `no-run`.
+"""Docstrings are whole, and code in them and on the pages runs, unless its fence says `no-run`.
 
 A page's blocks share one namespace and one folder. They import what they use, and may take for
 granted the files and the variables that are made here.
 """
 
 import doctest
+import inspect
 import os
 import re
 import subprocess
@@ -17,6 +18,13 @@ import pytest
 import sklearn
 from clusters import s3_server
 from helpers import classifier, make_arrays, make_frame
+from matplotlib import pyplot
+from numpydoc.docscrape import NumpyDocString
+
+import sklearn_xgbgpu
+from sklearn_xgbgpu._backends.base import Backend
+from sklearn_xgbgpu._planning.memory import MemoryPlan
+from sklearn_xgbgpu._planning.oom import OomDiagnosis
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -87,3 +95,52 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def public_callables():
+    """By name: the public classes and functions, and the methods that we wrote for them."""
+    names = set(sklearn_xgbgpu.__all__) - {"__version__"}
+    for thing in (*(getattr(sklearn_xgbgpu, name) for name in names), MemoryPlan, OomDiagnosis):
+        yield thing.__name__, thing
+        # A backend's methods are the seam to the fit. Users only construct one.
+        if inspect.isclass(thing) and not issubclass(thing, Backend):
+            for name, member in inspect.getmembers(thing):
+                member = member.fget if isinstance(member, property) else member
+                is_public = inspect.isroutine(member) and not name.startswith("_")
+                if is_public and member.__module__.startswith("sklearn_xgbgpu"):
+                    yield f"{thing.__name__}.{name}", member
+
+
+PUBLIC = dict(sorted(public_callables()))
+MAIN = {"XGBGPUClassifier", "load_model", "open_source", "plan_memory", "diagnose_oom", "Patience"}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstring_describes_the_parameters_and_the_result(name):
+    thing = PUBLIC[name]
+    assert thing.__doc__
+    sections, signature = NumpyDocString(inspect.cleandoc(thing.__doc__)), inspect.signature(thing)
+    described = [each for entry in sections["Parameters"] for each in entry.name.split(", ")]
+    assert described == [each for each in signature.parameters if each != "self"]
+    assert all(entry.type and entry.desc for entry in sections["Parameters"] + sections["Returns"])
+    owner, _, member = name.rpartition(".")
+    if not isinstance(getattr(PUBLIC.get(owner), member, None), property):
+        returns = not inspect.isclass(thing) and signature.return_annotation is not None
+        assert bool(sections["Returns"]) == returns
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PUBLIC if name in MAIN or ">>>" in str(PUBLIC[name].__doc__)]
+)
+def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
+    pyplot.close("all")
+    assert attempted and not failed
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert {name for name in PUBLIC if "." not in name} <= set(listed)

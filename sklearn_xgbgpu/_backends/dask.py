@@ -40,17 +40,25 @@ class DaskBackend(ClusterBackend):
     client : distributed.Client or str, optional
         A client or a scheduler's address. By default the current client; if there is none, a
         cluster is started on loopback for the fit and closed afterwards.
-    tracker_host, tracker_port : optional
-        Where XGBoost's tracker listens. It runs beside rank 0, by default on that worker's
-        address and any free port.
-    startup_timeout : float
+    tracker_host : str, optional
+        Where XGBoost's tracker listens. It runs beside rank 0, by default on that worker's address.
+    tracker_port : int, default=0
+        The tracker's port. 0 is any free one.
+    startup_timeout : float, default=60
         Seconds to wait for workers to appear and for the tracker to start.
-    heartbeat_timeout : float
+    heartbeat_timeout : float, default=60
         Seconds without an answer after which a worker, or the driver, counts as frozen.
-    queue_timeout : float
+    queue_timeout : float, default=3600
         Seconds to wait for workers that another fit is using.
-    max_restarts : int
+    max_restarts : int, default=2
         How often to go on from the last checkpoint after a worker dies.
+
+    Examples
+    --------
+    Nothing connects before `fit`.
+
+    >>> from sklearn_xgbgpu import DaskBackend, XGBGPUClassifier
+    >>> model = XGBGPUClassifier(backend=DaskBackend("tcp://127.0.0.1:8786", max_restarts=5))
     """
 
     name = "dask"

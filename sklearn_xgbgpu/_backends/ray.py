@@ -36,8 +36,14 @@ class RayBackend(ClusterBackend):
     address : str, optional
         The cluster to connect to for the fit. By default the current Ray session; if there is
         none, Ray is started on this machine for the fit and shut down afterwards.
-    tracker_host, tracker_port, startup_timeout, heartbeat_timeout, queue_timeout, max_restarts
-        As for `DaskBackend`.
+    tracker_host : str, optional
+        Where XGBoost's tracker listens, as for `DaskBackend`.
+    tracker_port : int, default=0
+        The tracker's port. 0 is any free one.
+    startup_timeout, heartbeat_timeout, queue_timeout : float
+        In seconds, as for `DaskBackend` and with the same defaults.
+    max_restarts : int, default=2
+        How often to go on from the last checkpoint after a worker dies.
     """
 
     name = "ray"

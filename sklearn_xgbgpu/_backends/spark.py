@@ -35,10 +35,16 @@ class SparkBackend(ClusterBackend):
 
     Parameters
     ----------
-    driver_port : int
+    driver_port : int, default=0
         Where the tasks call the driver, on `spark.driver.host`. By default any free port.
-    tracker_host, tracker_port, startup_timeout, heartbeat_timeout, queue_timeout, max_restarts
-        As for `DaskBackend`.
+    tracker_host : str, optional
+        Where XGBoost's tracker listens, as for `DaskBackend`.
+    tracker_port : int, default=0
+        The tracker's port. 0 is any free one.
+    startup_timeout, heartbeat_timeout, queue_timeout : float
+        In seconds, as for `DaskBackend` and with the same defaults.
+    max_restarts : int, default=2
+        How often to go on from the last checkpoint after a worker dies.
     """
 
     name = "spark"

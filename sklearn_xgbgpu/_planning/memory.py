@@ -31,18 +31,22 @@ TYPICAL_ROUNDS = 200
 class MemoryPlan:
     """What one worker needs, on top of the process and any data that it already holds.
 
-    Attributes
+    `plan_memory` returns one, and a fitted model has one as `memory_plan_`. Print it for a table.
+
+    Parameters
     ----------
-    buffers : dict
+    strategy : {"per_class", "shared"}
+        The strategy that was planned for.
+    device : {"cpu", "cuda"}
+        The device that trains.
+    n_workers : int
+        The number of workers that share the rows.
+    buffers : dict of str to int
         Bytes by buffer on the device that trains: GPU memory for "cuda", RAM for "cpu".
-    host_buffers : dict
+    host_buffers : dict of str to int
         Bytes by buffer in RAM. For "cpu" these are `buffers`.
-    bytes_per_worker, host_bytes_per_worker : int
-        Their sums.
     memory_per_worker : float or None
-        What `buffers` were held against.
-    fits : bool or None
-        None if the memory is unknown.
+        The bytes that `buffers` were held against.
     min_workers : int or None
         The fewest workers of that size that fit. None if no number does, or it is unknown.
     smallest_card : str or None
@@ -69,14 +73,17 @@ class MemoryPlan:
 
     @property
     def bytes_per_worker(self) -> int:
+        """The sum of `buffers`."""
         return sum(self.buffers.values())
 
     @property
     def host_bytes_per_worker(self) -> int:
+        """The sum of `host_buffers`."""
         return sum(self.host_buffers.values())
 
     @property
     def fits(self) -> bool | None:
+        """Whether `buffers` fit in `memory_per_worker`. None if that is unknown."""
         if self.memory_per_worker is None:
             return None
         return self.bytes_per_worker <= self.memory_per_worker
@@ -128,14 +135,41 @@ def plan_memory(
 
     Parameters
     ----------
-    n_rows, n_val_rows : int
-        Training and validation rows of all workers together.
-    n_features, n_classes, n_rounds, n_workers : int
-    max_bin, max_depth, strategy, device
+    n_rows : int
+        Training rows of all workers together.
+    n_features : int
+        The number of feature columns.
+    n_classes : int
+        The number of classes.
+    max_bin, max_depth : int, optional
         As for `XGBGPUClassifier`, with the same defaults.
+    n_rounds : int, default=200
+        The boosting rounds to plan for.
+    n_val_rows : int, default=0
+        Validation rows of all workers together.
+    strategy : {"auto", "per_class", "shared"}, default="auto"
+        As for `XGBGPUClassifier`.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        "auto" plans for a GPU if this machine has one. "cuda" needs none here.
+    n_workers : int, default=1
+        The number of workers that share the rows.
     memory_per_worker : int or str, optional
         Free bytes, or text such as "22GiB": of one GPU for "cuda", of RAM for "cpu". By default,
         what is free on this machine.
+
+    Returns
+    -------
+    MemoryPlan
+        One worker's buffers, and the verdict.
+
+    Examples
+    --------
+    >>> from sklearn_xgbgpu import plan_memory
+    >>> job = dict(n_rows=5_500_000, n_features=38, n_classes=420, device="cuda")
+    >>> plan_memory(**job, memory_per_worker="22GiB").fits
+    True
+    >>> plan_memory(**job, memory_per_worker="22GiB", strategy="per_class").fits
+    False
     """
     counts = {"n_rows": n_rows, "n_features": n_features, "n_classes": n_classes}
     given = {"max_bin": max_bin, "max_depth": max_depth}

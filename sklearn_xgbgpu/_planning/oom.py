@@ -13,16 +13,16 @@ _GIB = 2**30
 
 @dataclass(frozen=True, repr=False)
 class OomDiagnosis:
-    """What an out-of-memory message means.
+    """What an out-of-memory message means. `diagnose_oom` returns one; print it for advice.
 
-    Attributes
+    Parameters
     ----------
-    device : "cuda" or "cpu"
+    device : {"cuda", "cpu"}
+        Whose memory ran out.
     rank : int or None
-    free_bytes, requested_bytes, deficit_bytes : int or None
+        The worker that failed, if the message names it.
+    free_bytes, requested_bytes : int or None
         None where the message does not say.
-    deficit_gib : float or None
-        In the message's own unit: XGBoost writes "GB" for GiB.
     buffer : str or None
         The buffer that it probably was.
     min_workers : int or None
@@ -38,12 +38,14 @@ class OomDiagnosis:
 
     @property
     def deficit_bytes(self) -> int | None:
+        """How much more was requested than was free. None if either is unknown."""
         if self.free_bytes is None or self.requested_bytes is None:
             return None
         return max(0, self.requested_bytes - self.free_bytes)
 
     @property
     def deficit_gib(self) -> float | None:
+        """The deficit in the message's own unit: XGBoost writes "GB" for GiB."""
         return None if self.deficit_bytes is None else round(self.deficit_bytes / _GIB, 2)
 
     def __repr__(self) -> str:
@@ -76,11 +78,29 @@ def diagnose_oom(
     Parameters
     ----------
     text : str or exception
+        The message, or a log that holds it.
     plan : MemoryPlan, optional
         The job's plan, which identifies the buffer. Without one, a large request is taken for the
         gradients of stock multi-class XGBoost.
-    n_workers : int
+    n_workers : int, default=1
         How many workers the job had, if there is no plan.
+
+    Returns
+    -------
+    OomDiagnosis
+        The sizes in the message, and what they suggest.
+
+    Raises
+    ------
+    ValueError
+        If the text has no such message.
+
+    Examples
+    --------
+    >>> from sklearn_xgbgpu import diagnose_oom
+    >>> diagnosis = diagnose_oom("Free memory: 6.5GB. Requested memory: 17.25GB")
+    >>> diagnosis.deficit_gib, diagnosis.buffer
+    (10.75, 'gradients')
     """
     diagnosis = read_oom(str(text), plan, n_workers)
     if diagnosis is None:

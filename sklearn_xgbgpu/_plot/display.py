@@ -35,7 +35,18 @@ class Display(ABC):
     figure_: Any
 
     def plot(self, ax: Any = None) -> Self:
-        """Draw on `ax`, or on a new pyplot figure, and set `ax_` and `figure_`."""
+        """Draw, and set `ax_` and `figure_`. No rows are read.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        self
+            This display.
+        """
         if ax is None:
             require_matplotlib()
             from matplotlib import pyplot

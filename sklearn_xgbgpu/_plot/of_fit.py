@@ -24,10 +24,23 @@ class TrainingCurveDisplay(Display):
     history : DataFrame
         A model's `history_`.
     best_iteration : int
+        The round to mark as kept.
 
     Attributes
     ----------
-    ax_, figure_ : matplotlib's Axes and Figure
+    ax_ : matplotlib.axes.Axes
+        Where it was last drawn.
+    figure_ : matplotlib.figure.Figure
+        The figure of `ax_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import TrainingCurveDisplay, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10, early_stopping=True).fit(X, y)
+    >>> TrainingCurveDisplay.from_estimator(model).ax_.get_ylabel()
+    'Validation recall'
     """
 
     def __init__(self, history: pd.DataFrame, *, best_iteration: int) -> None:
@@ -40,7 +53,20 @@ class TrainingCurveDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: XGBGPUClassifier, *, ax: Any = None) -> Self:
-        """Draw a fitted model's history."""
+        """Draw the history of a model that was fitted with validation rows.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        TrainingCurveDisplay
+            The display, drawn.
+        """
         history = fitted(estimator).history_
         return cls(history, best_iteration=estimator.best_iteration_).plot(ax)
 
@@ -67,7 +93,19 @@ class MemoryPlanDisplay(Display):
 
     Attributes
     ----------
-    ax_, figure_ : matplotlib's Axes and Figure
+    ax_ : matplotlib.axes.Axes
+        Where it was last drawn.
+    figure_ : matplotlib.figure.Figure
+        The figure of `ax_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import MemoryPlanDisplay, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
+    >>> MemoryPlanDisplay.from_estimator(model).plan.fits
+    True
     """
 
     def __init__(self, plan: MemoryPlan) -> None:
@@ -75,7 +113,20 @@ class MemoryPlanDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: XGBGPUClassifier, *, ax: Any = None) -> Self:
-        """Draw the plan that a model was fitted under."""
+        """Draw the plan that a model was fitted under.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        MemoryPlanDisplay
+            The display, drawn.
+        """
         return cls(fitted(estimator).memory_plan_).plot(ax)
 
     def _inches(self) -> tuple[float, float]:

@@ -23,7 +23,20 @@ class RecallBySizeDisplay(Display):
 
     Attributes
     ----------
-    ax_, figure_ : matplotlib's Axes and Figure
+    ax_ : matplotlib.axes.Axes
+        Where it was last drawn.
+    figure_ : matplotlib.figure.Figure
+        The figure of `ax_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import RecallBySizeDisplay, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
+    >>> display = RecallBySizeDisplay.from_estimator(model, X[1::2], y[1::2])
+    >>> display.classes["training_rows"].tolist()
+    [25, 25, 25]
     """
 
     def __init__(self, classes: pd.DataFrame) -> None:
@@ -41,7 +54,26 @@ class RecallBySizeDisplay(Display):
         sample_weight: Any = None,
         ax: Any = None,
     ) -> Self:
-        """Draw the recall on X and y, which are as for `score`, or else on the validation rows."""
+        """Draw the recall on `X` and `y`, or without them on the fit's validation rows.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        X : table, optional
+            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
+        y : array of shape (n_rows,) or str, optional
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        RecallBySizeDisplay
+            The display, drawn.
+        """
         if X is None and y is None:
             return cls(fitted(estimator).class_report_).plot(ax)
         return cls(evaluate(fitted(estimator), X, y, sample_weight).by_class()).plot(ax)
@@ -71,12 +103,24 @@ class ConfusedPairsDisplay(Display):
     ----------
     pairs : DataFrame
         `true`, `predicted`, `rows`, and `share` of the true class's rows, from the most rows down.
-    n_pairs : int
+    n_pairs : int, default=15
         How many to draw.
 
     Attributes
     ----------
-    ax_, figure_ : matplotlib's Axes and Figure
+    ax_ : matplotlib.axes.Axes
+        Where it was last drawn.
+    figure_ : matplotlib.figure.Figure
+        The figure of `ax_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import ConfusedPairsDisplay, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
+    >>> ConfusedPairsDisplay.from_estimator(model, X[1::2], y[1::2]).pairs.columns.tolist()
+    ['true', 'predicted', 'rows', 'share']
     """
 
     def __init__(self, pairs: pd.DataFrame, *, n_pairs: int = 15) -> None:
@@ -95,7 +139,28 @@ class ConfusedPairsDisplay(Display):
         n_pairs: int = 15,
         ax: Any = None,
     ) -> Self:
-        """Draw the mistakes on X and y, which are as for `score`."""
+        """Draw the mistakes on `X` and `y`.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        X : table
+            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
+        y : array of shape (n_rows,) or str
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+        n_pairs : int, default=15
+            How many to draw. `pairs` holds them all.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        ConfusedPairsDisplay
+            The display, drawn.
+        """
         pairs = evaluate(fitted(estimator), X, y, sample_weight).mistakes()
         return cls(pairs, n_pairs=n_pairs).plot(ax)
 
@@ -134,7 +199,19 @@ class PriorCorrectionDisplay(Display):
 
     Attributes
     ----------
-    ax_, figure_ : matplotlib's Axes and Figure
+    ax_ : matplotlib.axes.Axes
+        Where it was last drawn.
+    figure_ : matplotlib.figure.Figure
+        The figure of `ax_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import PriorCorrectionDisplay, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
+    >>> PriorCorrectionDisplay.from_estimator(model, X[1::2], y[1::2]).scores.index.tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75]
     """
 
     def __init__(self, scores: pd.DataFrame, *, prior_correction: float) -> None:
@@ -150,7 +227,26 @@ class PriorCorrectionDisplay(Display):
         sample_weight: Any = None,
         ax: Any = None,
     ) -> Self:
-        """Draw the trade on X and y, which are as for `score`. Nothing is trained again."""
+        """Draw the trade on `X` and `y`. Nothing is trained again.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        X : table
+            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
+        y : array of shape (n_rows,) or str
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        PriorCorrectionDisplay
+            The display, drawn.
+        """
         scores = evaluate(fitted(estimator), X, y, sample_weight).by_correction()
         return cls(scores, prior_correction=estimator.prior_correction_).plot(ax)
 

@@ -13,13 +13,29 @@ class ClassCounts:
     The arrays have one entry per class, in the order of `classes_`, followed by one per
     validation label that training never saw. Validation rows count by their weight.
 
-    Attributes
+    Parameters
     ----------
-    hits : rows of the class that were predicted correctly
-    totals : rows of the class
-    predicted : rows predicted as the class
-    training_rows : training rows of the class
-    log_loss : mean log loss of the rows whose class is known
+    hits : ndarray of shape (n_labels,)
+        Rows of the class that were predicted correctly.
+    totals : ndarray of shape (n_labels,)
+        Rows of the class.
+    predicted : ndarray of shape (n_labels,)
+        Rows predicted as the class.
+    training_rows : ndarray of shape (n_labels,)
+        Training rows of the class.
+    log_loss : float
+        The mean log loss of the rows whose class is known.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import Patience, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> def worst_recall(counts):
+    ...     return counts.recall.min()
+    >>> policy = Patience(3, worst_recall, greater_is_better=True)
+    >>> "worst_recall" in XGBGPUClassifier(early_stopping=policy).fit(X, y).history_
+    True
     """
 
     hits: np.ndarray

@@ -32,6 +32,17 @@ class StoppingPolicy(ABC):
         Required with a function. A direction is never guessed from a name.
     needs_validation : bool
         Whether to hold rows out when `fit` is given no validation data.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import StoppingPolicy, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> class ThreeRounds(StoppingPolicy):
+    ...     def should_stop(self, history):
+    ...         return len(history) == 3
+    >>> len(XGBGPUClassifier(early_stopping=ThreeRounds()).fit(X, y).history_)
+    3
     """
 
     metric: str | Metric = "macro_recall"
@@ -40,10 +51,32 @@ class StoppingPolicy(ABC):
 
     @abstractmethod
     def should_stop(self, history: pd.DataFrame) -> bool:
-        """Called after every round, with the rows of `history_` so far."""
+        """Decide, after every round, whether to stop.
+
+        Parameters
+        ----------
+        history : DataFrame
+            The rows of `history_` so far, one a round.
+
+        Returns
+        -------
+        bool
+            Whether this round is the last.
+        """
 
     def best_round(self, history: pd.DataFrame) -> int:
-        """The position in `history` of the round to keep: by default, the first best score."""
+        """Choose the round to keep: by default, the first with the best score.
+
+        Parameters
+        ----------
+        history : DataFrame
+            The rows of `history_` so far, one a round.
+
+        Returns
+        -------
+        int
+            The round's position in `history`.
+        """
         return int(np.argmax(_scores(self, history)))
 
     def _on_driver(self, round_index: int, score: float) -> None:  # noqa: B027
@@ -101,17 +134,27 @@ class Patience(StoppingPolicy):
 
     Parameters
     ----------
-    rounds : int
-    metric : str or callable
-        See `StoppingPolicy`.
-    min_delta : float
+    rounds : int, default=20
+        How many rounds to wait for a better score.
+    metric : str or callable, default="macro_recall"
+        The score to track. `StoppingPolicy` lists the choices.
+    min_delta : float, default=0.0
         A smaller improvement does not reset the count.
     greater_is_better : bool, optional
         Required when `metric` is a function.
-    follow_loss : bool
+    follow_loss : bool, default=False
         Also go on while the log loss has fallen by 1% within `rounds` rounds, and let it break
         ties for the best round. This rides out the noise of recall on small classes.
         `early_stopping="auto"` sets it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import Patience, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(early_stopping=Patience(5)).fit(X, y)
+    >>> len(model.history_) - 1 - model.best_iteration_
+    5
     """
 
     rounds: int = 20
@@ -129,6 +172,18 @@ class Patience(StoppingPolicy):
         Tracked.of(self)
 
     def should_stop(self, history: pd.DataFrame) -> bool:
+        """Stop if the score has stalled, unless the log loss gives a reason to go on.
+
+        Parameters
+        ----------
+        history : DataFrame
+            The rows of `history_` so far, one a round.
+
+        Returns
+        -------
+        bool
+            Whether this round is the last.
+        """
         to_beat, last_improved = -np.inf, 0
         for position, score in enumerate(_scores(self, history).tolist()):
             if score > to_beat + self.min_delta:
@@ -143,6 +198,18 @@ class Patience(StoppingPolicy):
         return not earlier - lately > max(_LOSS_PROGRESS * earlier, 1e-4)
 
     def best_round(self, history: pd.DataFrame) -> int:
+        """Choose the first round with the best score. With `follow_loss`, log loss breaks ties.
+
+        Parameters
+        ----------
+        history : DataFrame
+            The rows of `history_` so far, one a round.
+
+        Returns
+        -------
+        int
+            The round's position in `history`.
+        """
         if not self.follow_loss:
             return super().best_round(history)
         return int(np.lexsort((history["plain_log_loss"], -_scores(self, history)))[0])
@@ -162,6 +229,20 @@ class TimeBudget(StoppingPolicy):
 
     It keeps the best round if there is validation data and the last one otherwise. To stop on a
     plateau too, use `Patience() | TimeBudget(60)`.
+
+    Parameters
+    ----------
+    seconds : float
+        The budget, from the start of `fit`. The first round always runs.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import Patience, TimeBudget, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(early_stopping=Patience() | TimeBudget(1e-6)).fit(X, y)
+    >>> len(model.history_)
+    1
     """
 
     seconds: float
@@ -172,6 +253,18 @@ class TimeBudget(StoppingPolicy):
             raise ValueError(f"seconds must be finite and above zero, not {self.seconds!r}.")
 
     def should_stop(self, history: pd.DataFrame) -> bool:
+        """Stop if another round as long as the last would use up the budget.
+
+        Parameters
+        ----------
+        history : DataFrame
+            The rows of `history_` so far, one a round.
+
+        Returns
+        -------
+        bool
+            Whether this round is the last.
+        """
         elapsed = history["seconds"].to_numpy()
         last_round = elapsed[-1] - elapsed[-2] if len(elapsed) > 1 else 0.0
         return bool(elapsed[-1] + last_round >= self.seconds)

@@ -12,6 +12,26 @@ class OptunaPruning(StoppingPolicy):
 
     It never ends a fit otherwise, so put it after a policy that does, and that names the metric:
     `Patience() | OptunaPruning(trial)`. The trial stays in this process on every backend.
+
+    Parameters
+    ----------
+    trial : optuna.Trial
+        The trial that the objective was given.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import OptunaPruning, Patience, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> def objective(trial):
+    ...     policy = Patience(3) | OptunaPruning(trial)
+    ...     depth = trial.suggest_int("max_depth", 2, 6)
+    ...     return XGBGPUClassifier(max_depth=depth, early_stopping=policy).fit(X, y).best_score_
+    >>> study = optuna.create_study(direction="maximize")
+    >>> study.optimize(objective, n_trials=2)
+    >>> study.best_value > 0.8
+    True
     """
 
     _trial: Any = None  # a pickle leaves it behind
@@ -22,6 +42,18 @@ class OptunaPruning(StoppingPolicy):
         self._trial = trial
 
     def should_stop(self, history: pd.DataFrame) -> bool:
+        """Never stop: pruning raises an exception instead.
+
+        Parameters
+        ----------
+        history : DataFrame
+            The rows of `history_` so far, one a round.
+
+        Returns
+        -------
+        bool
+            Always False.
+        """
         return False
 
     def _on_driver(self, round_index: int, score: float) -> None:
