@@ -1,10 +1,12 @@
 """One scikit-learn estimator for hundreds of long-tailed classes, on XGBoost."""
 
+import ast
 import importlib
+import pkgutil
 import typing
 
-from ._version import __version__ as __version__
-
+# The public names, one a line. `_HOMES` reads them from here, and each is imported on first use, so
+# that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where XGBoost does not load.
 if typing.TYPE_CHECKING:
     from sklearn_xgbgpu_connectors.opening import open_source as open_source
 
@@ -25,30 +27,14 @@ if typing.TYPE_CHECKING:
     from ._stopping.policies import StoppingPolicy as StoppingPolicy
     from ._stopping.policies import TimeBudget as TimeBudget
     from ._stopping.pruning import OptunaPruning as OptunaPruning
+    from ._version import __version__ as __version__
 
-# Imported on first use, so that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where
-# XGBoost does not load.
 _HOMES = {
-    "ClassCounts": "._stopping.metrics",
-    "ConfusedPairsDisplay": "._plot.of_rows",
-    "DaskBackend": "._backends.dask",
-    "MemoryPlanDisplay": "._plot.of_fit",
-    "OptunaPruning": "._stopping.pruning",
-    "Patience": "._stopping.policies",
-    "PriorCorrectionDisplay": "._plot.of_rows",
-    "RayBackend": "._backends.ray",
-    "RecallBySizeDisplay": "._plot.of_rows",
-    "SparkBackend": "._backends.spark",
-    "StoppingPolicy": "._stopping.policies",
-    "TimeBudget": "._stopping.policies",
-    "TrainingCurveDisplay": "._plot.of_fit",
-    "XGBGPUClassifier": "._estimator",
-    "diagnose_oom": "._planning.oom",
-    "load_model": "._estimator",
-    "open_source": "sklearn_xgbgpu_connectors.opening",
-    "plan_memory": "._planning.memory",
+    node.names[0].name: "." * node.level + str(node.module)
+    for node in ast.walk(ast.parse(pkgutil.get_data(__name__, "__init__.py") or b""))
+    if isinstance(node, ast.ImportFrom)
 }
-__all__ = [*_HOMES, "__version__"]
+__all__ = sorted(_HOMES)
 
 
 if not typing.TYPE_CHECKING:  # where it would hide a mistyped name
