@@ -265,8 +265,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
         >>> rows = X.assign(species=y)
         >>> model = XGBGPUClassifier(n_estimators=10).fit(rows[::2], "species", X_val=rows[1::2])
-        >>> model.class_report_["validation_rows"].sum().item()
-        75.0
+        >>> model.class_report_["validation_rows"].tolist()
+        [25, 25, 25]
         """
         settings = Settings.checked(self.get_params(deep=False))
         if y is None:
@@ -435,7 +435,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     def __copy__(self) -> Self:
         """Callbacks get a copy every round, which must not write and parse the model."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        other.__dict__ = dict(vars(self))
         return other
 
     def __sklearn_is_fitted__(self) -> bool:

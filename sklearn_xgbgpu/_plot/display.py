@@ -1,7 +1,6 @@
 """What the displays have in common."""
 
 from abc import ABC, abstractmethod
-from types import ModuleType
 from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
@@ -12,12 +11,11 @@ from .._estimator import XGBGPUClassifier
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#666666"
 
 
-def require_matplotlib() -> ModuleType:
+def require_matplotlib() -> None:
     try:
-        import matplotlib
+        import matplotlib  # noqa: F401
     except ImportError as error:
         raise ImportError("Pictures need matplotlib. Install the `plot` extra.") from error
-    return matplotlib
 
 
 def fitted(estimator: Any) -> XGBGPUClassifier:
@@ -65,8 +63,9 @@ class Display(ABC):
     def _draw(self, ax: Any) -> None: ...
 
 
-def legend_above(ax: Any) -> None:
-    """Inside the axes, no corner is free of data for every model."""
+def grid_and_legend(ax: Any) -> None:
+    """The legend goes above: inside the axes, no corner is free of data for every model."""
+    ax.grid(axis="y", alpha=0.3)
     ax.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 
 from sklearn_xgbgpu_connectors.source import Partition
 
@@ -32,8 +31,9 @@ class Evaluation:
     labels: np.ndarray
     n_rows: int
     counts: ClassCounts
-    # True label by predicted class. Dense, it would outgrow the rows themselves.
-    confusion: sparse.coo_array
+    # `true` and `predicted`, as positions in `labels`, and their `rows`. Only pairs that occur are
+    # listed, because a dense confusion matrix would outgrow the rows themselves.
+    confusion: pd.DataFrame
     # Each class's hits under other prior corrections, and under the model's own.
     hits_by_correction: dict[float, np.ndarray]
 
@@ -52,17 +52,11 @@ class Evaluation:
 
     def mistakes(self) -> pd.DataFrame:
         """Every confused pair, from the most rows down. `share` is of the true label's rows."""
-        true, predicted, rows = self.confusion.row, self.confusion.col, self.confusion.data
-        order = np.lexsort((predicted, true, -rows))
-        order = order[((true != predicted) & (rows > 0))[order]]
-        return pd.DataFrame(
-            {
-                "true": self.labels[true[order]],
-                "predicted": self.labels[predicted[order]],
-                "rows": rows[order],
-                "share": rows[order] / self.counts.totals[true[order]],
-            }
-        )
+        wrong = self.confusion.query("true != predicted and rows > 0")
+        wrong = wrong.sort_values(["rows", "true", "predicted"], ascending=[False, True, True])
+        names = {side: self.labels[wrong[side]] for side in ("true", "predicted")}
+        shares = wrong["rows"] / self.counts.totals[wrong["true"]]
+        return wrong.assign(**names, share=shares).reset_index(drop=True)
 
     def by_correction(self) -> pd.DataFrame:
         counts = [replace(self.counts, hits=hits) for hits in self.hits_by_correction.values()]
@@ -92,19 +86,18 @@ def evaluate(
         raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
 
     total = sum(tallies[1:], tallies[0])
-    pairs = total.pairs
-    true = pairs["label"].combine_chunks()
-    distinct = true.unique().sort()
+    distinct = total.pairs["label"].unique().sort()
     check_labels(distinct, data.roles)
     labels, n_classes = with_unseen(model.schema.classes, distinct), len(model.classes)
-    cells = codes_of(true, labels), pairs["predicted"].to_numpy()
-    confusion = sparse.coo_array((pairs["weight"].to_numpy(), cells), (len(labels), len(labels)))
+    true = codes_of(total.pairs["label"].combine_chunks(), labels)
+    predicted, rows = (total.pairs[name].to_numpy() for name in ("predicted", "weight"))
+    confusion = pd.DataFrame({"true": true, "predicted": predicted, "rows": rows})
     unseen = (0, len(labels) - n_classes)
-    totals = confusion.sum(axis=1)
+    totals = np.bincount(true, rows, len(labels))
     counts = ClassCounts(
-        confusion.diagonal(),
+        np.bincount(true, rows * (true == predicted), len(labels)),
         totals,
-        confusion.sum(axis=0),
+        np.bincount(predicted, rows, len(labels)),
         np.pad(estimator.class_report_["training_rows"].to_numpy()[:n_classes], unseen),
         float(total.loss / totals[:n_classes].sum()),
     )
@@ -150,14 +143,12 @@ def _tally_share(
     on_rows: Callable[[int], None],
 ) -> list[_Tally | None]:
     """The worker's whole sum stands in the place of its last partition."""
-    total = None
+    total, device = None, device_for(prefers_gpu)
     with openmp_threads(threads):
         for partition in partitions:
             for batch in partition.batches(roles.columns):
                 workspace.raise_if_cancelled()
-                tally = _tally(
-                    model, batch, roles, partition.name, factors, device_for(prefers_gpu)
-                )
+                tally = _tally(model, batch, roles, partition.name, factors, device)
                 total = total + tally if total else tally
                 on_rows(len(batch))
     return [*[None] * (len(partitions) - 1), total]

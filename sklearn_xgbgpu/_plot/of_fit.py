@@ -7,7 +7,7 @@ import pandas as pd
 from .._estimator import XGBGPUClassifier
 from .._planning.memory import MemoryPlan
 from .._planning.sizes import format_size
-from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, fitted, legend_above
+from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, fitted, grid_and_legend
 
 _CURVES = {
     "head_recall": ("Head", GREEN, 1.3),
@@ -79,8 +79,7 @@ class TrainingCurveDisplay(Display):
         ax.axvline(best, color=GREY, linestyle="--", linewidth=1, label=f"Kept: round {best}")
         ax.set(xlabel="Round", ylabel="Validation recall")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-        ax.grid(axis="y", alpha=0.3)
-        legend_above(ax)
+        grid_and_legend(ax)
 
 
 class MemoryPlanDisplay(Display):

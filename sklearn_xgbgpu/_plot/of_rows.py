@@ -7,7 +7,7 @@ import pandas as pd
 
 from .._estimator import XGBGPUClassifier
 from .._utils.text import format_rows, format_share, shortened
-from .display import BLUE, GREY, ORANGE, Display, bars, fitted, legend_above
+from .display import BLUE, GREY, ORANGE, Display, bars, fitted, grid_and_legend
 from .evaluation import evaluate
 
 _LABEL_WIDTH = 30
@@ -92,8 +92,7 @@ class RecallBySizeDisplay(Display):
         ax.locator_params(axis="x", subs=(1,) if size.max() > 300 * size.min() else (1, 2, 5))
         ax.xaxis.set_major_formatter(lambda rows, _: f"{rows:,.0f}" if rows >= 1 else "")
         ax.tick_params(which="minor", labelbottom=False)
-        ax.grid(axis="y", alpha=0.3)
-        legend_above(ax)
+        grid_and_legend(ax)
 
 
 class ConfusedPairsDisplay(Display):
@@ -259,5 +258,4 @@ class PriorCorrectionDisplay(Display):
         ax.axvline(own, color=GREY, linestyle="--", linewidth=1, label=f"This model: {own:g}")
         ax.set(xlabel="Prior correction", ylabel="Score")
         ax.locator_params(axis="x", steps=[1, 2.5, 5, 10])
-        ax.grid(axis="y", alpha=0.3)
-        legend_above(ax)
+        grid_and_legend(ax)

@@ -63,31 +63,26 @@ def _summary(estimator: XGBGPUClassifier, found: Evaluation) -> str:
 
 
 def _pictures(estimator: XGBGPUClassifier, found: Evaluation) -> Iterator[str]:
-    yield _section(
-        "Recall against class size",
-        "Where the tail begins to suffer.",
-        RecallBySizeDisplay(found.by_class()),
-    )
-    yield _section(
-        "Accuracy or macro recall",
-        "What the same trees score with another prior correction.",
-        PriorCorrectionDisplay(found.by_correction(), prior_correction=estimator.prior_correction_),
-    )
-    mistakes = found.mistakes()
-    yield _section(
-        "Most confused pairs",
-        f"The commonest of {len(mistakes):,} kinds of mistake.",
-        ConfusedPairsDisplay(mistakes),
-        "wide",
-    )
+    by_size = RecallBySizeDisplay(found.by_class())
+    yield _section("Recall against class size", "Where the tail begins to suffer.", by_size)
+
+    own = estimator.prior_correction_
+    trade = PriorCorrectionDisplay(found.by_correction(), prior_correction=own)
+    caption = "What the same trees score with another prior correction."
+    yield _section("Accuracy or macro recall", caption, trade)
+
+    mistakes = ConfusedPairsDisplay(found.mistakes())
+    caption = f"The commonest of {len(mistakes.pairs):,} kinds of mistake."
+    yield _section("Most confused pairs", caption, mistakes, "wide")
+
     if "macro_recall" in estimator.history_:
         curve = TrainingCurveDisplay(estimator.history_, best_iteration=estimator.best_iteration_)
         yield _section("Learning curve", "On the validation rows of the fit.", curve)
     else:
         yield "<section><h2>Learning curve</h2><p>The fit had no validation rows.</p></section>"
-    yield _section(
-        "Memory plan", "What the fit expected to need.", MemoryPlanDisplay(estimator.memory_plan_)
-    )
+
+    plan = MemoryPlanDisplay(estimator.memory_plan_)
+    yield _section("Memory plan", "What the fit expected to need.", plan)
 
 
 def _section(title: str, caption: str, display: Display, kind: str = "") -> str:
