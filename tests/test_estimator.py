@@ -217,6 +217,7 @@ def test_verbose_says_what_was_chosen(capsys):
     printed = capsys.readouterr().err
     assert "shared on 1 cpu worker(s) with the local backend (there is no cluster" in printed
     assert "round 5" in printed
+    assert "6/6" not in printed  # the bar, which only a terminal gets
     classifier().fit(make_frame(), "label")
     assert capsys.readouterr() == ("", "")
 

@@ -39,7 +39,11 @@ def test_per_class_is_stock_xgboost(arguments, is_weighted):
         matrix = xgboost.DMatrix(frame, **options)
     else:
         matrix = xgboost.QuantileDMatrix(frame, max_bin=model.params_["max_bin"], **options)
-    stock = xgboost.train(model.params_, matrix, 6)
+    # The arguments come last, or one that never reached `params_` would be lost on both sides.
+    asked = {name: value for name, value in arguments.items() if name != "xgb_params"}
+    if "xgb_params" in arguments:
+        asked["learning_rate"] = arguments["xgb_params"]["eta"]
+    stock = xgboost.train(model.params_ | asked, matrix, 6)
     np.testing.assert_allclose(model.predict_proba(frame), stock.inplace_predict(frame), atol=1e-6)
 
 
@@ -121,34 +125,35 @@ def test_auto_goes_by_the_classes_and_by_what_can_be_honoured():
     assert classifier(xgb_params={"num_parallel_tree": 2}).fit(*wide).strategy_ == "per_class"
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"learning_rate": 0.1},
-        {"max_depth": 2},
-        {"max_bin": 8},
-        {"min_child_weight": 100},
-        {"max_delta_step": 0.1},
-        {"subsample": 0.5},
-        {"colsample_bytree": 0.5},
-        {"colsample_bynode": 0.2},
-        {"reg_lambda": 20},
-        {"reg_alpha": 3},
-        {"gamma": 20},
-        {"xgb_params": {"max_leaves": 4}},
-        {"xgb_params": {"interaction_constraints": [["amount"], ["b", "c"]]}},
-    ],
-    ids=str,
-)
-def test_no_parameter_is_ignored(strategy, change):
+TWO_VALUES = {
+    "learning_rate": (0.3, 0.1),
+    "max_depth": (6, 2),
+    "max_bin": (256, 8),
+    "min_child_weight": (1, 100),
+    "max_delta_step": (4, 0.1),
+    "subsample": (1, 0.5),
+    "colsample_bytree": (1, 0.5),
+    "colsample_bynode": (1, 0.2),
+    "reg_lambda": (1, 20),
+    "reg_alpha": (0, 3),
+    "gamma": (0, 20),
+    "max_leaves": (32, 4),
+    "interaction_constraints": ([list(range(7))], [["amount"], ["b", "c"]]),
+}
+
+
+@pytest.mark.parametrize("name", TWO_VALUES)
+def test_no_parameter_is_ignored(strategy, name):
+    """Both fits set it, since merely setting some of them switches off an adaptive default."""
     frame = make_frame(400)
-    plain, changed = (
-        classifier(strategy=strategy, n_estimators=2, **arguments)
-        .fit(frame, "label")
-        .predict_proba(frame)
-        for arguments in ({}, change)
-    )
-    assert np.abs(plain - changed).max() > 1e-3
+
+    def probabilities(value):
+        given = {name: value} if name in parameters.NAMED else {"xgb_params": {name: value}}
+        model = classifier(strategy=strategy, n_estimators=2, **given)
+        return model.fit(frame, "label").predict_proba(frame)
+
+    one, other = map(probabilities, TWO_VALUES[name])
+    assert np.abs(one - other).max() > 1e-3
 
 
 def test_balanced_weights_equal_scikit_learns(strategy):

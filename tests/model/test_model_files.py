@@ -118,10 +118,13 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
 
 def test_no_address_or_credential_reaches_the_file(tmp_path):
     FRAME.to_parquet("memory://secret-lake/rows.parquet")
-    model = classifier(checkpoint_dir=tmp_path / "secret").fit("memory://secret-lake", "label")
+    model = classifier(checkpoint_dir=tmp_path / "secret", backend="local")
+    model.fit("memory://secret-lake", "label")
     model.set_params(backend=DaskBackend("tcp://secret:1")).save_model(tmp_path / "model.ubj")
     for path in (tmp_path / "model.ubj", tmp_path / "secret" / "checkpoint.ubj"):
         assert b"secret" not in path.read_bytes()
+    # The arguments are recorded by `fit`, so only the backend that it had could leak.
+    assert load_model(tmp_path / "model.ubj").backend == "auto"
 
 
 def test_predict_works_in_batches(monkeypatch):

@@ -128,4 +128,4 @@ def test_pickles_of_every_release_load(name):
     model.set_params(backend="local")
     np.testing.assert_allclose(pipeline.predict_proba(numbers[:20]), expected, atol=1e-6)
     model.set_params(early_stopping=False, warm_start=True, n_estimators=3)
-    assert pipeline.fit(numbers, rows["label"])[-1].best_iteration_ == 2
+    assert model.fit(pipeline[0].transform(numbers), rows["label"]).best_iteration_ == 2

@@ -108,6 +108,8 @@ def test_the_curve_marks_the_round_that_was_kept():
     for name in ("Head", "Macro", "Tail"):
         assert np.array_equal(lines[name].get_ydata(), MODEL.history_[f"{name.lower()}_recall"])
     assert lines["Kept:"].get_xdata()[0] == MODEL.best_iteration_
+    earlier = TrainingCurveDisplay(MODEL.history_, best_iteration=2).plot()  # not the last round
+    assert earlier.ax_.lines[-1].get_xdata()[0] == 2
 
 
 def test_recall_by_size_is_the_same_from_the_fit_and_from_its_validation_rows():
