@@ -10,6 +10,7 @@ html_theme = "furo"
 html_show_copyright = False
 myst_heading_anchors = 4
 default_role = "literal"
+smartquotes = False  # docstrings quote strings that readers copy
 add_module_names = False
 toc_object_entries_show_parents = "hide"
 autodoc_typehints = "none"
