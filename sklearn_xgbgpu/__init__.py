@@ -1,12 +1,10 @@
 """One scikit-learn estimator for hundreds of long-tailed classes, on XGBoost."""
 
-import ast
 import importlib
-import pkgutil
 import typing
 
-# The public names, one a line. `_HOMES` reads them from here, and each is imported on first use, so
-# that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where XGBoost does not load.
+from ._version import __version__ as __version__
+
 if typing.TYPE_CHECKING:
     from sklearn_xgbgpu_connectors.opening import open_source as open_source
 
@@ -27,14 +25,23 @@ if typing.TYPE_CHECKING:
     from ._stopping.policies import StoppingPolicy as StoppingPolicy
     from ._stopping.policies import TimeBudget as TimeBudget
     from ._stopping.pruning import OptunaPruning as OptunaPruning
-    from ._version import __version__ as __version__
 
-_HOMES = {
-    node.names[0].name: "." * node.level + str(node.module)
-    for node in ast.walk(ast.parse(pkgutil.get_data(__name__, "__init__.py") or b""))
-    if isinstance(node, ast.ImportFrom)
+# Imported on first use, so that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where
+# XGBoost does not load.
+_NAMES = {
+    "sklearn_xgbgpu_connectors.opening": "open_source",
+    "._backends.choosing": "DaskBackend RayBackend SparkBackend",
+    "._estimator": "XGBGPUClassifier load_model",
+    "._planning.memory": "plan_memory",
+    "._planning.oom": "diagnose_oom",
+    "._plot.of_fit": "MemoryPlanDisplay TrainingCurveDisplay",
+    "._plot.of_rows": "ConfusedPairsDisplay PriorCorrectionDisplay RecallBySizeDisplay",
+    "._stopping.metrics": "ClassCounts",
+    "._stopping.policies": "Patience StoppingPolicy TimeBudget",
+    "._stopping.pruning": "OptunaPruning",
 }
-__all__ = sorted(_HOMES)
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+__all__ = [*sorted(_HOMES), "__version__"]
 
 
 if not typing.TYPE_CHECKING:  # where it would hide a mistyped name

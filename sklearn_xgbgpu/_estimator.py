@@ -20,13 +20,11 @@ from ._backends.spark import SparkBackend
 from ._data.classes import as_numpy
 from ._data.inputs import Input, open_input
 from ._data.matching import matched
-from ._data.schema import labels_from_json
 from ._fit.callbacks import Callbacks
 from ._fit.settings import Settings, threads_for
 from ._fit.steps import Fit
 from ._model import saved_arguments, storage
-from ._model.model import Model, records_from_json
-from ._planning.memory import MemoryPlan
+from ._model.model import Model
 from ._predict import lazy
 from ._predict.explanations import contributions
 from ._predict.predictor import Predictor
@@ -472,20 +470,19 @@ def _equal(value: Any, other: Any) -> bool:
 
 def _fitted(model: Model) -> dict[str, Any]:
     record, schema = model.record, model.schema
-    labels = pd.Index(as_numpy(labels_from_json(record["report_labels"])), name="class")
-    report = pd.DataFrame(records_from_json(record["class_report"]), labels)
+    labels = pd.Index(as_numpy(record.report_labels), name="class")
+    report = pd.DataFrame(record.class_report, labels)
     fitted = {
         "_model": model,
         "classes_": model.classes,
         "n_features_in_": len(schema.columns),
         "feature_importances_": model.importances(),
         "best_iteration_": model.booster.num_boosted_rounds() - 1,
-        "history_": pd.DataFrame(records_from_json(record["history"])),
+        "history_": pd.DataFrame(record.history),
         "class_report_": report,
-        "memory_plan_": MemoryPlan(**record["memory_plan"]),
     }
-    plain = "best_score params strategy backend device prior_correction rows_per_worker"
-    fitted |= {f"{name}_": record[name] for name in plain.split()}
+    plain = "best_score params strategy backend device prior_correction rows_per_worker memory_plan"
+    fitted |= {f"{name}_": getattr(record, name) for name in plain.split()}
     if schema.is_named:
         fitted["feature_names_in_"] = np.array(schema.names, object)
     return fitted
@@ -535,5 +532,5 @@ def load_model(
     """
     url = os.fspath(path)
     model = Model.from_bytes(storage.read(url, storage_options), shown(url))
-    arguments = saved_arguments.from_json(model.record["arguments"], model.classes)
+    arguments = saved_arguments.from_json(model.record.arguments, model.classes)
     return XGBGPUClassifier(**arguments)._adopt(model)

@@ -179,6 +179,6 @@ def _tally(
 
 def _factors(model: Model, corrections: Sequence[float]) -> np.ndarray:
     """What turns the model's probabilities into those of each correction, up to a row's scale."""
-    offsets = correction_offsets(np.array(model.record["intercept"], np.float32))
-    steps = np.subtract(corrections, model.record["prior_correction"])
+    offsets = correction_offsets(model.record.intercept)
+    steps = np.subtract(corrections, model.record.prior_correction)
     return np.asarray(np.exp(np.outer(steps, offsets)), np.float32)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from sklearn_xgbgpu._boosting.shared import grower, row_sampling
+from sklearn_xgbgpu._boosting.shared import grower, row_sampling, schedule
 from sklearn_xgbgpu._boosting.shared.parts import Parts
 from sklearn_xgbgpu._data import calendar, matrix
 from sklearn_xgbgpu._planning import parameters
@@ -164,17 +164,19 @@ def test_each_part_can_be_switched_off_by_itself(samples, monkeypatch, part):
     assert model.score(rows, y) > 0.9
 
 
-def test_noisy_rows_get_more_smoothing():
+def test_noisy_rows_get_more_smoothing(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(8000, 4))
     y = (X @ rng.normal(size=(4, 20)) + rng.gumbel(size=(len(X), 20))).argmax(axis=1)
 
-    def loss(**arguments):
-        model = classifier(n_estimators=25, early_stopping=False, **arguments)
+    def loss():
+        model = classifier(n_estimators=25, early_stopping=False)
         model.fit(X[:5000], y[:5000], X_val=X[5000:], y_val=y[5000:])
         return model.history_["log_loss"].min()
 
-    assert loss() < 0.95 * loss(reg_lambda=0.1)  # the default where rows are clean
+    adapted = loss()
+    monkeypatch.setattr(schedule, "_NOISY", (1, 2))  # no rows count as noisy
+    assert adapted < 0.95 * loss()
 
 
 def test_a_weekly_pattern_carries_over_to_later_dates(strategy):

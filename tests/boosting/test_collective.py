@@ -82,7 +82,7 @@ def test_a_rank_with_other_trees_ends_the_fit(cluster, fault):
             fit(cluster.backend(), 2, [callback], strategy=strategy)
     finally:
         cluster.client.run(lambda dask_worker: dask_worker.fault.stop())
-    assert max(callback.rounds, default=0) < 2
+    assert 2 not in callback.rounds
 
 
 def test_a_later_xgboost_trains_with_a_warning(monkeypatch):

@@ -20,6 +20,7 @@ from sklearn_xgbgpu import DaskBackend, Patience, load_model
 from sklearn_xgbgpu._model import model as model_module
 from sklearn_xgbgpu._model import storage
 from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._utils import xgboost_version
 
 FRAME, VAL = make_frame(3000), make_frame(seed=1)
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -67,7 +68,7 @@ numpy.save("p.npy", booster.predict(xgboost.DMatrix(numpy.load("X.npy"))))
     np.testing.assert_allclose(np.load(tmp_path / "p.npy"), model.predict_proba(X), atol=1e-7)
 
 
-@pytest.mark.skipif(xgboost.__version__ < "3.4", reason="3.2 has no SHAP for vector leaves")
+@pytest.mark.skipif(xgboost_version.VERSION < (3, 4), reason="3.2 has no SHAP for vector leaves")
 def test_contributions_of_a_shared_model_add_up():
     model = classifier(max_depth=4).fit(FRAME, "label")
     booster, rows = model.get_booster(), model.to_dmatrix(VAL[:20])
