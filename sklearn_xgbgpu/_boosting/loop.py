@@ -97,7 +97,7 @@ def train(
     began = time.perf_counter() - task.seconds_so_far
     with ExitStack() as stack:
         stack.enter_context(openmp_threads(threads))
-        device = stack.enter_context(Device.opened(task.layout.leaf_step_on_gpu, threads))
+        device = stack.enter_context(Device.opened(task.layout.kernels_on_gpu, threads))
         meter = stack.enter_context(devices.gpu_meter(gpu.uuid)) if gpu else None
         stack.enter_context(xgboost.config_context(verbosity=task.params.get("verbosity", 1)))
         with collective.joined(task.tracker, rank):
@@ -124,7 +124,7 @@ def _set_up(
         params=params,
         schema=task.schema,
         intercept=task.intercept,
-        matrices=Matrices(task.schema, params, layout.sketch_on_gpu, folder, rows.reuse, cleanup),
+        matrices=Matrices(task.schema, params, layout.quantise_on_gpu, folder, rows.reuse, cleanup),
         rows=rows.training,
         is_weighted=task.is_weighted,
         validation=Margins(device.adopt(rows.validation), device, task.intercept, budget),

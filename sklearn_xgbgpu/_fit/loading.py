@@ -31,7 +31,7 @@ def load_ranks(
     workers = placement.match_workers(splits[0], session.holders(data.tables[0].partitions))
     # Rows outlast a fit only in this process, and were encoded by the schema that the data gave.
     reuse = data.reuse if backend.name == "local" and start.schema is data.schema else Reuse()
-    uploads = plan.layout.leaf_step_on_gpu and start.strategy == "shared" and reuse.cache is None
+    uploads = plan.layout.kernels_on_gpu and start.strategy == "shared" and reuse.cache is None
     host = backend.tracker_host or session.workers[workers[0]].host
     tracker = collective.Tracker(n_ranks, host, backend.tracker_port) if n_ranks > 1 else None
 

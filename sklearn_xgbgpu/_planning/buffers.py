@@ -47,8 +47,8 @@ class Shape:
 class Layout:
     """Where the large buffers live."""
 
-    sketch_on_gpu: bool = False
-    leaf_step_on_gpu: bool = False
+    quantise_on_gpu: bool = False
+    kernels_on_gpu: bool = False
     probabilities_on_disk: bool = False
     matrix_on_disk: bool = False
 
@@ -63,14 +63,14 @@ def worker_buffers(
     gpu: dict[str, float] = {}
     on_gpu = shape.device == "cuda"
     trainer = gpu if on_gpu else host
-    scorer = gpu if layout.leaf_step_on_gpu else host
+    scorer = gpu if layout.kernels_on_gpu else host
 
     row_bytes = shape.n_features * (8 * shape.density if shape.is_sparse else 4)
     kept = math.inf if shape.is_sparse else FEATURE_BUDGET
     host["encoded rows"] = min(n * row_bytes, kept) + min(m * row_bytes, kept) + 8 * (n + m)
     host["reading"] = 3 * min(n, shape.block_rows) * row_bytes
-    if layout.leaf_step_on_gpu:
-        # Training rows are copied when they are joined, sampled or thinned.
+    if layout.kernels_on_gpu:
+        # Training rows are copied when they are joined or sampled.
         gpu["encoded rows"] = n * is_shared * (2 * row_bytes + 12) + m * (row_bytes + 12)
         if is_shared:
             host["encoded rows"] = 8 * (n + m)
@@ -86,7 +86,7 @@ def worker_buffers(
         scorer["probabilities"] = min(4 * n * n_classes, resident)
         scorer["validation margins"] = min(4 * m * n_classes, resident)
         n_leaves = max(shape.max_leaves, shape.lookup_leaves)
-        if layout.leaf_step_on_gpu:
+        if layout.kernels_on_gpu:
             moved = 4 * min(CELLS_AT_ONCE_ON_A_GPU, n * n_classes)
             gpu["leaf step"] = 96 * n_leaves * n_classes + 80 * n + moved
         else:
@@ -141,7 +141,7 @@ def _add_matrix(
         gpu["quantised matrix"] = resident * row
         if layout.matrix_on_disk:
             host["quantised matrix"] = n * row
-    if not layout.sketch_on_gpu:
+    if not layout.quantise_on_gpu:
         # By rows, and again by columns.
         row = cells * ((code if is_dense else 4) + code + 8 * shape.is_sparse) + 8
         host["quantised matrix"] = resident * row

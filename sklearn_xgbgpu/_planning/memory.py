@@ -213,8 +213,8 @@ def plan_memory(
 def _resident_layouts(shape: Shape, has_cupy: bool) -> Iterator[Layout]:
     """From the fastest to the one that needs least GPU memory."""
     if shape.device == "cuda" and has_cupy and not shape.is_sparse:
-        yield Layout(sketch_on_gpu=not shape.is_approx, leaf_step_on_gpu=True)
-        yield Layout(sketch_on_gpu=not shape.is_approx)
+        yield Layout(quantise_on_gpu=not shape.is_approx, kernels_on_gpu=True)
+        yield Layout(quantise_on_gpu=not shape.is_approx)
     else:
         yield Layout()
 
@@ -254,7 +254,7 @@ def _plan(
     on_host, on_gpu = worker_buffers(shape, layout, n_workers)
     notes = {
         "The leaf step runs on the host.": (
-            shape.device == "cuda" and shape.strategy == "shared" and not layout.leaf_step_on_gpu
+            shape.device == "cuda" and shape.strategy == "shared" and not layout.kernels_on_gpu
         ),
         "The probabilities spill to a temporary file.": layout.probabilities_on_disk,
         "The quantised matrix is in external memory.": layout.matrix_on_disk,
@@ -289,7 +289,7 @@ def plan_fit(
     resident = list(_resident_layouts(shape, has_cupy))
     leanest = resident[-1]
     spills = [False, True] if shape.strategy == "shared" else [False]
-    can_page = not shape.is_approx and (shape.device == "cpu" or leanest.sketch_on_gpu)
+    can_page = not shape.is_approx and (shape.device == "cpu" or leanest.quantise_on_gpu)
     layouts = resident + [
         replace(leanest, probabilities_on_disk=spill, matrix_on_disk=page)
         for page in ([False, True] if can_page else [False])

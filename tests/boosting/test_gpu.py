@@ -176,9 +176,9 @@ def test_thinning_and_sampled_bins_and_splits():
     "layout",
     [
         buffers.Layout(),
-        buffers.Layout(sketch_on_gpu=True),
-        buffers.Layout(sketch_on_gpu=True, probabilities_on_disk=True),
-        buffers.Layout(sketch_on_gpu=True, matrix_on_disk=True),
+        buffers.Layout(quantise_on_gpu=True),
+        buffers.Layout(quantise_on_gpu=True, probabilities_on_disk=True),
+        buffers.Layout(quantise_on_gpu=True, matrix_on_disk=True),
     ],
     ids=["no CuPy", "leaf step on the host", "spilled", "external memory"],
 )
