@@ -1,26 +1,26 @@
 """The measurements of gpu.py, one for each call. The data are synthetic, and start in host RAM."""
 
 import argparse
-import cProfile
 import os
-import pstats
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import memory
 import numpy as np
 import xgboost
 from common import blobs, header, macro_recall, row, timed
-from scale import PARTS_OF_A_FIT
+from scale import PARTS_OF_A_FIT, seconds_by_part
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._kernels import gpu
 from sklearn_xgbgpu._utils import xgboost_version
 
 N_FEATURES = 38
-PROJECTED_SECONDS = 45
+# A peer is stopped after this long.
+XGBOOST_SECONDS, PROJECTED_SECONDS = 140, 40
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def time_pass_and_copy(kernels, rng, n_rows, n_classes, n_leaves):
         return min(timed(five_times)[1] for _ in range(3)) / 5
 
     return (
-        seconds_of(lambda: kernels.advance(odds, *per_row, factors, factors[0], sums)),
+        seconds_of(lambda: kernels.update_and_sum(odds, *per_row, factors, factors[0], sums)),
         seconds_of(lambda: copy.__setitem__(slice(None), odds)),
     )
 
@@ -91,13 +91,23 @@ def a_round(sizes):
     os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     (X, y), (X_val, y_val) = sizes.draw(sizes.rows, 0), sizes.draw(sizes.scored_rows, 1)
     ours(3).fit(X[: len(y_val)], y[: len(y_val)], X_val=X_val, y_val=y_val)
-    model, profile = ours(sizes.peer_rounds), cProfile.Profile()
-    _, seconds = timed(lambda: profile.runcall(model.fit, X, y, X_val=X_val, y_val=y_val))
-    spent = {(Path(f).name, name): s[3] for (f, _, name), s in pstats.Stats(profile).stats.items()}
-    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)")
-    for title, key in (PARTS_OF_A_FIT | {"XGBoost's set_param": ("core.py", "set_param")}).items():
-        row(title, f"{1e3 * spent.get(key, 0):.0f}")
-    row("whole fit", f"{1e3 * seconds:.0f}")
+    set_param = xgboost.Booster.set_param
+
+    def only_at_first(booster, params, *value):
+        """XGBoost rebuilds its updater after each call. This fit shows what that costs."""
+        if "gamma" not in params or "tree_method" in params or not booster.num_boosted_rounds():
+            set_param(booster, params, *value)
+
+    def milliseconds():
+        parts = seconds_by_part(lambda: ours(sizes.peer_rounds).fit(X, y, X_val=X_val, y_val=y_val))
+        return [f"{1e3 * part:.0f}" for part in parts]
+
+    columns = [[*PARTS_OF_A_FIT, "whole fit"], milliseconds()]
+    with patch.object(xgboost.Booster, "set_param", only_at_first):
+        columns.append(milliseconds())
+    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)", "With no set_param")
+    for cells in zip(*columns, strict=True):
+        row(*cells)
 
 
 class Peer:
@@ -114,7 +124,8 @@ class Peer:
         self._booster, self._scored = xgboost.Booster(params, [self._matrix]), scored
 
     def train(self, n_rounds):
-        for _ in range(n_rounds):
+        end = self.rounds + n_rounds
+        while self.rounds < end and self.seconds < XGBOOST_SECONDS:
             self.seconds += timed(lambda: self._booster.update(self._matrix, self.rounds))[1]
         return self
 
@@ -149,6 +160,11 @@ def whole_fits(sizes):
     unlabelled = sizes.draw(sizes.predicted_rows, 4)[0]
     with gpu.opened() as kernels:
         free_cached_memory = kernels.xp.get_default_memory_pool().free_all_blocks
+    history = ours(sizes.most_rounds).fit(*rows, X_val=test[0], y_val=test[1]).history_
+    header("Our rounds", "Test macro recall", "Seconds, with scoring")
+    for _, point in history[9 :: len(history) // 10].iterrows():
+        row(int(point["round"]) + 1, f"{point['macro_recall']:.3f}", f"{point['seconds']:.2f}")
+
     rate = 0.7 if xgboost_version.VERSION >= (3, 5) else 0.3
     base = {"min_child_weight": 0.01, "learning_rate": rate}
     changes = {}, {"learning_rate": 1.5 * rate}, {"max_depth": 4}
@@ -160,13 +176,12 @@ def whole_fits(sizes):
     del peer
     free_cached_memory()
 
-    recalls = ours(sizes.most_rounds).fit(*rows, X_val=test[0], y_val=test[1]).history_
-    if not (passed := recalls["macro_recall"] >= target).any():
-        sys.exit(f"MISSED: we reach {recalls['macro_recall'].max():.3f} in {len(passed)} rounds.")
+    if not (passed := history["macro_recall"] >= target).any():
+        sys.exit(f"MISSED: we reach {history['macro_recall'].max():.3f} in {len(passed)} rounds.")
     model = ours(int(passed.argmax()) + 1)
     seconds = np.median([timed(lambda: model.fit(*rows))[1] for _ in range(3)])
     recall = macro_recall(test[1], model.predict(test[0]), model.classes_)
-    assert recall >= target - 1e-9
+    assert recall >= target - 1e-9, recall
     row("ours, median of 3", model.n_estimators, f"{recall:.3f}", f"{seconds:.2f}", "", "")
     row("XGBoost beside ours", "", "", "", *against(peer_seconds / seconds, 30))
     predicting = prediction_seconds(model, unlabelled)

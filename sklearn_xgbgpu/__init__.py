@@ -28,27 +28,20 @@ if typing.TYPE_CHECKING:
 
 # Imported on first use, so that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where
 # XGBoost does not load.
-_HOMES = {
-    "ClassCounts": "._stopping.metrics",
-    "ConfusedPairsDisplay": "._plot.of_rows",
-    "DaskBackend": "._backends.dask",
-    "MemoryPlanDisplay": "._plot.of_fit",
-    "OptunaPruning": "._stopping.pruning",
-    "Patience": "._stopping.policies",
-    "PriorCorrectionDisplay": "._plot.of_rows",
-    "RayBackend": "._backends.ray",
-    "RecallBySizeDisplay": "._plot.of_rows",
-    "SparkBackend": "._backends.spark",
-    "StoppingPolicy": "._stopping.policies",
-    "TimeBudget": "._stopping.policies",
-    "TrainingCurveDisplay": "._plot.of_fit",
-    "XGBGPUClassifier": "._estimator",
-    "diagnose_oom": "._planning.oom",
-    "load_model": "._estimator",
-    "open_source": "sklearn_xgbgpu_connectors.opening",
-    "plan_memory": "._planning.memory",
+_NAMES = {
+    "sklearn_xgbgpu_connectors.opening": "open_source",
+    "._backends.choosing": "DaskBackend RayBackend SparkBackend",
+    "._estimator": "XGBGPUClassifier load_model",
+    "._planning.memory": "plan_memory",
+    "._planning.oom": "diagnose_oom",
+    "._plot.of_fit": "MemoryPlanDisplay TrainingCurveDisplay",
+    "._plot.of_rows": "ConfusedPairsDisplay PriorCorrectionDisplay RecallBySizeDisplay",
+    "._stopping.metrics": "ClassCounts",
+    "._stopping.policies": "Patience StoppingPolicy TimeBudget",
+    "._stopping.pruning": "OptunaPruning",
 }
-__all__ = [*_HOMES, "__version__"]
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+__all__ = [*sorted(_HOMES), "__version__"]
 
 
 if not typing.TYPE_CHECKING:  # where it would hide a mistyped name

@@ -26,6 +26,7 @@ from sklearn_xgbgpu._boosting.shared import row_sampling
 from sklearn_xgbgpu._fit import planning
 from sklearn_xgbgpu._planning import buffers, devices
 from sklearn_xgbgpu._trees import document
+from sklearn_xgbgpu._utils import xgboost_version
 
 real = pytest.mark.gpu
 # A real card bins the rows in its own way, and it takes more of them to even that out.
@@ -90,8 +91,8 @@ def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
 
 def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     """Rounds that search, look up, weigh thinning and thin. XGBoost's own traffic is not seen."""
-    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_THIN", 500)
-    monkeypatch.setattr(row_sampling, "_SAFE_ERROR", 1.45)
+    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_SAMPLE", 500)
+    monkeypatch.setattr(row_sampling, "_SAFE_RESIDUAL", 1.45)
     rounds, n_rows, n_classes, n_leaves = [], 12_000, 20, 32
 
     class Watch(KeepLast):
@@ -175,9 +176,9 @@ def test_thinning_and_sampled_bins_and_splits():
     "layout",
     [
         buffers.Layout(),
-        buffers.Layout(sketch_on_gpu=True),
-        buffers.Layout(sketch_on_gpu=True, probabilities_on_disk=True),
-        buffers.Layout(sketch_on_gpu=True, matrix_on_disk=True),
+        buffers.Layout(quantise_on_gpu=True),
+        buffers.Layout(quantise_on_gpu=True, probabilities_on_disk=True),
+        buffers.Layout(quantise_on_gpu=True, matrix_on_disk=True),
     ],
     ids=["no CuPy", "leaf step on the host", "spilled", "external memory"],
 )
@@ -294,21 +295,23 @@ print(ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
 
 
 @real
-def test_a_real_out_of_memory_error_is_diagnosed(monkeypatch):
+def test_a_real_out_of_memory_error_is_diagnosed(monkeypatch, request):
     import cupy
 
     X, y = make_arrays(1_000_000, 400)
     set_up, ballast = loop._set_up, []
 
     def fill_the_card_then_set_up(*arguments):
-        ballast.append(cupy.empty(cupy.cuda.Device().mem_info[0] - 3 * 2**30, np.uint8))
+        # Room for the margins and XGBoost 3.5's copy of them, and not for the gradients.
+        room = (9 if xgboost_version.VERSION >= (3, 5) else 6) * 2**29
+        ballast.append(cupy.empty(cupy.cuda.Device().mem_info[0] - room, np.uint8))
         return set_up(*arguments)
 
+    request.addfinalizer(cupy.get_default_memory_pool().free_all_blocks)
+    request.addfinalizer(ballast.clear)
     monkeypatch.setattr(loop, "_set_up", fill_the_card_then_set_up)
     with pytest.raises(MemoryError, match="Out of GPU memory.*deficit.*gradients.*2 workers"):
         classifier(strategy="per_class", early_stopping=False).fit(X, y)
-    ballast.clear()
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 @real
