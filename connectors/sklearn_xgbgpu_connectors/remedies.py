@@ -5,6 +5,7 @@ with `+`: an f-string or a method of `str` gives the plain text, without the arg
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
@@ -20,13 +21,13 @@ class Message(str):
     parts: tuple[Part, ...]
 
     def __add__(self, other: str) -> "Message":
-        return _joined(*self.parts, *parts_of(other))
+        return _of_parts(*self.parts, *parts_of(other))
 
     def __radd__(self, other: str) -> "Message":
-        return _joined(*parts_of(other), *self.parts)
+        return _of_parts(*parts_of(other), *self.parts)
 
 
-def _joined(*parts: Part) -> Message:
+def _of_parts(*parts: Part) -> Message:
     message = Message("".join(part.text for part in parts))
     message.parts = parts
     return message
@@ -38,7 +39,9 @@ def parts_of(text: str) -> tuple[Part, ...]:
 
 def argument(name: str, value: Any = None, literal: str | None = None) -> Message:
     """`name`, or `name=value`. `literal` is how the value is typed, if that is not its `repr`."""
-    return _joined(Part(name if value is None else f"{name}={literal or repr(value)}", name, value))
+    return _of_parts(
+        Part(name if value is None else f"{name}={literal or repr(value)}", name, value)
+    )
 
 
 def remedy(template: str, /, **values: Any) -> Message:
@@ -47,10 +50,15 @@ def remedy(template: str, /, **values: Any) -> Message:
     The template is always a literal: add users' text to the result. Braces also go around the few
     phrases that the command words differently, which `_cli/flags.py` lists.
     """
-    message = _joined()
+    message = _of_parts()
     for index, piece in enumerate(re.split(r"[{}]", template)):
         message += argument(piece, values.get(piece)) if index % 2 else piece
     return message
+
+
+def joined(separator: str, texts: Iterable[str]) -> Message:
+    """`separator.join(texts)`, keeping the arguments."""
+    return _of_parts(*[part for text in texts for part in (Part(separator), *parts_of(text))][1:])
 
 
 def message_of(error: BaseException) -> str:

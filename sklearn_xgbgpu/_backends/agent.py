@@ -15,6 +15,7 @@ from typing import Any
 
 from xgboost.core import XGBoostError
 
+from sklearn_xgbgpu_connectors.remedies import Message, message_of
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._planning import host
@@ -36,9 +37,10 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         kind = next((kind for kind in _PORTABLE_ERRORS if isinstance(error, kind)), RuntimeError)
-        text = str(error).partition("\nStack trace:")[0].strip()
+        if not isinstance(text := message_of(error), Message):
+            text = text.partition("\nStack trace:")[0].strip()
         is_echo = isinstance(error, XGBoostError) and "/collective/" in text
-        message = text if type(error) is kind else f"{type(error).__name__}: {text}"
+        message = text if type(error) is kind else f"{type(error).__name__}: " + text
         formatted = "".join(traceback.format_exception(error))
         return cls(RuntimeError if is_echo else kind, message, formatted, is_echo)
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import xgboost
 
+from sklearn_xgbgpu_connectors.remedies import argument
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._planning import devices, host
@@ -81,18 +82,18 @@ def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worke
     if per_gpu:
         if len(per_gpu) < (request.n_workers or 0) and not request.accepts_fewer:
             raise RuntimeError(
-                f"n_workers={request.n_workers} needs as many GPUs, but the workers have "
-                f"{len(per_gpu)} between them, and ranks cannot share one. Give each worker its "
-                "own, as dask-cuda does, or lower n_workers, or pass device='cpu'."
+                argument("n_workers", request.n_workers) + " needs as many GPUs, but the workers "
+                f"have {len(per_gpu)} between them, and ranks cannot share one. Give each worker "
+                "its own, as dask-cuda does, or lower " + argument("n_workers") + devices.OR_CPU
             )
         return list(per_gpu.values())
 
     blocked = next((worker for worker in candidates if worker.gpu), candidates[0])
-    cause = f"on worker {blocked.name}, {blocked.why_no_cuda}"
+    cause = f"on worker {blocked.name}, " + (blocked.why_no_cuda or "")
     if request.device == "cuda":
-        raise RuntimeError(f"device='cuda' is not possible: {cause}")
+        raise RuntimeError(devices.NO_CUDA + cause)
     if blocked.gpu:
-        warnings.warn(f"Training on the CPU although there is a GPU: {cause}", stacklevel=2)
+        warnings.warn("Training on the CPU although there is a GPU: " + cause, stacklevel=2)
     return [replace(worker, gpu=None) for worker in candidates]
 
 

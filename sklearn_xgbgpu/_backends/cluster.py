@@ -153,6 +153,6 @@ class ClusterSession(Session):
         return f"Worker {self.workers[job.worker].name}{rank}"
 
     def _error(self, job: Job, failure: Failure) -> Exception:
-        error = failure.kind(f"{self._describe(job)}: {failure.message}")
+        error = failure.kind(f"{self._describe(job)}: " + failure.message)
         error.__cause__ = RuntimeError(f"On the worker:\n{failure.traceback}")
         return error

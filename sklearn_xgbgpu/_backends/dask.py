@@ -18,6 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames.engines import dask_client
+from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition, Source, read_table
 
 from .._planning import devices, host
@@ -101,7 +102,7 @@ def _embedded(request: Request) -> Any:
         if not find_spec("dask_cuda"):
             raise ImportError(
                 f"Using {n_gpus} GPUs through Dask needs dask-cuda. Install the `cuda` extra, or "
-                "pass n_workers=1."
+                + remedy("pass {n_workers}.", n_workers=1)
             )
         from dask_cuda import LocalCUDACluster
 
@@ -158,7 +159,8 @@ class _DaskSession(ClusterSession):
             if time.monotonic() - began > self.backend.queue_timeout:
                 raise TimeoutError(
                     f"Another fit has held the Dask workers for {self.backend.queue_timeout:g} s. "
-                    "Raise queue_timeout, or give each fit its own workers with n_workers."
+                    "Raise queue_timeout, or give each fit its own workers with "
+                    + remedy("{n_workers}.")
                 )
             time.sleep(random.uniform(0.1, 0.5))
 
@@ -180,8 +182,8 @@ class _DaskSession(ClusterSession):
                 raise TimeoutError(
                     f"The fit needs {least} Dask worker(s), but after "
                     f"{self.backend.startup_timeout:g} s the cluster has "
-                    f"{len(set(addresses) - self._silent)}{silent}. Add workers, lower n_workers, "
-                    "or raise startup_timeout."
+                    f"{len(set(addresses) - self._silent)}{silent}. "
+                    + remedy("Add workers, lower {n_workers}, or raise startup_timeout.")
                 )
             time.sleep(0.2)
 

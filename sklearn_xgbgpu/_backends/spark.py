@@ -16,6 +16,7 @@ import cloudpickle
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames import spark_frames
+from sklearn_xgbgpu_connectors.remedies import argument
 from sklearn_xgbgpu_connectors.source import Partition, Source, to_bytes
 
 from .._planning import host
@@ -24,6 +25,8 @@ from .base import Job, Request, Session, WorkerLostError, ignore, usable_workers
 from .channel import Channel
 from .cluster import ClusterBackend, ClusterSession
 from .spark_stage import barrier_stage, size_for
+
+_ASKED = argument("backend", "spark")
 
 
 @dataclass(eq=False)
@@ -61,12 +64,12 @@ class SparkBackend(ClusterBackend):
     @contextmanager
     def connect(self, request: Request) -> Iterator[Callable[[Request], Any]]:
         if not find_spec("pyspark"):
-            raise ImportError("backend='spark' needs PySpark. Install the `spark` extra.")
+            raise ImportError(_ASKED + " needs PySpark. Install the `spark` extra.")
         with ExitStack() as stack:
             spark = _active_spark() or stack.enter_context(_embedded(request))
             if ".connect." in type(spark).__module__:
                 raise RuntimeError(
-                    "backend='spark' cannot use Spark Connect, whose executors cannot reach this "
+                    _ASKED + " cannot use Spark Connect, whose executors cannot reach this "
                     "process. Run the script on the cluster, or pass another backend."
                 )
             yield partial(_session, self, spark)
@@ -85,7 +88,7 @@ def _embedded(request: Request) -> Any:
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the cluster
         return SparkSession.builder.getOrCreate()
     if not os.environ.get("JAVA_HOME") and not shutil.which("java"):
-        raise RuntimeError("backend='spark' needs Java. Install JDK 17 or later, or set JAVA_HOME.")
+        raise RuntimeError(_ASKED + " needs Java. Install JDK 17 or later, or set JAVA_HOME.")
     settings = {
         "spark.master": f"local[{max(host.usable_threads(), request.n_workers or 1)}]",
         "spark.driver.host": "127.0.0.1",

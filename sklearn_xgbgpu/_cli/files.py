@@ -72,7 +72,7 @@ class Files:
         # The estimator would go on without a GPU, since its `device` may date from training.
         if machines["device"] == "cuda" and not devices.can_predict_on_gpu():
             problem = devices.why_no_cuda() or "CuPy is missing. Install the `cuda` extra."
-            raise RuntimeError(f"Cannot predict on a GPU: {problem}")
+            raise RuntimeError("Cannot predict on a GPU: " + problem)
         estimator = load_model(url, storage_options=self.storage_options)
         return estimator.set_params(**were_given(machines))
 

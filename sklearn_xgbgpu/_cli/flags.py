@@ -5,9 +5,7 @@ from collections.abc import Mapping
 
 import click
 
-from sklearn_xgbgpu_connectors.remedies import Message, Part, parts_of
-
-from .wording import with_flags
+from sklearn_xgbgpu_connectors.remedies import Part, parts_of
 
 # Remedies that are not one argument.
 PHRASES = {
@@ -15,6 +13,7 @@ PHRASES = {
     "open_source(columns=...)": "--drop",
     "Drop those rows or": "Pass --skip-unlabelled, or",
     "X_val and y_val": "--validation",
+    "Patience(metric=...)": "--metric",
     "plan_memory": "`xgbgpu plan`",
 }
 
@@ -23,8 +22,6 @@ def in_flags(message: str) -> str:
     """`Pass decimal=","` becomes `Pass --decimal ','`. An argument with no flag stays as it is."""
     parameters = click.get_current_context().command.params
     flags = {str(each.name): each.opts[-1] for each in parameters if isinstance(each, click.Option)}
-    if not isinstance(message, Message):
-        return with_flags(message, flags)
     return "".join(_spelled(part, PHRASES | flags) for part in parts_of(message))
 
 

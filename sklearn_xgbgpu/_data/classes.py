@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.remedies import remedy
+
 from . import values
 from .inputs import Roles
 from .profile import Profile, check_labels
@@ -143,6 +145,6 @@ def class_weights(asked: Any, classes: pa.Array, totals: ClassTotals) -> np.ndar
     if np.count_nonzero(weights * totals.weight) < 2:
         raise ValueError(
             "Fewer than two classes are left once rows of zero weight are set aside. Check "
-            "sample_weight and class_weight."
+            + remedy("sample_weight and {class_weight}.")
         )
     return weights

@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn_xgbgpu_connectors.frames import engines, spark_frames
 from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
+from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
 
 from .._backends.base import Session, Workspace
@@ -41,9 +42,8 @@ class Roles:
 
     def labels_to_score(self, batch: pa.RecordBatch, where: str) -> pa.Array:
         if (labels := self.labels(batch)).null_count:
-            raise ValueError(
-                f"{self.label_name} has missing values in {where}. Drop those rows or label them."
-            )
+            fix = remedy("{Drop those rows or} label them.")
+            raise ValueError(f"{self.label_name} has missing values in {where}. " + fix)
         return labels
 
     def weights(self, batch: pa.RecordBatch, where: str) -> np.ndarray:

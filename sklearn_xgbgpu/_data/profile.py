@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.frames.memory import to_column
+from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
@@ -51,7 +52,7 @@ class ColumnProfile:
         if (self.categories is None) != (other.categories is None):
             raise ValueError(
                 f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. "
-                "Name it in categorical_features, or store it with one type."
+                + remedy("Name it in {categorical_features}, or store it with one type.")
             )
         if self.categories is not None and other.categories is not None:
             self.categories.update(other.categories)
@@ -92,7 +93,8 @@ class Profile:
             if own.categories is not None and own.categories.at_least > MAX_CATEGORIES:
                 raise ValueError(
                     f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, which "
-                    "looks like an ID. Drop it, for example with open_source(columns=...)."
+                    "looks like an ID. "
+                    + remedy("Drop it, for example with {open_source(columns=...)}.")
                 )
 
 
@@ -161,7 +163,7 @@ def _profile_partition(
     if n_null_labels:
         raise ValueError(
             f"{roles.label_name} has {n_null_labels:,} missing value(s) (null or NaN) in "
-            f"{partition.name}. Drop those rows or give them a label."
+            f"{partition.name}. " + remedy("{Drop those rows or} give them a label.")
         )
     counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digest.digest())
     if labelled:

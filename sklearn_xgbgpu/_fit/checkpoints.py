@@ -8,6 +8,7 @@ from typing import Any
 import fsspec
 import numpy as np
 
+from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._boosting.loop import TrainingState
@@ -65,10 +66,11 @@ class Checkpoints:
         if len(stored["history"]) > n_rounds:
             differences.append("n_estimators")
         if differences:
-            raise ValueError(
-                f"{shown(self._url)} is the checkpoint of a fit with other data or settings "
-                f"(different: {', '.join(differences)}). Delete it, or use another checkpoint_dir."
-            )
+            # "columns" are the data's, and not the argument.
+            names = joined(", ", (d if d == "columns" else argument(d) for d in differences))
+            problem = f"{shown(self._url)} is the checkpoint of a fit with other data or settings"
+            fix = remedy("Delete it, or use another {checkpoint_dir}.")
+            raise ValueError(f"{problem} (different: " + names + "). " + fix)
         counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
         history = records_from_json(stored["history"])
         self.latest = TrainingState(booster, history, counts, stored["first_round"])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sklearn_xgbgpu_connectors.remedies import remedy
+
 from .._backends.base import Backend, Job, Session
 from .._boosting import collective
 from .._boosting.loading import Loaded, LoadTask, load
@@ -52,9 +54,8 @@ def load_ranks(
         jobs.append(Job(index, load, partitions, (task,), rank))
     loaded: list[Loaded] = session.run(jobs)
     if not all(each.class_rows[0].any() for each in loaded):
-        raise ValueError(
-            "All of one worker's rows were held out. Lower n_workers or validation_fraction."
-        )
+        fix = remedy("Lower {n_workers} or {validation_fraction}.")
+        raise ValueError("All of one worker's rows were held out. " + fix)
     if tracker is None:
         return Ranks(workers, loaded, None)
     arguments = tracker, loaded[0].tracker, backend.startup_timeout

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session
@@ -100,8 +101,8 @@ def summarise(
         if not n_val_rows:
             raise ValueError(
                 f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
-                "rows. Pass X_val and y_val, raise validation_fraction, or do without early "
-                "stopping and prior_correction='auto'."
+                + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
+                + remedy("without early stopping and {prior_correction}.", prior_correction="auto")
             )
         if earlier:
             _warn_if_split_moved(earlier, holdout)
@@ -176,9 +177,8 @@ def _categorical_columns(settings: Settings, training: Input) -> list[str]:
         if isinstance(entry, str) and source.is_named:
             source.require([entry])
         if entry not in (names if isinstance(entry, str) else range(len(names))):
-            raise ValueError(
-                f"categorical_features has {entry!r}, which is none of the {len(names)} features."
-            )
+            problem = f" has {entry!r}, which is none of the {len(names)} features."
+            raise ValueError(argument("categorical_features") + problem)
     return [entry if isinstance(entry, str) else names[entry] for entry in asked]
 
 
@@ -200,7 +200,7 @@ def _warn_if_untransformed(training: Profile, validation: Profile) -> None:
     if len(apart) > compared / 2:
         warnings.warn(
             f"The validation columns {apart[:5]} are on another scale than in training. In a "
-            "Pipeline, X_val is transformed only with metadata routing on and "
+            "Pipeline, " + argument("X_val") + " is transformed only with metadata routing on and "
             "transform_input=['X_val']; eval_set never is.",
             stacklevel=2,
         )

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_xgbgpu_connectors.remedies import argument, remedy
+
 from .._backends.base import Backend, Request
 from .._backends.choosing import BACKENDS
 from .._planning import host, parameters
@@ -133,11 +135,11 @@ class Settings:
         given = parameters.gather(named, arguments["xgb_params"] or {})
         _check(given, _XGBOOST_RULES)
         if given.get("max_depth") == 0 and not given.get("max_leaves"):
-            raise ValueError("max_depth=0 means no limit, so xgb_params must set max_leaves.")
+            fix = remedy(" means no limit, so {xgb_params} must set max_leaves.")
+            raise ValueError(argument("max_depth", 0) + fix)
         if arguments["strategy"] == "shared" and (beyond := parameters.beyond_shared(given)):
-            raise ValueError(
-                f"strategy='shared' cannot honour {', '.join(beyond)}. Use strategy='per_class'."
-            )
+            problem = argument("strategy", "shared") + f" cannot honour {', '.join(beyond)}."
+            raise ValueError(problem + remedy(" Use {strategy}.", strategy="per_class"))
         state, limit = arguments["random_state"], arguments["memory_limit"]
         categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
         threads = threads_for(arguments["n_jobs"])
@@ -184,7 +186,7 @@ class Settings:
 def _check(values: Mapping[str, Any], rules: Mapping[str, _Rule]) -> None:
     for name, (test, expected) in rules.items():
         if name in values and not test(values[name]):
-            raise ValueError(f"{name} must be {expected}, not {values[name]!r}.")
+            raise ValueError(argument(name) + f" must be {expected}, not {values[name]!r}.")
 
 
 def _stopping(asked: Any, rounds: int | None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._planning.devices import OR_CPU
 from .._trees.tree import Tree
 from . import cpu
 from .cuda import Kernels
@@ -31,7 +32,7 @@ def _checked_kernels(cupy: Any) -> Kernels:
         if not np.allclose(found, expected, rtol=1e-4, atol=1e-5):
             raise RuntimeError(
                 f"The GPU gives other {name} than the host. Check that CuPy matches the driver's "
-                "CUDA version, or pass device='cpu'."
+                "CUDA version" + OR_CPU
             )
     return kernels
 

@@ -18,7 +18,13 @@ from typing import Any
 import pynvml
 import xgboost
 
+from sklearn_xgbgpu_connectors.remedies import argument, remedy
+
 from . import host
+
+# The start and the end of messages that say why a GPU cannot be used.
+NO_CUDA = argument("device", "cuda") + " is not possible: "
+OR_CPU = remedy(", or pass {device}.", device="cpu")
 
 # For a child process, since a process that has started CUDA cannot hand it on to a fork.
 _LIST_GPUS = """
@@ -92,7 +98,7 @@ def _fastest_first() -> list[str]:
     except subprocess.SubprocessError as error:
         raise RuntimeError(
             "This machine's GPUs differ, and CUDA could not say in which order it lists them. "
-            "Check nvidia-smi, or set CUDA_DEVICE_ORDER=PCI_BUS_ID, or pass device='cpu'."
+            "Check nvidia-smi, or set CUDA_DEVICE_ORDER=PCI_BUS_ID" + OR_CPU
         ) from error
 
 
@@ -135,7 +141,7 @@ def why_no_cuda() -> str | None:
     if not visible_gpus():
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
         setting = "" if hidden is None else f" with CUDA_VISIBLE_DEVICES={hidden!r}"
-        return f"no NVIDIA GPU is visible{setting}. Check nvidia-smi, or pass device='cpu'."
+        return f"no NVIDIA GPU is visible{setting}. Check nvidia-smi" + OR_CPU
     build = xgboost.build_info()
     if not build["USE_CUDA"]:
         return "this XGBoost is a CPU-only build. Replace xgboost-cpu with the xgboost package."
@@ -157,7 +163,7 @@ def require_cuda(booster: xgboost.Booster) -> None:
         device = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
     if not device.startswith("cuda"):
         cause = why_no_cuda() or "the CUDA runtime could not start. Check nvidia-smi."
-        raise RuntimeError(f"XGBoost fell back from the GPU to the CPU: {cause}")
+        raise RuntimeError("XGBoost fell back from the GPU to the CPU: " + cause)
 
 
 def has_cupy() -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 
+from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
+
 from . import devices, host, parameters
 from .buffers import Layout, Shape, bytes_per_round, worker_buffers
 from .sizes import format_size, parse_size
@@ -99,11 +101,11 @@ class MemoryPlan:
         lines.append(f"Smallest common card: {self.smallest_card or 'none; add workers'}.")
         lines.append(f"Traffic between workers: {format_size(self.bytes_per_round)} a round each.")
         lines.append("A GPU should pay off." if self.wants_gpu else "Too small to keep a GPU busy.")
-        return "\n".join(lines)
+        return joined("\n", lines)
 
     def _verdict(self) -> str:
         if self.memory_per_worker is None:
-            return "Pass memory_per_worker for a verdict."
+            return remedy("Pass {memory_per_worker} for a verdict.")
         if self.fits:
             return f"It fits in {format_size(self.memory_per_worker)}."
         deficit = format_size(self.bytes_per_worker - self.memory_per_worker)
@@ -179,7 +181,9 @@ def plan_memory(
         least = {"n_val_rows": 0, "n_classes": 2, "max_bin": 2}.get(name, 1)
         is_whole = isinstance(count, Integral) or (isinstance(count, float) and count.is_integer())
         if not is_whole or not count >= least:  # type: ignore[operator]
-            raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
+            raise ValueError(
+                argument(name) + f" must be a whole number from {least} up, not {count!r}."
+            )
     if strategy not in ("auto", "per_class", "shared"):
         raise ValueError(f"strategy must be 'auto', 'per_class' or 'shared', not {strategy!r}.")
     if device not in ("auto", "cpu", "cuda"):
@@ -307,10 +311,9 @@ def plan_fit(
         in_ram = plan.host_bytes_per_worker + is_unified * plan.bytes_per_worker
         short = format_size(in_ram - host_free)
         problem += f"\nBut the host has {format_size(host_free)} of RAM a worker: {short} short."
-    remedies = ["add workers", "lower max_bin, max_depth or n_estimators", "train on fewer rows"]
+    fixes = remedy("add workers; lower {max_bin}, {max_depth} or {n_estimators}; ")
     if shape.strategy == "per_class":
-        remedies.insert(0, "use strategy='shared'")
-    raise MemoryError(
-        f"The fit does not fit in memory.\n{problem}\nRemedies: {'; '.join(remedies)}. "
-        "To try all the same, pass memory_limit=float('inf')."
-    )
+        fixes = remedy("use {strategy}; ", strategy="shared") + fixes
+    fixes += "train on fewer rows. To try all the same, pass "
+    fixes += argument("memory_limit", math.inf, "float('inf')")
+    raise MemoryError(f"The fit does not fit in memory.\n{problem}\nRemedies: " + fixes + ".")

@@ -4,6 +4,8 @@ import re
 from numbers import Real
 from typing import Any
 
+from sklearn_xgbgpu_connectors.remedies import argument
+
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -22,5 +24,6 @@ def parse_size(size: Any, what: str) -> float:
         n_bytes = float(found[1]) * base ** (1 + "KMGT".index(found[2].upper()))
     # A small number is most likely gigabytes without the unit.
     if not isinstance(n_bytes, Real) or not float(n_bytes) >= 2**16:
-        raise ValueError(f"{what} must be a number of bytes or text like '22GiB', not {size!r}.")
+        problem = f" must be a number of bytes or text like '22GiB', not {size!r}."
+        raise ValueError(argument(what) + problem)
     return float(n_bytes)

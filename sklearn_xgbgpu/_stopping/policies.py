@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sklearn_xgbgpu_connectors.remedies import argument
+
 from .metrics import METRICS, Metric
 
 # With `follow_loss`, a fall in log loss smaller than this share is no progress.
@@ -112,7 +114,8 @@ class Tracked:
         if metric not in METRICS:
             similar = difflib.get_close_matches(str(metric), METRICS, n=1)
             hint = f" Did you mean {similar[0]!r}?" if similar else ""
-            raise ValueError(f"metric must be one of {list(METRICS)}, not {metric!r}.{hint}")
+            problem = f" must be one of {list(METRICS)}, not {metric!r}.{hint}"
+            raise ValueError(argument("metric") + problem)
         rises = metric != "log_loss"
         if policy.greater_is_better not in (None, rises):
             raise ValueError(f"greater_is_better is {rises} for {metric!r}. Leave it out.")
@@ -250,7 +253,8 @@ class TimeBudget(StoppingPolicy):
 
     def __post_init__(self) -> None:
         if not isinstance(self.seconds, Real) or not 0 < float(self.seconds) < np.inf:
-            raise ValueError(f"seconds must be finite and above zero, not {self.seconds!r}.")
+            problem = f" must be finite and above zero, not {self.seconds!r}."
+            raise ValueError(argument("seconds") + problem)
 
     def should_stop(self, history: pd.DataFrame) -> bool:
         """Stop if another round as long as the last would use up the budget.

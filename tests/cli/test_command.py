@@ -1,3 +1,4 @@
+import ast
 import csv
 import io
 import json
@@ -24,10 +25,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import load_model, plan_memory
+from sklearn_xgbgpu._backends.agent import Failure
 from sklearn_xgbgpu._cli import main, writing
-from sklearn_xgbgpu._cli.flags import in_flags
+from sklearn_xgbgpu._cli.flags import PHRASES, in_flags
 from sklearn_xgbgpu._model import model as model_module
-from sklearn_xgbgpu_connectors.remedies import message_of, remedy
+from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.text.options import to_open_source
 
 FRAME = make_frame(600)
@@ -288,6 +290,7 @@ def test_the_json_keys_are_those_that_the_manual_promises(line):
 def test_diagnose_reads_standard_input():
     log = b"\xff\nFree memory: 10.95GB / Requested memory: 20.89GB"
     assert "deficit 9.94 GiB" in run("diagnose -", input=log).stdout
+    assert "`xgbgpu plan` sizes both" in run("diagnose -", input=log).stdout
     assert "no out-of-memory message" in run("diagnose -", 1, input="all is well").stderr
 
 
@@ -312,6 +315,12 @@ def test_diagnose_reads_standard_input():
         (f"{FIT} -o m --address secret", 2, "needs --backend"),
         (f"{FIT} -o m --device cuda", 1, "pass --device cpu."),
         (f"{FIT} -o m --memory-limit 1MiB", 1, "pass --memory-limit inf."),
+        (f"{FIT} -o m --memory-limit 22", 2, "--memory-limit must be a number of bytes"),
+        (f"{FIT} -o m --metric recall", 2, "--metric must be one of"),
+        (f"{FIT} -o m --time-budget 0", 2, "--time-budget must be finite"),
+        (f"{FIT} -o m --param seed=1", 2, "--param cannot set 'seed': use --random-state."),
+        (f"{FIT} -o m --categorical max_bin", 1, "--categorical has 'max_bin'"),
+        (f"{FIT} -o m --backend local --n-workers 2", 1, "--n-jobs for threads, or --backend dask"),
         (f"{FIT} -o no/m", 1, "its folder does not exist"),
         (f"{FIT} -o lake", 1, "is a folder"),
         (f"{FIT} -o pipe", 1, "a device or a pipe"),
@@ -379,8 +388,33 @@ def test_urls_serve_for_data_models_and_outputs():
 )
 def test_messages_name_flags_and_leave_users_text_alone(message, expected):
     error = pickle.loads(pickle.dumps(ValueError(message)))
+    failure = pickle.loads(pickle.dumps(Failure.of(error)))
     with click.Context(main.commands["fit"]):
-        assert in_flags("Worker 1: " + message_of(error)) == f"Worker 1: {expected}"
+        assert in_flags("Worker 1: " + failure.message) == f"Worker 1: {expected}"
+
+
+def test_every_remedy_is_a_literal_that_names_only_what_the_command_can_spell():
+    known = {*PHRASES, *(p.name for command in main.commands.values() for p in command.params)}
+    root = Path(__file__).parents[2]
+    files = [*root.glob("sklearn_xgbgpu/**/*.py"), *root.glob("connectors/**/*.py")]
+    calls = [
+        node
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "remedy"
+    ]
+    assert calls
+    for call in calls:
+        names = set(re.findall(r"{(.*?)}", ast.literal_eval(call.args[0])))
+        assert {keyword.arg for keyword in call.keywords} <= names <= known
+
+
+def test_running_out_of_memory_names_flags(monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError("Free memory: 10.95GB / Requested memory: 20.89GB")
+
+    monkeypatch.setattr("xgboost.QuantileDMatrix", fail)
+    assert "--strategy shared needs a third" in run(f"{FIT} -o m", 1).stderr
 
 
 @pytest.mark.parametrize(
@@ -418,6 +452,9 @@ def test_a_fit_on_the_cluster_at_an_address(cluster):
     run(f"{FIT} -o m --backend dask --address nonsense://127.0.0.1:1", 1)
     assert "2 cpu worker(s) with the dask backend" in result.stderr
     assert load_model("m").score(FRAME, "label") > 0.5
+    write_files(FRAME.assign(label=FRAME.label.mask(FRAME.index == 3)), "gaps")
+    result = run(f"fit gaps --label label -o m --backend dask --address {address}", 1)
+    assert re.search("Error: Worker .* Pass --skip-unlabelled, or", result.stderr)
 
 
 @pytest.mark.slow
