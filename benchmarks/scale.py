@@ -85,7 +85,7 @@ def touch(values):
 PARTS_OF_A_FIT = {
     "the pass over rows x classes": "shared/probabilities.py visit",
     "XGBoost's splits": "xgboost/core.py boost",
-    "finding each row's leaf": "_boosting/margins.py find_leaves",
+    "finding each row's leaf": "_boosting/rows_by_class.py find_leaves",
     "leaf values": "shared/leaves.py leaf_values",
     "validation scores": "_boosting/scoring.py score",
     "matrices": "shared/grower.py _build",

@@ -23,8 +23,8 @@ from .._utils.threads import openmp_threads
 from . import collective
 from .device import Device
 from .loading import RankRows
-from .margins import Margins
 from .per_class import PerClass
+from .rows_by_class import RowsByClass
 from .scoring import Scoring
 from .shared.core import Shared
 from .strategy import Strategy, StrategyInputs
@@ -114,7 +114,7 @@ def train(
 
 def _set_up(
     workspace: Workspace, task: TrainTask, rows: RankRows, device: Device, threads: int
-) -> tuple[Strategy, Margins]:
+) -> tuple[Strategy, RowsByClass]:
     params, layout, cleanup = task.params | {"nthread": threads}, task.layout, workspace.cleanup
     folder = None
     if layout.matrix_on_disk:
@@ -127,7 +127,7 @@ def _set_up(
         matrices=Matrices(task.schema, params, layout.quantise_on_gpu, folder, rows.reuse, cleanup),
         rows=rows.training,
         is_weighted=task.is_weighted,
-        validation=Margins(device.adopt(rows.validation), device, task.intercept, budget),
+        validation=RowsByClass(device.adopt(rows.validation), device, task.intercept, budget),
         device=device,
         budget=budget,
         earlier=task.state.booster,
@@ -167,7 +167,7 @@ class _Loop:
         workspace: Workspace,
         task: TrainTask,
         strategy: Strategy,
-        validation: Margins,
+        validation: RowsByClass,
         rank: int,
         meter: Any,
         began: float,

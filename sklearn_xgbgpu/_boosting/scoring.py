@@ -8,7 +8,7 @@ import numpy as np
 from .._stopping.metrics import METRICS, ClassCounts, classes_found
 from .._stopping.policies import Tracked
 from .collective import alone, summed
-from .margins import Margins
+from .rows_by_class import RowsByClass
 
 AUTO_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
 # Stands in for the share of a class that has no weight.
@@ -29,21 +29,19 @@ class Scoring:
     training_rows: np.ndarray
     totals: np.ndarray
 
-    def score(self, rows: Margins) -> tuple[dict[str, float], np.ndarray]:
-        """The scores under the best correction, and its hits and predictions per class."""
-        steps = sorted({0.0, *self.corrections})
-        offsets = rows.device.xp.asarray(np.outer(steps, self.offsets), np.float32)
+    def score(self, rows: RowsByClass) -> tuple[dict[str, float], np.ndarray]:
+        """The scores under the best correction, and its 3 x classes hits, predictions and loss."""
+        corrections = sorted({0.0, *self.corrections})
+        offsets = rows.device.xp.asarray(np.outer(corrections, self.offsets), np.float32)
 
         def count(margins: Any, span: slice, sums: Any) -> None:
             rows.device.kernels.count(margins, rows.labels[span], rows.weights[span], offsets, sums)
 
         sums = summed(rows.device.to_host(rows.total(count, (3, *offsets.shape))))
-        counts = {step: self.counts(sums[:, index]) for index, step in enumerate(steps)}
-        metric = self.tracked.function
-        scores = alone(lambda: {step: float(metric(counts[step])) for step in self.corrections})
-        best = max(
-            scores, key=lambda step: np.nan_to_num(self.tracked.sign * scores[step], nan=-np.inf)
-        )
+        counts = {tau: self.counts(sums[:, index]) for index, tau in enumerate(corrections)}
+        metric, sign = self.tracked.function, self.tracked.sign
+        scores = alone(lambda: {tau: float(metric(counts[tau])) for tau in self.corrections})
+        best = max(scores, key=lambda tau: np.nan_to_num(sign * scores[tau], nan=-np.inf))
         record = {name: function(counts[best]) for name, function in METRICS.items()}
         record |= {
             self.tracked.name: scores[best],
@@ -51,7 +49,7 @@ class Scoring:
             "classes_found": classes_found(counts[best]),
             "prior_correction": best,
         }
-        return record, sums[:, steps.index(best)].copy()
+        return record, sums[:, corrections.index(best)].copy()
 
     def counts(self, sums: np.ndarray) -> ClassCounts:
         n_classes = len(self.offsets)

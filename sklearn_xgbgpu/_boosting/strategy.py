@@ -11,7 +11,7 @@ from .._data.rows import Rows
 from .._data.schema import Schema
 from .._planning import devices
 from .device import Device
-from .margins import Margins
+from .rows_by_class import RowsByClass
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class StrategyInputs:
     matrices: Matrices
     rows: Rows
     is_weighted: bool
-    validation: Margins
+    validation: RowsByClass
     device: Device
     budget: float
     earlier: xgboost.Booster | None

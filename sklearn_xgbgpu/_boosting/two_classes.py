@@ -3,6 +3,7 @@
 The saved model is softprob all the same: the first class gets trees that add nothing.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def as_softprob(logistic: xgboost.Booster, intercept: np.ndarray) -> xgboost.Boo
     nothing = Tree.stump(n_features).to_document(np.zeros((1, 1), np.float32))
     grown = model["learner"]["gradient_booster"]["model"]
     forest, classes, ends = [], [], [0]
-    for first, end in zip(grown["iteration_indptr"], grown["iteration_indptr"][1:], strict=False):
+    for first, end in pairwise(grown["iteration_indptr"]):
         forest += [nothing] * (end - first) + grown["trees"][first:end]
         classes += [0] * (end - first) + [1] * (end - first)
         ends.append(len(forest))

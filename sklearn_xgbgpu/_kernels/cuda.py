@@ -140,7 +140,7 @@ class Kernels:
         nodes, roots, values, intercept = forest
         n_rows, n_classes = len(features), len(intercept)
         codes = self.xp.empty(n_rows, np.int32)
-        shares = self.xp.empty((n_rows, n_classes), np.float32) if probabilities else None
+        proba = self.xp.empty((n_rows, n_classes), np.float32) if probabilities else None
         trees = nodes, roots, len(roots), values, intercept, n_classes
-        self._launch("predict", n_rows * _WARP, features, *features.shape, *trees, codes, shares)
-        return shares if probabilities else codes
+        self._launch("predict", n_rows * _WARP, features, *features.shape, *trees, codes, proba)
+        return proba if probabilities else codes

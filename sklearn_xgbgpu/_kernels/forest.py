@@ -15,7 +15,7 @@ from .cpu import argmax, walk
 
 # Their margins stay in the cache from one tree to the next.
 _ROWS_AT_ONCE = 256
-_TREES_AT_ONCE = 4
+_TREES_AT_ONCE = 4  # as `_add_up` spells them out
 # With fewer additions, a thread costs more than it saves.
 _FEWEST_SUMS_A_THREAD = 2**22
 
@@ -50,21 +50,21 @@ class Forest:
         """Probabilities or class codes, on as many threads as XGBoost would take."""
         features = np.require(features, requirements=("C", "W"))  # one compiled variant serves all
         codes = np.empty(len(features), np.int32)
-        shares = np.empty((len(features), self._n_classes * probabilities), np.float32)
+        proba = np.empty((len(features), self._n_classes * probabilities), np.float32)
 
         def fill(rows: slice) -> None:
-            _fill(features[rows], self._trees, codes[rows], shares[rows])
+            _fill(features[rows], self._trees, codes[rows], proba[rows])
 
         n_parts = len(features) * self._sums_a_row // _FEWEST_SUMS_A_THREAD
         n_parts = min(n_parts, openmp_limit() or 1) if n_parts > 1 else 1
         ends = [len(features) * part // n_parts for part in range(n_parts + 1)]
         list(ordered_map(fill, map(slice, ends, ends[1:]), n_parts))
-        return shares if probabilities else codes
+        return proba if probabilities else codes
 
 
 @_kernel
-def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, shares: np.ndarray) -> None:
-    """`shares` has no columns if only the codes are wanted."""
+def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarray) -> None:
+    """`proba` has no columns if only the codes are wanted."""
     intercept = trees[-1]
     margins = np.empty((min(len(features), _ROWS_AT_ONCE), len(intercept)), np.float32)
     no_offset = np.zeros_like(intercept)
@@ -74,12 +74,12 @@ def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, shares: np.ndar
         for row in range(len(rows)):
             margin, winner = margins[row], argmax(margins[row], no_offset)
             codes[start + row] = winner
-            share, total = shares[start + row], 0.0
-            for k in range(len(share)):
-                share[k] = np.exp(margin[k] - margin[winner])
-                total += share[k]
-            for k in range(len(share)):
-                share[k] /= np.float32(total)
+            p, total = proba[start + row], 0.0
+            for k in range(len(p)):
+                p[k] = np.exp(margin[k] - margin[winner])
+                total += p[k]
+            for k in range(len(p)):
+                p[k] /= np.float32(total)
 
 
 @_kernel

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 
 from sklearn_xgbgpu._boosting.device import Device
-from sklearn_xgbgpu._boosting.margins import Margins, leaf_finder
+from sklearn_xgbgpu._boosting.rows_by_class import RowsByClass, leaf_finder
 from sklearn_xgbgpu._boosting.shared import lookups
 from sklearn_xgbgpu._data.rows import Rows
 from sklearn_xgbgpu._kernels import cpu, forest
@@ -72,7 +72,7 @@ def test_kept_rows_move_up_with_their_values(seed, n_rows, budget):
     rows = Rows(block_rows=300)
     rows.append(numbers, np.zeros(n_rows, np.int32), numbers[:, 0])
     rows.finish()
-    placed = Margins(rows, HOST, np.zeros(1), budget)
+    placed = RowsByClass(rows, HOST, np.zeros(1), budget)
     placed.total(lambda values, own, _: np.copyto(values, numbers[own]), ())
     kept = np.unique(np.random.default_rng(seed).integers(n_rows, size=n_rows))
     placed.keep(kept, rows.take(kept, rows.weights[kept]))

@@ -21,7 +21,7 @@ import xgboost
 
 from ..._trees import document
 from ..._trees.tree import Tree
-from ..margins import LeafFinder, leaf_finder
+from ..rows_by_class import LeafFinder, leaf_finder
 from ..strategy import StrategyInputs
 from .grower import Grower
 from .leaves import GradientSums, leaf_values
@@ -51,19 +51,21 @@ class Shared:
 
     def boost(self, round_index: int) -> None:
         gradient, hessian = self._probabilities.sketched_gradients()
-        is_lookup, residual = self._lookups.is_due, self._probabilities.mean_residual
+        is_lookup, residual_before = self._lookups.is_due, self._probabilities.mean_residual
         if is_lookup:
             tree = self._lookups.grow(
                 self._probabilities.rows, self._importance(), gradient, hessian
             )
         else:
-            tree = self._grower.grow(round_index, gradient, hessian, residual)
+            tree = self._grower.grow(round_index, gradient, hessian, residual_before)
         # Undoes the gradients' scaling, since feature importances add up the gains of all trees.
-        tree.nodes["loss_changes"] *= np.float32(residual)
+        tree.nodes["loss_changes"] *= np.float32(residual_before)
 
         find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
-        sums = self._sum_gradients(tree, find_leaves)
-        step = self._schedule.step(round_index, self._probabilities.mean_residual, is_lookup)
+        self._learn_from(tree)
+        sums = self._update_and_sum(tree, find_leaves)
+        residual_after = self._probabilities.mean_residual
+        step = self._schedule.step(round_index, residual_after, is_lookup)
         self._apply(tree, find_leaves, leaf_values(sums, tree, step, self._device))
 
     def _replay(self, earlier: xgboost.Booster) -> None:
@@ -71,31 +73,34 @@ class Shared:
         for stored in document.tree_documents(earlier.save_raw()):
             tree = Tree.from_document(stored)
             find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
-            self._sum_gradients(tree, find_leaves)
+            self._learn_from(tree)
+            self._update_and_sum(tree, find_leaves)
             values = stored["leaf_weights"].reshape(tree.n_leaves, -1)
             self._apply(tree, find_leaves, self._device.xp.asarray(values))
 
-    def _sum_gradients(self, tree: Tree, find_leaves: LeafFinder) -> GradientSums:
-        """Also shows the tree to the parts that learn from earlier trees."""
+    def _learn_from(self, tree: Tree) -> None:
+        """Decide whether the next tree is a lookup, and which features it gets if not."""
         if self._lookups.is_due:
             self._lookups.spend_credit()
         else:
             self._lookups.earn_credit(tree)
             self._grower.features.learn_from(tree, self._probabilities.mean_residual)
-        sums = self._probabilities.sum_gradients(find_leaves, tree.n_leaves, len(self._trees))
+
+    def _update_and_sum(self, tree: Tree, find_leaves: LeafFinder) -> GradientSums:
+        sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
         if not self._trees:
             self._schedule.measure_noise(self._probabilities.class_weights_by_leaf(sums))
         return sums
 
     def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
-        """`values` is leaves x classes, in margins."""
+        """`values` is leaves x classes, in margins. Training rows get them in the next pass."""
         round_index, probabilities = len(self._trees), self._probabilities
         self._trees.append(tree.to_document(self._device.to_host(values)))
         probabilities.apply_later(values)
         self._validation.add_tree(find_leaves, values)
         if self._parts.row_sampling and self._sampler.is_due(round_index):
-            residuals = probabilities.residuals, probabilities.mean_residual
-            if (kept := self._sampler.drop_learned_rows(*residuals, round_index)) is not None:
+            residuals, mean = probabilities.residuals, probabilities.mean_residual
+            if (kept := self._sampler.drop_learned_rows(residuals, mean, round_index)) is not None:
                 probabilities.keep(kept)
                 self._grower.rebin(self._importance())
 

@@ -8,19 +8,24 @@ import xgboost
 
 from ..._trees.tree import Tree
 
-# Every tree gets a feature that has this share of the gain of the features that matter, or a
-# multiple of the mean gain. That rises as the residual falls, for weak gains are then noise.
+# A feature's worth is its share of the gain in the trees that had it. It is in every tree once that
+# reaches either this share of the leaders' worth, or a multiple of the mean worth. The multiple
+# rises as the residual falls, for weak gains are then noise.
 _OF_THE_LEADERS = 0.7
 _RESIDUALS, _OF_THE_MEAN = (0.08, 0.18), (3.0, 0.6)
 _LOWEST_RATE, _DECAY = 0.05, 0.98
 # A tree that gains this much less than the last one with all features may be missing some.
 _STALLED = 0.25
-# A node chooses among this many of its tree's features, as far as these shares of them allow.
+# A node chooses among this many features, clipped to these shares of its tree's.
 _FEATURES_A_NODE, _SHARES_A_NODE = 5, (0.33, 0.8)
 
 
 class FeatureSampler:
-    """Gives a feature to fewer trees the less it has gained, so that noise steals few splits."""
+    """Gives a feature to fewer trees the less it has gained, so that noise steals few splits.
+
+    By feature, `_gain` and `_exposure` are decaying sums of its share of the gain and of the trees
+    that had it. `_credit` grows by its rate after each tree, and a whole one puts it in the next.
+    """
 
     def __init__(self, n_features: int, params: dict[str, Any], is_adaptive: bool) -> None:
         self._params, self._is_adaptive = params, is_adaptive

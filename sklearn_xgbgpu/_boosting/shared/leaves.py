@@ -28,6 +28,9 @@ class GradientSums(NamedTuple):
 def leaf_values(sums: GradientSums, tree: Tree, step: Step, device: Device) -> Any:
     """Leaves x classes, in margins: the learning rate times log(negative / positive).
 
+    Each ratio is first pulled towards its parent's by `reg_lambda` (see `smoothed_ratios`), and its
+    logarithm is then clipped to `max_delta_step`.
+
     With the gradient G = positive - negative, and the Hessian H about their mean, that logarithm
     is Newton's step -G/H to first order. Far from the optimum, where a rare class has almost no
     Hessian and Newton's step explodes, it grows only as a logarithm.

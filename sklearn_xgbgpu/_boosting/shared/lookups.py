@@ -11,7 +11,7 @@ import numpy as np
 from ..._data.schema import Schema
 from ..._trees.tree import Tree
 from ..collective import summed
-from ..margins import Margins
+from ..rows_by_class import RowsByClass
 
 # A searched tree earns a column its share of the gain, squared, times this. At most one lookup.
 _LOOKUPS_A_TREE = 2.0
@@ -37,7 +37,7 @@ class Lookups:
     def spend_credit(self) -> None:
         self._credit[self._credit.argmax()] -= 1
 
-    def grow(self, rows: Margins, importance: Any, gradient: Any, hessian: Any) -> Tree:
+    def grow(self, rows: RowsByClass, importance: Any, gradient: Any, hessian: Any) -> Tree:
         """Categories of little `importance` share a leaf with their neighbours in the alphabet.
 
         The three arrays are (rows,). `gradient` and `hessian` only give the splits their gains.
@@ -46,7 +46,7 @@ class Lookups:
         categories = self._schema.columns[index].categories
         assert categories is not None
         device, per_row = rows.device, (importance, gradient, hessian)
-        # Shifted by one, for the code -1 of the missing and the new.
+        # The first features are the columns. Codes are shifted by one, for the -1 of the missing.
         slots = device.xp.concatenate(
             [part[:, index].astype(np.int64) + 1 for part in rows.features]
         )
@@ -54,7 +54,8 @@ class Lookups:
         totals = summed(device.to_host(device.xp.stack(sums)))
         edges = interval_edges(totals[0], self._most_leaves)
         gradients, covers = np.add.reduceat(totals[1:], edges[:-1], axis=1)
-        return Tree.of_intervals(index, edges - 1.5, gradients, covers, self._schema.n_features)
+        thresholds = edges - 1.5  # shifted back, and between two codes
+        return Tree.of_intervals(index, thresholds, gradients, covers, self._schema.n_features)
 
 
 def interval_edges(importance: np.ndarray, most_intervals: int) -> np.ndarray:

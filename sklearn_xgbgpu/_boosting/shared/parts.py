@@ -6,18 +6,21 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Parts:
-    """
+    """A user switches a part off by setting the argument after its file's name.
+
+    A measurement can switch off any of them, by replacing a field of what `of` returns.
+
     Attributes
     ----------
+    row_sampling : rows that are learned are dropped (row_sampling.py; `subsample`)
+    split_sampling : splits are searched on a sample of a large table (grower.py; `subsample`)
+    feature_sampling : weak features get fewer trees (feature_sampling.py; `colsample_bytree`)
+    lookups : some rounds give each category a leaf (lookups.py; `gamma` or `min_child_weight`)
+    rate_decay : the learning rate starts higher (schedule.py; `learning_rate`)
+    adaptive_lambda : `reg_lambda` follows the residual and the noise (schedule.py; `reg_lambda`)
     whitening : the projection favours rare classes (probabilities.py)
     residual_hessian : splits weigh a row by its residual (probabilities.py)
     importance : bins, samples and lookups favour wrong rows and rare classes (row_sampling.py)
-    row_sampling : rows that are learned are dropped (row_sampling.py)
-    split_sampling : splits are searched on a sample of a large table (grower.py)
-    feature_sampling : features that have gained little get fewer trees (feature_sampling.py)
-    lookups : some rounds give a large column's categories a leaf each (lookups.py)
-    rate_decay : the learning rate starts higher (schedule.py)
-    adaptive_lambda : `reg_lambda` follows the residual and the noise (schedule.py)
     """
 
     row_sampling: bool
@@ -32,7 +35,7 @@ class Parts:
 
     @classmethod
     def of(cls, params: dict[str, Any]) -> "Parts":
-        """A part is off if the user has set the parameter that it would adapt."""
+        """`params` are from _planning/parameters.py, which leaves out the keys of what is off."""
         return cls(
             row_sampling=params["subsample"] == "auto",
             split_sampling=params["subsample"] == "auto",

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..margins import LeafFinder, Margins
+from ..rows_by_class import LeafFinder, RowsByClass
 from ..strategy import StrategyInputs
 from .leaves import GradientSums
 from .parts import Parts
 from .row_sampling import RowSampler
 
 # How strongly the projection favours classes whose residuals add up to little: the rare ones.
-_WHITENING = 0.35
+_WHITENING, _RESIDUALS_OF_ANY_CLASS = 0.35, 10
 # A row that has been learned counts for the splits as if it had this share of the mean residual.
 _LEAST_HESSIAN = 0.3
 
@@ -24,7 +24,7 @@ class Probabilities:
 
     Attributes
     ----------
-    rows : the rows of `sampler`, with the exponentials of their margins
+    rows : the rows of `sampler`, with their unnormalised p as `values`
     residuals : (rows,), as of the last pass
     """
 
@@ -35,7 +35,7 @@ class Probabilities:
         self._device, self._seed = inputs.device, inputs.params["seed"]
         self._sampler, self._shares, self._parts = sampler, shares, parts
         xp, n_rows = self._device.xp, len(sampler.rows)
-        self.rows = Margins(sampler.rows, self._device, shares, inputs.budget)
+        self.rows = RowsByClass(sampler.rows, self._device, shares, inputs.budget)
         # Summed over each class's rows on all ranks, in rows of mean weight.
         self._class_residuals = shares * (1 - shares) * sampler.n_rows_at_first
         self.residuals = sampler.by_label(1 - shares)
@@ -61,7 +61,7 @@ class Probabilities:
         hessian = weights * (relative + np.float32(_LEAST_HESSIAN))
         return gradient, hessian / np.float32(1 + _LEAST_HESSIAN)
 
-    def sum_gradients(
+    def update_and_sum(
         self, find_leaves: LeafFinder, n_leaves: int, round_index: int
     ) -> GradientSums:
         """The round's one pass: apply the previous tree, sum in this one, sketch for the next."""
@@ -85,7 +85,7 @@ class Probabilities:
         return GradientSums(negative=sums[0], positive=sums[1])
 
     def apply_later(self, values: Any) -> None:
-        """`values` is leaves x classes, of the tree that `sum_gradients` last saw."""
+        """`values` is leaves x classes, of the tree that `update_and_sum` last saw."""
         self._previous_factors = self._device.xp.exp(values)
 
     def keep(self, kept: Any) -> None:
@@ -104,7 +104,8 @@ class Probabilities:
             [-1.0, 1.0], len(self._shares)
         )
         signs[:2] = signs[:2] if np.ptp(signs) else (1, -1)  # equal signs would hide every gradient
-        projection = signs * (self._class_residuals + 10) ** -(_WHITENING * self._parts.whitening)
+        power = _WHITENING if self._parts.whitening else 0
+        projection = signs * (self._class_residuals + _RESIDUALS_OF_ANY_CLASS) ** -power
         return np.asarray(projection / np.sqrt(self._shares @ projection**2), np.float32)
 
     def _sketch_of_shares(self, round_index: int) -> Any:

@@ -21,8 +21,8 @@ _ROWS_MOVED_AT_ONCE = 256
 LeafFinder = Callable[[Any, Any], None]
 
 
-class Margins:
-    """Margins of validation rows, or their exponentials for the training rows of `shared`.
+class RowsByClass:
+    """`values` are validation rows' margins, or the unnormalised p of `shared`'s training rows.
 
     Attributes
     ----------
@@ -30,9 +30,7 @@ class Margins:
     labels, weights, leaves : (rows,); the leaves are of the tree that `find_leaves` last walked
     """
 
-    def __init__(
-        self, rows: Rows, device: Device, start: np.ndarray, budget: float = float("inf")
-    ) -> None:
+    def __init__(self, rows: Rows, device: Device, start: np.ndarray, budget: float) -> None:
         """`rows` are from `device.adopt`, and get `start`. Past `budget` bytes, disk is used."""
         self.device, self._block_rows = device, rows.block_rows
         self._take_over(rows)
