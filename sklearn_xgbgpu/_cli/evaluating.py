@@ -7,7 +7,7 @@ from sklearn_xgbgpu_connectors.source import count_rows
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._model import storage
-from .._model.model import records_to_json
+from .._model.record import records_to_json
 from .._plot import evaluation
 from .._plot.display import require_matplotlib
 from .._plot.report import report as page

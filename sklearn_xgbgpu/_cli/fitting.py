@@ -15,7 +15,7 @@ from .._backends.dask import DaskBackend
 from .._backends.ray import RayBackend
 from .._estimator import XGBGPUClassifier
 from .._fit.settings import Settings
-from .._model.model import records_to_json
+from .._model.record import records_to_json
 from .._stopping.metrics import METRICS
 from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from .files import Files, were_given

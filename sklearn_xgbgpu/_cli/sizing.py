@@ -14,7 +14,7 @@ from .._backends.base import Request
 from .._backends.local import local_session
 from .._data.inputs import open_input
 from .._estimator import XGBGPUClassifier
-from .._fit.profiling import survey
+from .._fit.profiling import summarise
 from .._fit.settings import Settings
 from .._planning.memory import plan_memory
 from .._planning.oom import diagnose_oom
@@ -56,7 +56,7 @@ def _measured(
     ).get_params()
     with local_session(Request()) as session:
         training = open_input(source, label)
-        found = survey(session, Settings.checked(arguments), training, None, None, False)
+        found = summarise(session, Settings.checked(arguments), training, None, None, False)
     return {
         "n_rows": found.n_rows,
         "n_val_rows": found.n_val_rows,

@@ -319,7 +319,7 @@ def test_diagnose_reads_standard_input():
         (f"{FIT} -o m --metric recall", 2, "--metric must be one of"),
         (f"{FIT} -o m --time-budget 0", 2, "--time-budget must be finite"),
         (f"{FIT} -o m --param seed=1", 2, "--param cannot set 'seed': use --random-state."),
-        (f"{FIT} -o m --categorical max_bin", 1, "--categorical has 'max_bin'"),
+        (f"{FIT} -o m --categorical max_bin", 1, "has no column 'max_bin'"),
         (f"{FIT} -o m --backend local --n-workers 2", 1, "--n-jobs for threads, or --backend dask"),
         (f"{FIT} -o no/m", 1, "its folder does not exist"),
         (f"{FIT} -o lake", 1, "is a folder"),
