@@ -39,7 +39,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     """Gradient-boosted trees for many long-tailed classes, stopped on exact macro recall.
 
     The arguments from `learning_rate` to `tree_method` have XGBoost's names. None takes the
-    strategy's default, which may depend on the data; `params_` shows what was used.
+    strategy's default, which may depend on the data; `params_` shows what was used. With
+    `shared`, some defaults adapt during the fit, and setting the argument ends that.
 
     Parameters
     ----------
@@ -62,7 +63,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     colsample_bynode : float, optional
         The share of the tree's features that a node chooses among.
     reg_lambda : float, optional
-        L2 regularisation of the leaf values.
+        L2 regularisation of the leaf values. With `shared` it pulls them towards their parents'.
     reg_alpha : float, optional
         L1 regularisation of the leaf values.
     gamma : float, optional

@@ -171,18 +171,18 @@ class Session(ABC):
         The function takes the workspace, the worker's partitions, its threads, those partitions'
         `notes` if there are any, and the arguments.
         """
-        shares: dict[int, list[int]] = {}
+        by_worker: dict[int, list[int]] = {}
         for index, holders in enumerate(self.holders(partitions)):
             worker = min(holders, default=index * len(self.workers) // len(partitions))
-            shares.setdefault(worker, []).append(index)
+            by_worker.setdefault(worker, []).append(index)
         jobs = []
-        for worker, share in shares.items():
-            own_notes = [] if notes is None else [[notes[index] for index in share]]
+        for worker, indices in by_worker.items():
+            own_notes = [] if notes is None else [[notes[index] for index in indices]]
             given = (self.workers[worker].threads, *own_notes, *arguments)
-            jobs.append(Job(worker, function, [partitions[index] for index in share], given))
+            jobs.append(Job(worker, function, [partitions[index] for index in indices], given))
         results: dict[int, Any] = {}
-        for share, of_worker in zip(shares.values(), self.run(jobs), strict=True):
-            results.update(zip(share, of_worker, strict=True))
+        for indices, of_worker in zip(by_worker.values(), self.run(jobs), strict=True):
+            results.update(zip(indices, of_worker, strict=True))
         return [results[index] for index in range(len(partitions))]
 
 

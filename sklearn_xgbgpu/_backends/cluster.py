@@ -72,7 +72,7 @@ class ClusterSession(Session):
         return False
 
     def stage(self, source: Source, columns: Sequence[str]) -> Source:
-        if engines.engine_of(source) == "dask" != self.home:
+        if engines.engine_of(source) == "dask" and self.home != "dask":
             source = engines.persist_dask(source)
         staged = []
         for index, partition in enumerate(source.partitions):

@@ -45,10 +45,10 @@ class RankRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Loaded:
-    """`class_rows` and `class_weights` are 2 x class codes, of training and of validation rows."""
+    """The totals are 2 x class codes: of the training rows, and of the validation rows."""
 
     class_rows: np.ndarray
-    class_weights: np.ndarray
+    weight_by_class: np.ndarray
     rows: Handle[RankRows]
     tracker: Handle | None
 

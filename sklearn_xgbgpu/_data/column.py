@@ -27,7 +27,7 @@ class Column:
     origin: float = 0.0
     # In alphabetical order; a category's code is its position.
     categories: pa.Array | None = None
-    # For columns with many categories: their positions in each order of `RANKS`, or -1.
+    # For large columns: the categories' positions in each order of `RANKS`, or -1.
     # It has no rows if the categories say nothing about the class.
     ranks: np.ndarray | None = None
     calendar_parts: tuple[str, ...] = ()
@@ -37,13 +37,18 @@ class Column:
         return self.calendar_parts if self.ranks is None else RANKS[: len(self.ranks)]
 
     @property
+    def is_large(self) -> bool:
+        """Whether it has too many categories for XGBoost to split on them as they are."""
+        return self.ranks is not None
+
+    @property
     def is_plain_number(self) -> bool:
         return self.family == values.NUMBER and self.categories is None
 
     @property
     def missing(self) -> float:
         """A single NaN would double the size of XGBoost's matrix, and large columns have some."""
-        return np.nan if self.ranks is None else -1
+        return -1 if self.is_large else np.nan
 
     def encode(self, array: pa.Array, where: str) -> np.ndarray:
         family = self.family and values.family_of(array, f"Column {self.name!r} in {where}")

@@ -49,7 +49,7 @@ class Schema:
         """Per feature; 0 where XGBoost is to treat it as a number."""
         counts = [0] * self.n_features
         for index, column in enumerate(self.columns if self.has_category_splits else ()):
-            if column.categories is not None and column.ranks is None:
+            if column.categories is not None and not column.is_large:
                 counts[index] = len(column.categories)
         return counts
 

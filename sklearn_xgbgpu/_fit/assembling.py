@@ -10,9 +10,9 @@ from .._boosting.scoring import correction_offsets
 from .._model import saved_arguments
 from .._model.model import Model
 from .._model.record import FitRecord
-from .loading import Ranks
 from .planning import Plan
 from .profiling import DataSummary
+from .ranks import Ranks
 from .settings import Settings
 
 

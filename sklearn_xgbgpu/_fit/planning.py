@@ -45,7 +45,7 @@ def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
     bins = [
         min(params["max_bin"], len(c.categories) if c.categories else n_values) for c in columns
     ]
-    ranked = [len(c.categories or ()) for c in schema.columns if c.ranks is not None]
+    ranked = [len(c.categories or ()) for c in schema.columns if c.is_large]
     return Shape(
         data.n_rows,
         data.n_val_rows,

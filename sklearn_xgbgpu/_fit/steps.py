@@ -20,9 +20,9 @@ from .._utils.progress import Reporter
 from .assembling import assemble
 from .callbacks import Callbacks
 from .checkpoints import Checkpoints
-from .loading import load_ranks
 from .planning import explaining_oom, make_plan
 from .profiling import summarise
+from .ranks import load_ranks
 from .settings import Settings
 from .starting import starting_point
 from .training import train_ranks, train_task
@@ -74,7 +74,7 @@ class Fit:
 
     def _steps(self, session: Session) -> Model:
         settings, backend, checkpoints = self._settings, self._backend, self._checkpoints
-        # 1. The workers check and count their rows, which gives the schema and the held-out split.
+        # 1. The workers check and count their rows. That gives strategy, schema and held-out split.
         data = summarise(session, settings, *self._inputs, self._earlier, checkpoints.are_kept)
         # 2. Choose the defaults, unless a checkpoint has them.
         start = starting_point(settings, data, session.device, self._earlier, checkpoints)

@@ -12,9 +12,9 @@ from .._boosting.loop import TrainingState, TrainTask
 from .._boosting.scoring import AUTO_CORRECTIONS, SMALLEST_SHARE, Scoring, correction_offsets
 from .._stopping.policies import Tracked
 from .checkpoints import Checkpoints
-from .loading import Ranks
 from .planning import Plan
 from .profiling import DataSummary
+from .ranks import Ranks
 from .settings import Settings
 from .starting import Start
 
@@ -33,7 +33,7 @@ def train_task(
     seconds_so_far: float,
 ) -> TrainTask:
     class_rows = np.sum([each.class_rows for each in ranks.loaded], axis=0)
-    weights, val_weights = np.sum([each.class_weights for each in ranks.loaded], axis=0)
+    weights, val_weights = np.sum([each.weight_by_class for each in ranks.loaded], axis=0)
     intercept, scoring = start.intercept, None
     if intercept is None:
         weights = weights[: len(start.schema.classes)]

@@ -30,8 +30,8 @@ _SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
     "reg_lambda": (0.1, 6.0, 20.0),
     "lambda_per_error": (10.0, 10.0, 300.0),
 }
-# A default tree stays under a megabyte.
-_MOST_LEAF_VALUES = 250_000
+# A default tree stays under a megabyte, or two on a GPU.
+_MOST_LEAF_VALUES, _MOST_LOOKUP_LEAVES = 250_000, 4096
 # Lookup trees would not keep to these.
 _LIMITS_ON_TREES = {"min_child_weight", "gamma"}
 # Splits are searched on this many rows a leaf, within these bounds. Leaf values come from all rows.
@@ -127,8 +127,8 @@ def beyond_shared(given: Mapping[str, Any]) -> list[str]:
 def choose_strategy(asked: str, n_classes: int, given: Mapping[str, Any]) -> str:
     if asked != "auto":
         return asked
-    is_wide = n_classes >= FEWEST_CLASSES_TO_SHARE
-    return "shared" if is_wide and not beyond_shared(given) else "per_class"
+    has_many_classes = n_classes >= FEWEST_CLASSES_TO_SHARE
+    return "shared" if has_many_classes and not beyond_shared(given) else "per_class"
 
 
 def resolve(
@@ -187,7 +187,7 @@ def _shared_defaults(
     else:
         del params["grow_policy"]
     if not given.keys() & _LIMITS_ON_TREES:
-        allowed = most_leaves({"max_depth": 0, **given}, 4096)
+        allowed = most_leaves({"max_depth": 0, **given}, _MOST_LOOKUP_LEAVES)
         params["lookup_leaves"] = min(allowed, max(64, _MOST_LEAF_VALUES // n_classes))
     if "learning_rate" in given:
         del params["first_learning_rate"]

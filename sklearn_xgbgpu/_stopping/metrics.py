@@ -103,3 +103,4 @@ METRICS: dict[str, Metric] = {
     metric.__name__: metric
     for metric in (macro_recall, macro_f1, tail_recall, head_recall, accuracy, log_loss)
 }
+LOWER_IS_BETTER = {"log_loss"}

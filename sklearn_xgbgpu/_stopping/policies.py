@@ -12,10 +12,15 @@ import pandas as pd
 
 from sklearn_xgbgpu_connectors.remedies import argument
 
-from .metrics import METRICS, Metric
+from .metrics import LOWER_IS_BETTER, METRICS, Metric
 
 # With `follow_loss`, a fall in log loss smaller than this share is no progress.
 _LOSS_PROGRESS = 0.01
+# Of the history. They would overwrite a custom metric of the same name.
+_OTHER_COLUMNS = (
+    *("round", "seconds", "plain_log_loss", "classes_found", "prior_correction"),
+    *("peak_memory", "peak_gpu_memory", "gpu_busy"),
+)
 
 
 class StoppingPolicy(ABC):
@@ -108,7 +113,7 @@ class Tracked:
             if policy.greater_is_better is None:
                 raise ValueError("A custom metric needs greater_is_better=True or False.")
             name = getattr(metric, "__name__", "<anonymous>")
-            if name.startswith("<") or name in (*METRICS, "round", "seconds"):
+            if name.startswith("<") or name in (*METRICS, *_OTHER_COLUMNS):
                 name = "custom_metric"
             return cls(name, metric, 1.0 if policy.greater_is_better else -1.0)
         if metric not in METRICS:
@@ -116,7 +121,7 @@ class Tracked:
             hint = f" Did you mean {similar[0]!r}?" if similar else ""
             problem = f" must be one of {list(METRICS)}, not {metric!r}.{hint}"
             raise ValueError(argument("metric") + problem)
-        rises = metric != "log_loss"
+        rises = metric not in LOWER_IS_BETTER
         if policy.greater_is_better not in (None, rises):
             raise ValueError(f"greater_is_better is {rises} for {metric!r}. Leave it out.")
         return cls(metric, METRICS[metric], 1.0 if rises else -1.0)

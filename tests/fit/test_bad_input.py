@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn_xgbgpu import DaskBackend, Patience, TimeBudget, XGBGPUClassifier, open_source
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._data import profile
-from sklearn_xgbgpu._fit import loading
+from sklearn_xgbgpu._fit import ranks
 from sklearn_xgbgpu_connectors.files import reading
 
 FRAME = make_frame(300)
@@ -161,13 +161,13 @@ def test_a_missing_path_is_named_without_its_credentials():
 
 def test_a_file_that_changes_during_the_fit_is_noticed(tmp_path, monkeypatch):
     FRAME.to_parquet(tmp_path / "a.parquet")
-    load = loading.load
+    load = ranks.load
 
     def rewrite_then_load(*arguments):
         FRAME[:100].to_parquet(tmp_path / "a.parquet")
         return load(*arguments)
 
-    monkeypatch.setattr(loading, "load", rewrite_then_load)
+    monkeypatch.setattr(ranks, "load", rewrite_then_load)
     with pytest.raises(RuntimeError, match="a.parquet' changed between two reads"):
         classifier().fit(tmp_path, "label")
 

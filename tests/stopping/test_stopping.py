@@ -186,3 +186,19 @@ def test_few_classes_stop_no_later_than_xgboost_would(n_classes):
     )
     assert not policy.should_stop(overfitting[:-1])
     assert policy.should_stop(overfitting) == (n_classes == 10)
+
+
+def test_a_custom_metric_is_never_overwritten_by_another_column():
+    X, y = make_arrays(300, 3)
+    names = classifier(n_estimators=1).fit(X, y, X_val=X, y_val=y).history_.columns
+    for name in names:
+
+        def metric(counts):
+            return -7.0
+
+        metric.__name__ = name
+        model = classifier(
+            n_estimators=1, early_stopping=Patience(1, metric, greater_is_better=True)
+        )
+        assert model.fit(X, y, X_val=X, y_val=y).best_score_ == -7
+        assert model.history_[name].iloc[0] != -7

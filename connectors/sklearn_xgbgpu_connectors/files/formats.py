@@ -10,6 +10,7 @@ from ..text.options import TextOptions, option, to_open_source
 from ..urls import shown
 
 FileFormat = Literal["parquet", "arrow", "csv", "jsonl"]
+TEXT_FORMATS = {"csv", "jsonl"}
 TITLES = {"parquet": "Parquet", "arrow": "Arrow", "csv": "CSV", "jsonl": "JSON Lines"}
 AS_CSV = to_open_source("file_format", "csv")
 
@@ -26,7 +27,7 @@ def _suffix(path: str) -> str:
 
 
 def is_text(path: str) -> bool:
-    return _BY_SUFFIX.get(_suffix(path)) in ("csv", "jsonl")
+    return _BY_SUFFIX.get(_suffix(path)) in TEXT_FORMATS
 
 
 def formats_of(paths: Sequence[str], given: FileFormat | None) -> list[FileFormat]:

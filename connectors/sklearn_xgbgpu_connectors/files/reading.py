@@ -21,7 +21,7 @@ from ..urls import as_cause, reason_of, shown
 from . import delta
 from .binary import RowGroups
 from .filters import Dnf, Filters, as_dnf, columns_of, filtered, prune_files
-from .formats import AS_CSV, TITLES, FileFormat, check_options, formats_of
+from .formats import AS_CSV, TEXT_FORMATS, TITLES, FileFormat, check_options, formats_of
 from .listing import Listing, list_files, locate
 from .table_folders import is_delta_table
 
@@ -126,7 +126,7 @@ def _split(
         return next(_retrying(lambda: [once()], path, file_format))
 
     with ThreadPoolExecutor(16) as pool:
-        if not {"csv", "jsonl"}.intersection(formats):
+        if not TEXT_FORMATS.intersection(formats):
             return list(pool.map(split, paths, formats))
         try:
             return typed_together(pool.map(scanned, paths, formats), options)

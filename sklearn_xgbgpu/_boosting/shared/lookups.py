@@ -22,7 +22,7 @@ class Lookups:
 
     def __init__(self, schema: Schema, most_leaves: int) -> None:
         self._schema, self._most_leaves = schema, most_leaves
-        self._is_large = np.array([column.ranks is not None for column in schema.columns])
+        self._is_large = np.array([column.is_large for column in schema.columns])
         self._credit = np.zeros(len(schema.columns))
 
     @property

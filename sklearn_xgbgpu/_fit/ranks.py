@@ -44,12 +44,15 @@ def load_ranks(
             partitions += [table.partitions[piece.partition] for piece in split[rank]]
             marks = [table.marks[piece.partition] for piece in split[rank]]
             shards.append(Shard(table.reader, split[rank], marks))
-        sizes, own_tracker = (
-            (plan.block_rows, session.workers[index].threads),
-            None if rank else tracker,
-        )
         task = LoadTask(
-            start.schema, data.class_weights, *sizes, shards, reuse, uploads, own_tracker
+            schema=start.schema,
+            class_weights=data.class_weights,
+            block_rows=plan.block_rows,
+            threads=session.workers[index].threads,
+            shards=shards,
+            reuse=reuse,
+            uploads=uploads,
+            tracker=None if rank else tracker,
         )
         jobs.append(Job(index, load, partitions, (task,), rank))
     loaded: list[Loaded] = session.run(jobs)
