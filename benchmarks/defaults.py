@@ -7,8 +7,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import xgboost
-from common import DATA_HELP, SETS, header, load, macro_recall, row, timed
+from common import DATA_HELP, SETS, header, load, macro_recall, row
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._planning import parameters
@@ -22,17 +23,25 @@ def fit(train, val, test, **arguments):
     return macro_recall(test["label"], model.predict(test), model.classes_), len(model.history_)
 
 
-def over_seeds(frames, **arguments):
-    recalls, rounds = np.transpose([fit(*frames, random_state=s, **arguments) for s in SEEDS])
+def summary(fits):
+    recalls, rounds = np.transpose(list(fits))
     return f"{recalls.mean():.3f} ({recalls.min():.3f} to {recalls.max():.3f}), {rounds.mean():.0f}"
 
 
+def over_seeds(frames, **arguments):
+    return summary(fit(*frames, random_state=seed, **arguments) for seed in SEEDS)
+
+
 def per_class(data):
-    header("Set", "XGBoost", "Macro recall", "Rounds", "Seconds")
+    """One split of payments is noisy, so its training and validation rows are also split anew."""
+    header("Set", f"XGBoost {xgboost.__version__}: macro recall", "Rounds")
     for name in ("payments", "timezones"):
-        frames = load(data, name)
-        (recall, rounds), seconds = timed(lambda f=frames: fit(*f, strategy="per_class"))
-        row(name, xgboost.__version__, f"{recall:.3f}", rounds, f"{seconds:.0f}")
+        recall, rounds = fit(*load(data, name), strategy="per_class")
+        row(name, f"{recall:.3f}", rounds)
+    pool = pd.concat(load(data, "payments")[:2], ignore_index=True)
+    shuffles = (pool.sample(frac=1, random_state=seed) for seed in range(4))
+    splits = ((rows[:65_000], rows[65_000:82_000], rows[82_000:]) for rows in shuffles)
+    row("payments, four new splits", summary(fit(*each, strategy="per_class") for each in splits))
 
 
 def gpu_defaults(data):
