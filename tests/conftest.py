@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+_FOLDERS = sorted({str(path.parent) for path in Path(__file__).parent.rglob("test_*.py")})
 # Left alone, Ray and S3 clients ask cloud metadata addresses where they run. Ray does so even with
 # usage statistics off, unless this file exists. It reads the variables at import.
 _HOME = tempfile.mkdtemp(prefix="sklearn_xgbgpu-tests-")
@@ -24,8 +25,8 @@ os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1",  # a short-lived JVM starts sooner
     PYSPARK_PYTHON=sys.executable,
-    # Workers unpickle the policies in helpers.py.
-    PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])),
+    # Workers unpickle what the tests and helpers.py define.
+    PYTHONPATH=os.pathsep.join(filter(None, [*_FOLDERS, os.getenv("PYTHONPATH")])),
 )
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
