@@ -5,17 +5,16 @@ default threading layer aborts the process when two fits call it at once.
 """
 
 import numpy as np
-from numba import njit
+
+from .compiling import reordering_kernel
 
 # Smaller ones would multiply into denormals, which are a hundred times slower.
 PROBABILITY_FLOOR = np.float32(1e-18)
 
-# Reassociation lets sums vectorise. The flags that assume away NaN stay off: NaN is "missing".
-_kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 _ROWS_IN_FLIGHT = 128
 
 
-@_kernel
+@reordering_kernel
 def walk(
     features: np.ndarray,
     column: np.ndarray,
@@ -44,7 +43,7 @@ def walk(
             leaves[start + row] = leaf_of_node[nodes[row]]
 
 
-@_kernel
+@reordering_kernel
 def update_and_sum(
     exp_margins: np.ndarray,
     previous_leaves: np.ndarray,
@@ -104,7 +103,7 @@ def update_and_sum(
         own[label] = own_class
 
 
-@_kernel
+@reordering_kernel
 def smoothed_ratios(
     negative: np.ndarray,
     positive: np.ndarray,
@@ -146,7 +145,7 @@ def sum_by_index(index: np.ndarray, values: np.ndarray, n_sums: int) -> np.ndarr
     return np.bincount(index, values, n_sums)
 
 
-@_kernel
+@reordering_kernel
 def add_leaf_values(margins: np.ndarray, leaves: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(margins)):
         margin = margins[row]
@@ -155,14 +154,14 @@ def add_leaf_values(margins: np.ndarray, leaves: np.ndarray, values: np.ndarray)
             margin[k] += value[k]
 
 
-@_kernel
+@reordering_kernel
 def _ordered_bits(value: np.float32) -> np.int32:
     """An integer that sorts as the float does. An integer maximum vectorises; a float one won't."""
     bits = np.float32(value).view(np.int32)
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@_kernel
+@reordering_kernel
 def argmax(margin: np.ndarray, offset: np.ndarray) -> int:
     top = np.int32(-(2**31))
     for k in range(len(margin)):
@@ -174,7 +173,7 @@ def argmax(margin: np.ndarray, offset: np.ndarray) -> int:
     return int(first)
 
 
-@_kernel
+@reordering_kernel
 def _exp_of_negative(x: np.float32) -> np.float32:
     """exp(x) for x <= 0, to about 1e-7. Unlike the library call, this vectorises."""
     x = x if x > np.float32(-80) else np.float32(-80)
@@ -189,7 +188,7 @@ def _exp_of_negative(x: np.float32) -> np.float32:
     return series * np.int32((halvings + 127) << 23).view(np.float32)
 
 
-@_kernel
+@reordering_kernel
 def count(
     margins: np.ndarray,
     labels: np.ndarray,

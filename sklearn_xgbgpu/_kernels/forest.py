@@ -5,12 +5,12 @@ sums here are done in its order, and on the CPU the softmax too, so the numbers 
 """
 
 import numpy as np
-from numba import njit
 
 from .._trees.document import read_forest
 from .._trees.tree import first_nodes_and_leaves
 from .._utils.threads import openmp_limit, ordered_map
 from . import gpu
+from .compiling import kernel
 from .cpu import argmax, walk
 
 # Their margins stay in the cache from one tree to the next.
@@ -18,8 +18,6 @@ _ROWS_AT_ONCE = 256
 _TREES_AT_ONCE = 4  # as `_add_up` spells them out
 # With fewer additions, a thread costs more than it saves.
 _FEWEST_SUMS_A_THREAD = 2**22
-
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 
 class GpuForest:
@@ -62,7 +60,7 @@ class Forest:
         return proba if probabilities else codes
 
 
-@_kernel
+@kernel
 def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarray) -> None:
     """`proba` has no columns if only the codes are wanted."""
     intercept = trees[-1]
@@ -82,7 +80,7 @@ def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarr
                 p[k] /= np.float32(total)
 
 
-@_kernel
+@kernel
 def _add_up(rows: np.ndarray, trees: tuple, margins: np.ndarray) -> None:
     starts, column, threshold, children, leaf_of_node, depths, values, intercept = trees
     leaves = np.empty((_TREES_AT_ONCE, len(rows)), np.int32)
