@@ -22,6 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_xgbgpu import XGBGPUClassifier
+from sklearn_xgbgpu._trees import document
 
 _WHY = "The quantile sketch and the sampling see a repeated row differently from a weighted one."
 
@@ -199,6 +200,21 @@ def test_fitted_attributes():
     assert model.history_["peak_memory"].is_monotonic_increasing
     assert model.memory_plan_.fits
     assert not hasattr(model.fit(*make_arrays()), "feature_names_in_")
+
+
+def test_shap_refuses_shared_trees():
+    shap = pytest.importorskip("shap")
+    X, y = make_arrays()
+    model = classifier(strategy="shared").fit(X, y)
+    with pytest.raises(ValueError, match="vector-leaf"):
+        shap.TreeExplainer(model.get_booster())
+
+
+def test_shared_trees_do_not_pass_for_scalar_ones():
+    """shap tells them apart by this size alone, and crashes on one that it takes for scalar."""
+    booster = classifier(strategy="shared").fit(*make_arrays()).get_booster()
+    trees = document.tree_documents(booster.save_raw())
+    assert all(len(tree["base_weights"]) > len(tree["left_children"]) for tree in trees)
 
 
 def test_score_is_weighted_accuracy():

@@ -35,6 +35,7 @@ class Tree:
     @classmethod
     def from_document(cls, tree: dict[str, Any]) -> "Tree":
         nodes = {name: tree[name] for name in _PER_NODE}
+        nodes["base_weights"] = nodes["base_weights"].reshape(len(nodes["left_children"]), -1)[:, 0]
         return cls(nodes, int(tree["tree_param"]["num_feature"]))
 
     @classmethod
@@ -111,8 +112,9 @@ class Tree:
     def to_document(self, leaf_values: np.ndarray) -> dict[str, Any]:
         """The tree with these values (leaves x outputs), as XGBoost stores it.
 
-        `base_weights` stays one number a node, as in XGBoost's own reduced-gradient trees.
-        Prediction never reads it, and one per class would triple the model's size.
+        With vector leaves, `base_weights` has two numbers a node, as XGBoost's own trees have for a
+        gradient that is reduced to two. Prediction never reads it, and one per class would triple
+        the model's size. With only one, shap takes the leaves for scalars and crashes.
         """
         left = self.nodes["left_children"]
         parents = np.full(len(left), -1, np.int32)
@@ -133,6 +135,7 @@ class Tree:
         if leaf_values.shape[1] > 1:
             return tree | {
                 "right_children": np.where(self.is_leaf, self.leaf_of_node, left + 1),
+                "base_weights": self.nodes["base_weights"].repeat(2),
                 "leaf_weights": leaf_values,
             }
         parents[0] = _SCALAR_ROOT_PARENT
