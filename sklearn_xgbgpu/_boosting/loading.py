@@ -12,6 +12,7 @@ from .._backends.base import Handle, Workspace
 from .._data.reuse import Reuse
 from .._data.rows import Rows, Shard
 from .._data.schema import Schema
+from .._data.weighing import Weighing
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import collective
@@ -25,7 +26,7 @@ _MOST_READING_THREADS, _MOST_VALUES_A_THREAD = 8, 2**24
 @dataclass(frozen=True)
 class LoadTask:
     schema: Schema
-    class_weights: np.ndarray
+    weighing: Weighing
     block_rows: int
     threads: int
     shards: Sequence[Shard]
@@ -64,19 +65,23 @@ def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) 
         workspace.cleanup,
     )
     training, validation = (rows.copy() for rows in both)
+    # An outlier that chance has held out must not decide when to stop.
+    validation.weights = validation.weights.clip(0, task.weighing.class_ceilings[validation.labels])
     for shard in task.shards[1:]:
         validation, _ = _read(workspace, partitions[n_first:], shard, task)
-    training.weights = training.weights * task.class_weights.astype(np.float32)[training.labels]
+    factors = task.weighing.class_weights.astype(np.float32)
+    training.weights = training.weights * factors[training.labels]
     if len(training) >= host.ROWS_WORTH_A_TRIM:
         host.return_freed_memory()  # what reading took would otherwise add to the peak
     sets = training, validation
     for rows in sets:
         workspace.cleanup.callback(rows.features.close)
     n_codes = len(task.shards[-1].reader.classes)
+    weights = np.minimum(training.weights, task.weighing.ceiling), validation.weights
     return Loaded(
         np.array([np.bincount(rows.labels, minlength=n_codes) for rows in sets]),
-        np.array([np.bincount(rows.labels, rows.weights, n_codes) for rows in sets]),
-        workspace.hold(RankRows(*sets, reuse.given(task.class_weights.tobytes()))),
+        np.array([np.bincount(r.labels, w, n_codes) for r, w in zip(sets, weights, strict=True)]),
+        workspace.hold(RankRows(*sets, reuse.given(task.weighing.class_weights.tobytes()))),
         tracker,
     )
 

@@ -17,10 +17,11 @@ from sklearn_xgbgpu_connectors.source import Partition
 from .._backends.base import Handle, Workspace
 from .._data.matrix import Matrices
 from .._data.schema import Schema
+from .._data.weighing import Weighing
 from .._planning import devices, host
 from .._planning.buffers import Layout
 from .._stopping.policies import StoppingPolicy
-from .._utils.threads import openmp_threads
+from .._utils.threads import openmp_threads, require_threads
 from . import collective
 from .device import Device
 from .loading import RankRows
@@ -74,6 +75,7 @@ class TrainTask:
     layout: Layout
     intercept: np.ndarray
     is_weighted: bool
+    weighing: Weighing
     class_rows: np.ndarray
     scoring: Scoring | None
     policy: StoppingPolicy | None
@@ -96,6 +98,7 @@ def train(
 ) -> TrainingState | None:
     """Rank 0 reports each round, and returns the model cut at its best round."""
     began = time.perf_counter() - task.seconds_so_far
+    require_threads(threads)
     with ExitStack() as stack:
         stack.enter_context(openmp_threads(threads))
         device = stack.enter_context(Device.opened(task.layout.kernels_on_gpu, threads))
@@ -128,6 +131,7 @@ def _set_up(
         matrices=Matrices(task.schema, params, layout.quantise_on_gpu, folder, rows.reuse, cleanup),
         rows=rows.training,
         is_weighted=task.is_weighted,
+        weighing=task.weighing,
         validation=RowsByClass(device.adopt(rows.validation), device, task.intercept, budget),
         device=device,
         budget=budget,

@@ -7,14 +7,16 @@ import xgboost
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import two_classes
 from .collective import alone
+from .stock_weights import StockWeights
 from .strategy import StrategyInputs
 
 
 class PerClass:
     def __init__(self, inputs: StrategyInputs) -> None:
         rows, params, earlier = inputs.rows, inputs.params, inputs.earlier
-        weights = rows.weights if inputs.is_weighted else None
-        matrix = inputs.matrices.first(lambda: inputs.matrices.build(rows, weights))
+        weights = self._weights = StockWeights(rows.weights, inputs.weighing, params)
+        for_bins = weights.for_bins() if inputs.is_weighted else None
+        matrix = inputs.matrices.first(lambda: inputs.matrices.build(rows, for_bins))
         rows.features.close()
         self._matrix: xgboost.DMatrix | None = matrix
         self._validation, self._intercept = inputs.validation, inputs.intercept
@@ -22,12 +24,13 @@ class PerClass:
         self._is_logistic = params["objective"] == "binary:logistic"
         if earlier and self._is_logistic:
             earlier = two_classes.as_logistic(earlier, params["base_score"])
-        self._booster = inputs.new_booster(params, matrix, earlier)
+        self._booster = inputs.new_booster(params | weights.params, matrix, earlier)
         if earlier:
             alone(self._add_to_validation, 0, earlier.num_boosted_rounds())
 
     def boost(self, round_index: int) -> None:
         assert self._matrix is not None
+        self._weights.set_for_round(self._matrix, round_index)
         self._booster.update(self._matrix, round_index)
         alone(self._add_to_validation, round_index, round_index + 1)
 

@@ -9,6 +9,7 @@ import xgboost
 from .._data.matrix import Matrices
 from .._data.rows import Rows
 from .._data.schema import Schema
+from .._data.weighing import Weighing
 from .._planning import devices
 from .device import Device
 from .rows_by_class import RowsByClass
@@ -30,6 +31,7 @@ class StrategyInputs:
     matrices: Matrices
     rows: Rows
     is_weighted: bool
+    weighing: Weighing
     validation: RowsByClass
     device: Device
     budget: float

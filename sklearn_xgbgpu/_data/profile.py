@@ -23,6 +23,7 @@ from .value_counts import ValueCounts
 
 MAX_CATEGORIES = 2_000_000
 MAX_CLASSES = 50_000
+HEAVIEST_ROWS = 256
 MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 5_000_000
 _ROWS_FOR_MOMENTS = 2048
 
@@ -70,6 +71,8 @@ class LabelCounts:
     rows: np.ndarray
     weight: np.ndarray
     digest: bytes
+    # The labels and weights of the heaviest rows, if the rows have weights.
+    heaviest: tuple[pa.Array, np.ndarray] | None = None
 
 
 @dataclass
@@ -172,6 +175,10 @@ def _profile_partition(
         counts.labels = sums["label"].combine_chunks()
         counts.rows, counts.weight = sums["weight_count"].to_numpy(), sums["weight_sum"].to_numpy()
         check_labels(counts.labels, roles)
+        if roles.weight is not None:
+            rows = pa.concat_tables(labelled)
+            rows = rows.take(pc.top_k_unstable(rows["weight"], HEAVIEST_ROWS))
+            counts.heaviest = rows["label"].combine_chunks(), rows["weight"].to_numpy()
     profile.partitions.append(counts)
     return profile
 

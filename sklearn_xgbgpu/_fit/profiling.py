@@ -19,6 +19,7 @@ from .._data.reading import Bookmark, Reader, bookmarks
 from .._data.reuse import Reuse
 from .._data.schema import Schema
 from .._data.vocabulary import column_names, freeze_schema
+from .._data.weighing import Weighing, warn_of_outliers, weigh
 from .._model.model import Model
 from .._planning import parameters
 from .settings import Settings
@@ -48,8 +49,7 @@ class DataSummary:
     schema: Schema
     # The training table, and then the validation table if there is one.
     tables: list[Table]
-    class_weights: np.ndarray
-    mean_weight: float
+    weighing: Weighing
     n_rows: int
     n_val_rows: int
     # For what follows from the training table and the schema.
@@ -58,7 +58,7 @@ class DataSummary:
     @property
     def is_weighted(self) -> bool:
         return self.tables[0].reader.roles.weight is not None or bool(
-            (self.class_weights != 1).any()
+            (self.weighing.class_weights != 1).any()
         )
 
     @property
@@ -92,7 +92,7 @@ def summarise(
                 f"warm_start cannot add classes, and {new[:3].to_pylist()} are new. Fit afresh."
             )
     totals = labels.ClassTotals.of(profile, classes)
-    class_weights = labels.class_weights(settings.class_weight, classes, totals)
+    weighing = weigh(profile, classes, settings.class_weight)
 
     n_rows, n_val_rows, holdout = int(totals.rows.sum()), 0, None
     if validation is None and settings.holds_out(n_rows):
@@ -115,9 +115,7 @@ def summarise(
     schema = frozen or reuse.remembered(
         lambda: freeze_schema(session, training, profile, reader, marks, has_sets)
     )
-    mean_weight = float(class_weights @ totals.weight / n_rows)
-    sizes = mean_weight, n_rows - n_val_rows, n_val_rows
-    data = DataSummary(strategy, schema, tables, class_weights, *sizes, reuse)
+    data = DataSummary(strategy, schema, tables, weighing, n_rows - n_val_rows, n_val_rows, reuse)
     return (
         data
         if validation is None
@@ -139,6 +137,7 @@ def _with_validation(
     codes = labels.with_unseen(classes, labels.distinct_labels(val_profile, validation.roles))
     if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
         raise ValueError("sample_weight_val is zero on every row of a known class.")
+    warn_of_outliers(val_profile, codes)
     _warn_if_untransformed(profile, val_profile)
     reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
     table = Table(validation.source.partitions, reader, marks, val_profile)

@@ -46,7 +46,7 @@ def load_ranks(
             shards.append(Shard(table.reader, split[rank], marks))
         task = LoadTask(
             schema=start.schema,
-            class_weights=data.class_weights,
+            weighing=data.weighing,
             block_rows=plan.block_rows,
             threads=session.workers[index].threads,
             shards=shards,

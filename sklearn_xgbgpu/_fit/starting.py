@@ -41,7 +41,7 @@ def starting_point(
             )
         state = TrainingState(earlier.booster, earlier.record.history[:n_kept], {}, n_kept - 1)
     sizes = data.n_rows, len(data.schema.columns), len(data.schema.classes)
-    params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.mean_weight)
+    params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
     resolved = ResolvedSettings(data.strategy, params, data.schema)
     if checkpoints.are_kept:
         identity = {
@@ -50,7 +50,7 @@ def starting_point(
             "categorical_features": plain(settings.categorical_features),
             "strategy": settings.strategy,
             **plain(settings.given),
-            "class_weight": data.class_weights.round(6).tolist(),
+            "class_weight": data.weighing.class_weights.round(6).tolist(),
             "validation rows": data.n_val_rows,
             "prior_correction": settings.prior_correction,
             "metric": Tracked.of(settings.policy(True, len(data.schema.classes))).name,

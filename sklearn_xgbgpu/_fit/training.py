@@ -53,6 +53,7 @@ def train_task(
         layout=plan.layout,
         intercept=intercept,
         is_weighted=data.is_weighted,
+        weighing=data.weighing,
         class_rows=class_rows,
         scoring=scoring,
         policy=start.policy,

@@ -1,5 +1,9 @@
 """Thread pools and OpenMP limits."""
 
+import ctypes
+import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+_OMP_PAUSE_SOFT = 1
 
 
 @cache
@@ -19,10 +24,35 @@ def _openmp() -> Any:
     return ThreadpoolController().select(user_api="openmp")
 
 
+def _end_idle_openmp_threads() -> None:
+    """A forked child would wait for ever for GNU OpenMP's threads, which only its parent has.
+
+    Ended before the fork, they start anew on either side when they are next needed.
+    """
+    for library in _openmp().select(prefix="libgomp").info():
+        ctypes.CDLL(library["filepath"]).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_end_idle_openmp_threads)
+
+
 def openmp_threads(count: int | None) -> AbstractContextManager[Any]:
     """XGBoost caps `nthread` at OpenMP's limit, which Dask and Ray set to 1 on their workers."""
     limiter: AbstractContextManager[Any] = _openmp().limit(limits=count)
     return limiter
+
+
+@cache
+def require_threads(count: int) -> None:
+    """Raise if this many cannot run at once. OpenMP would end the process instead."""
+    release = threading.Event()
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            for _ in range(count - 1):
+                pool.submit(release.wait)
+        finally:
+            release.set()
 
 
 def openmp_limit() -> int | None:

@@ -163,12 +163,11 @@ def test_balanced_weights_equal_scikit_learns(strategy):
     np.testing.assert_allclose(by_class.predict_proba(X), by_row.predict_proba(X), atol=1e-4)
 
 
-def test_the_scale_of_the_weights_does_not_matter(strategy):
+@pytest.mark.parametrize("scale", [1e-20, 1e-9, 1e-3, 1e20])
+def test_the_scale_of_the_weights_does_not_matter(strategy, scale):
     X, y = make_arrays()
-    tiny = classifier(strategy=strategy).fit(
-        X, y, np.full(len(y), 2.0 ** (-30 if strategy == "shared" else -10))
-    )
-    assert (tiny.predict(X) == classifier(strategy=strategy).fit(X, y).predict(X)).mean() > 0.97
+    scaled = classifier(strategy=strategy).fit(X, y, np.full(len(y), scale))
+    assert (scaled.predict(X) == classifier(strategy=strategy).fit(X, y).predict(X)).mean() > 0.97
 
 
 def test_a_class_of_no_weight_is_never_predicted(strategy):

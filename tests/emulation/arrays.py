@@ -54,7 +54,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.cells.copy()
 
     def __getattr__(self, name):
-        if name not in ("argmax", "astype", "clip", "sum", "view"):
+        if name not in ("argmax", "astype", "clip", "reshape", "sum", "view"):
             raise AttributeError(f"The stand-in for CuPy has no {name}.")
         return partial(on_device, getattr(self.cells, name))
 

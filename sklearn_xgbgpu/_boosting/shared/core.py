@@ -40,7 +40,9 @@ class Shared:
         self._parts = parts = Parts.of(params)
         shares = np.exp(inputs.intercept.astype(np.float64))
         rows = self._device.adopt(inputs.rows)
-        self._sampler = RowSampler(rows, self._device, shares, params["seed"])
+        self._sampler = RowSampler(
+            rows, self._device, shares, params["seed"], inputs.weighing.ceiling
+        )
         self._probabilities = Probabilities(inputs, self._sampler, shares, parts)
         self._grower = Grower(inputs, self._sampler, parts)
         self._lookups = Lookups(inputs.schema, params["lookup_leaves"] if parts.lookups else 0)

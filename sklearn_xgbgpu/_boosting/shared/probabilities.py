@@ -81,7 +81,7 @@ class Probabilities:
             sums = rows.total(visit, (2, n_leaves, len(self._shares)))
         sums = device.summed(sums) / self._sampler.mean_weight
         self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
-        self._class_residuals = device.to_host(sums[0].sum(axis=0))
+        self._class_residuals = device.to_host(self._tempered(sums[0]).sum(axis=0))
         return GradientSums(negative=sums[0], positive=sums[1])
 
     def apply_later(self, values: Any) -> None:
@@ -96,7 +96,18 @@ class Probabilities:
 
     def class_weights_by_leaf(self, first_sums: GradientSums) -> np.ndarray:
         """Leaves x classes of the first tree, in which every row's residual is 1 - its share."""
-        return self._device.to_host(first_sums.negative) / np.maximum(1 - self._shares, 1e-12)
+        negative = self._device.to_host(self._tempered(first_sums.negative))
+        return negative / np.maximum(1 - self._shares, 1e-12)
+
+    def _tempered(self, negative: Any) -> Any:
+        """The last pass's negative sums, with outliers at the ceiling: the progress of all rows."""
+        sampler, device = self._sampler, self._device
+        if sampler.ceiling == np.inf:
+            return negative
+        cells = self._previous_leaves.astype(np.int64) * len(self._shares) + self.rows.labels
+        terms = self.residuals * sampler.tempered_weights / np.float32(sampler.mean_weight)
+        sums = device.kernels.sum_by_index(cells, terms, negative.size)
+        return device.summed(sums).reshape(negative.shape)
 
     def _projection(self, round_index: int) -> np.ndarray:
         """(classes,). The same on every rank, and in a resumed fit."""

@@ -30,20 +30,33 @@ class RowSampler:
     ----------
     rows : this rank's rows that are still trained on, with their present weights
     n_rows, n_rows_at_first, mean_weight : over all ranks; the mean is of the rows at first
+    ceiling : the most that a row counts for outside the loss; see _data/weighing.py
     """
 
-    def __init__(self, rows: Rows, device: Device, shares: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, rows: Rows, device: Device, shares: np.ndarray, seed: int, ceiling: float
+    ) -> None:
         self.rows, self._device, self._shares, self._seed = rows, device, shares, seed
+        self.ceiling = ceiling
         xp, of_ranks = device.xp, gathered([len(rows)])[:, 0]
         self.n_rows = self.n_rows_at_first = int(of_ranks.sum())
-        self.mean_weight = float(device.sum_of_rows(rows.weights) / self.n_rows)
         class_rows = summed(device.to_host(xp.bincount(rows.labels, minlength=len(shares))))
         by_class = _FEWEST_ROWS_A_CLASS / np.maximum(class_rows, 1)
         self._least_rate = np.maximum(by_class, 1 / _LARGEST_UPWEIGHT)
         self._upweights = xp.ones(len(rows), np.float32)
+        self.mean_weight = float(device.sum_of_rows(self.tempered_weights) / self.n_rows)
         # Positions among all ranks' rows, so that draws do not depend on how rows are divided.
         self._ids = xp.arange(len(rows)) + int(of_ranks[: xgboost.collective.get_rank()].sum())
         self._next_round = 1
+
+    @property
+    def tempered_weights(self) -> Any:
+        """(rows,): the present weights, with outliers at the ceiling."""
+        if self.ceiling == np.inf:
+            return self.rows.weights
+        return self._device.xp.minimum(
+            self.rows.weights, self._upweights * np.float32(self.ceiling)
+        )
 
     def by_label(self, of_classes: np.ndarray) -> Any:
         """(rows,): each row's entry of its own class."""
@@ -51,7 +64,7 @@ class RowSampler:
 
     def importance(self, residuals: Any, is_adaptive: bool) -> Any:
         """(rows,): how much each row should count for bins, samples and lookups."""
-        weights = self.rows.weights / np.float32(self.mean_weight)
+        weights = self.tempered_weights / np.float32(self.mean_weight)
         if not is_adaptive:
             return weights
         rarity = self.by_label(self._shares**-_RARITY_POWER)

@@ -1,0 +1,103 @@
+"""The rows' weights as a whole: their mean, the classes' factors, and which rows are outliers.
+
+A row's weight counts in full in the loss. But the start, the bins and the regularisation hold for
+all rows, so there an outlier counts only up to a ceiling.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .classes import ClassTotals, class_weights, codes_of
+from .profile import HEAVIEST_ROWS, Profile
+
+# An outlier weighs more than this many times the mean of the bulk, and this share of its total.
+_TIMES_THE_MEAN, _SHARE_OF_THE_TOTAL = 100, 0.25
+# The ceiling is this many times that mean, or the heaviest row that is no outlier.
+_LOWEST_CEILING = 10
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """A ceiling is infinite where there is no outlier.
+
+    Attributes
+    ----------
+    class_ceilings : (classes,), of the sample weights within each class
+    ceiling, heaviest : of all rows' sample weights times `class_weights`
+    mean, total : of the same, with outliers at the ceiling
+    """
+
+    class_weights: np.ndarray
+    class_ceilings: np.ndarray
+    ceiling: float
+    heaviest: float
+    mean: float
+    total: float
+
+
+def weigh(profile: Profile, classes: pa.Array, class_weight: Any) -> Weighing:
+    codes, weights, rows = _groups(profile, classes)
+    ceilings = np.full(len(classes), np.inf, np.float32)
+    for code in np.unique(codes[: -len(classes)]):
+        ceilings[code] = _ceiling(weights[codes == code], rows[codes == code])
+    # Or "balanced" would leave nothing for the other rows of an outlier's class.
+    tempered = np.minimum(weights, ceilings[codes])
+    totals = ClassTotals(np.bincount(codes, rows), np.bincount(codes, rows * tempered))
+    factors = class_weights(class_weight, classes, totals)
+
+    weights, tempered = weights * factors[codes], tempered * factors[codes]
+    ceiling, heaviest = _ceiling(weights, rows), float(weights[rows > 0].max())
+    if class_weight == "balanced":  # a class of one row is meant to weigh as much as any other
+        ceiling = float(tempered[rows > 0].max()) if np.isfinite(ceilings).any() else np.inf
+    total = float(rows @ np.minimum(weights, ceiling))
+    return Weighing(factors, ceilings, ceiling, heaviest, total / int(rows.sum()), total)
+
+
+def warn_of_outliers(validation: Profile, labels: pa.Array) -> None:
+    """Rows that are passed for validation keep their weights, so that the scores are exact."""
+    _, weights, rows = _groups(validation, labels)
+    if weights[0] > max(_ceiling(weights, rows), weights @ rows / 2):
+        warnings.warn(
+            "One row has more of sample_weight_val than all the others together, so it may decide "
+            "the scores and the best round. Lower its weight if that is not meant.",
+            stacklevel=2,
+        )
+
+
+def _groups(profile: Profile, classes: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Class codes, mean weights and row counts: of each heaviest row, then of each class's rest."""
+    totals = ClassTotals.of(profile, classes)
+    found = [each.heaviest for each in profile.partitions if each.heaviest]
+    codes = np.concatenate([np.zeros(0, int), *(codes_of(own, classes) for own, _ in found)])
+    weights = np.concatenate([[], *(own for _, own in found)])
+    top = np.argsort(-weights)[:HEAVIEST_ROWS]
+    # Which of the rows that tie for last are here depends on the partitions, so none stays.
+    top = top[weights[top] > (weights[top[-1]] if len(top) == HEAVIEST_ROWS else 0)]
+    most = np.sort(weights)[-len(top) - 1] if len(weights) > len(top) else np.inf
+    codes, weights = codes[top], weights[top]
+    rows = totals.rows - np.bincount(codes, minlength=len(classes))
+    rest = (totals.weight - np.bincount(codes, weights, len(classes))) / np.maximum(rows, 1)
+    return (
+        np.r_[codes, np.arange(len(classes))],
+        np.r_[weights, rest.clip(0, most)],  # beside a huge weight, the difference is rounding
+        np.r_[np.ones(len(codes), int), rows],
+    )
+
+
+def _ceiling(weights: np.ndarray, rows: np.ndarray) -> float:
+    """The bulk is the rows that have weight, less the heaviest quarter and at most 64."""
+    order = [index for index in np.argsort(-weights) if weights[index] and rows[index]]
+    weights, rows = weights[order], rows[order]
+    in_bulk = rows.cumsum() > (min(rows.sum(), HEAVIEST_ROWS) + 2) // 4
+    if not in_bulk.any():
+        return np.inf
+    total = weights[in_bulk] @ rows[in_bulk]
+    mean = total / rows[in_bulk].sum()
+    is_outlier = ~in_bulk & (weights > max(_TIMES_THE_MEAN * mean, _SHARE_OF_THE_TOTAL * total))
+    if not is_outlier.any():
+        return np.inf
+    return float(max(_LOWEST_CEILING * mean, weights[~is_outlier][0]))
