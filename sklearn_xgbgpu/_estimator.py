@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 from sklearn_xgbgpu_connectors.urls import shown
 
 from ._backends.base import Backend
@@ -221,6 +222,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     @with_callbacks
+    @explaining_ulimits()
     def fit(
         self,
         X: Any,

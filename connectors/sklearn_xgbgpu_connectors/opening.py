@@ -13,9 +13,11 @@ from .files.reading import FileOptions, open_files
 from .frames import engines, memory, modin_frames, spark_frames, streams
 from .source import Source
 from .text.options import ColumnType, TextOptions
+from .ulimits import explaining_ulimits
 from .views.view import OpenedSource
 
 
+@explaining_ulimits()
 def open_source(
     data: Any,
     *,

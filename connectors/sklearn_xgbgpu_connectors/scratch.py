@@ -15,7 +15,10 @@ def explaining_a_full_disk() -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
+        fix = "Point TMPDIR at a disk with more room"
+        if error.errno == errno.EFBIG:
+            fix += " for one file, or raise `ulimit -f`"
         raise OSError(
             f"Cannot write temporary rows to {tempfile.gettempdir()!r}: "
-            f"{os.strerror(error.errno)}. Point TMPDIR at a disk with more room."
+            f"{os.strerror(error.errno)}. {fix}."
         ) from error

@@ -17,6 +17,7 @@ from xgboost.core import XGBoostError
 
 from sklearn_xgbgpu_connectors.remedies import Message, message_of
 from sklearn_xgbgpu_connectors.source import Partition
+from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 
 from .._planning import host
 from .base import Workspace
@@ -114,7 +115,8 @@ class Agent:
         function, partitions, arguments = job
         result = failure = None
         try:
-            result = function(workspace, partitions, *arguments)
+            with explaining_ulimits():
+                result = function(workspace, partitions, *arguments)
         except BaseException as error:
             failure = Failure.of(error)
         with self._lock:

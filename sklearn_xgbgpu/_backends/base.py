@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import xgboost
 
+from sklearn_xgbgpu_connectors import ulimits
 from sklearn_xgbgpu_connectors.remedies import argument
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
@@ -53,6 +54,8 @@ class Worker:
     why_no_cuda: str | None
     has_cupy: bool
     versions: str
+    # Which `ulimit` keeps `host_memory` under what the machine has free, if any does.
+    ulimit: str = ""
 
     @classmethod
     def here(cls, name: str, address: str, threads: int, device: str) -> "Worker":
@@ -61,9 +64,9 @@ class Worker:
         problem = None if device == "cpu" else devices.why_no_cuda()
         versions = f"sklearn_xgbgpu {__version__} and XGBoost {xgboost.__version__}"
         gpu, has_cupy = (gpus[0], devices.has_cupy()) if gpus else (None, False)
-        return cls(
-            name, address, threads, host.free_memory(), math.inf, gpu, problem, has_cupy, versions
-        )
+        memory = host.free_memory(), math.inf
+        ulimit = ulimits.memory_cause()
+        return cls(name, address, threads, *memory, gpu, problem, has_cupy, versions, ulimit)
 
 
 def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worker]:

@@ -2,13 +2,14 @@
 
 from importlib.util import find_spec
 
-from sklearn_xgbgpu_connectors.frames.engines import dask_client
+from sklearn_xgbgpu_connectors.frames.engines import dask_client, has_ray_session
 
 from .._planning import devices
 from .base import Backend, Request
 from .dask import DaskBackend
+from .forks import is_inherited
 from .local import LocalBackend
-from .ray import RayBackend, has_ray_session
+from .ray import RayBackend
 from .spark import SparkBackend
 from .trials import in_trial
 
@@ -32,6 +33,8 @@ def _automatic(input_engine: str | None, request: Request) -> tuple[str, str]:
         return "local", "the fit is one task among others"
     if input_engine:
         return input_engine, f"the input is a {input_engine.title()} collection"
+    if is_inherited("dask", dask_client()) or is_inherited("ray"):
+        return "local", "the cluster's connection belongs to the parent process"
     if dask_client():
         return "dask", "a Dask client is active"
     if has_ray_session():

@@ -1,9 +1,11 @@
 """The driver's side of a cluster session: it starts jobs and watches every worker."""
 
+import os
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -51,6 +53,19 @@ class _Watch:
     start: Any
     answer: Future[Status]
     asked_at: float
+
+
+@contextmanager
+def with_variable(name: str, value: str) -> Iterator[None]:
+    """For an engine that starts for one fit, and reads its settings from the environment."""
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 class ClusterSession(Session):

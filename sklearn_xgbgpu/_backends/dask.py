@@ -22,6 +22,7 @@ from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition, Source, read_table
 
 from .._planning import devices, host
+from . import forks
 from .agent import Agent, Status
 from .base import Job, Request, Session, Worker, ignore, usable_workers
 from .cluster import ClusterBackend, ClusterSession
@@ -83,6 +84,7 @@ class DaskBackend(ClusterBackend):
 
         with ExitStack() as stack:
             client = self.client or dask_client() or stack.enter_context(_embedded(request))
+            forks.refuse_inherited("dask", client)
             if not isinstance(client, Client):
                 client = Client(client, timeout=self.startup_timeout, set_as_default=False)
                 stack.enter_context(client)

@@ -1,8 +1,6 @@
 """Ray clusters."""
 
 import math
-import os
-import sys
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -20,9 +18,10 @@ from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._planning import devices, host
+from . import forks, internals
 from .agent import Status
 from .base import Job, Request, Session, Worker, usable_workers
-from .cluster import ClusterBackend, ClusterSession
+from .cluster import ClusterBackend, ClusterSession, with_variable
 from .ray_actors import cpu_actor, gpu_actor
 
 _GROUP_PREFIX = "sklearn_xgbgpu-"
@@ -51,20 +50,17 @@ class RayBackend(ClusterBackend):
     address: str | None = None
 
     def is_running(self) -> bool:
-        return self.address is not None or has_ray_session()
+        return self.address is not None or engines.has_ray_session()
 
     @contextmanager
     def connect(self, request: Request) -> Iterator[Callable[[Request], Any]]:
         if not find_spec("ray"):
             raise ImportError(argument("backend", "ray") + " needs Ray. Install the `ray` extra.")
+        forks.refuse_inherited("ray")
         with ExitStack() as stack:
-            if not has_ray_session():
+            if not engines.has_ray_session():
                 stack.enter_context(_connected(self.address, request))
             yield partial(_session, self)
-
-
-def has_ray_session() -> bool:
-    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextmanager
@@ -75,29 +71,12 @@ def _connected(address: str | None, request: Request) -> Iterator[None]:
         if address:
             ray.init(address)
         else:
-            stack.enter_context(_on_loopback())
+            stack.enter_context(with_variable("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"))
+            stack.enter_context(internals.ray_on_one_machine())  # which listens on loopback
             n_cpus = max(host.usable_threads(), (request.n_workers or 1) * (request.threads or 1))
             ray.init("local", num_cpus=n_cpus, include_dashboard=False, logging_level="error")
         stack.callback(ray.shutdown)
         yield
-
-
-@contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Ray's single-machine mode. It has no argument for this, and reads the variable at import."""
-    from ray._private import ray_constants
-
-    variable = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-    before, was_enabled = os.environ.get(variable), ray_constants.ENABLE_RAY_CLUSTER
-    os.environ[variable], ray_constants.ENABLE_RAY_CLUSTER = "0", False
-    try:
-        yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = was_enabled
-        if before is None:
-            del os.environ[variable]
-        else:
-            os.environ[variable] = before
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from .._planning import host
 from .agent import Failure, Status
 from .base import Job, Request, Session, WorkerLostError, ignore, usable_workers
 from .channel import Channel
-from .cluster import ClusterBackend, ClusterSession
+from .cluster import ClusterBackend, ClusterSession, with_variable
 from .spark_stage import barrier_stage, size_for
 
 _ASKED = argument("backend", "spark")
@@ -96,9 +96,8 @@ def _embedded(request: Request) -> Any:
         "spark.ui.enabled": False,
         "spark.ui.showConsoleProgress": False,
     }
-    spark = SparkSession.builder.config(map=settings).getOrCreate()
-    spark.sparkContext.pythonExec = sys.executable
-    return spark
+    with with_variable("PYSPARK_PYTHON", sys.executable):
+        return SparkSession.builder.config(map=settings).getOrCreate()
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from .._planning import devices, placement
 from .base import Request
 from .channel import Channel
 from .cluster import ClusterBackend
+from .internals import spark_running_tasks, spark_slots
 from .spark_task import Invitation, play_rank
 
 # Cancelled tasks cost Spark its warm Python workers, so they first get time to end by themselves.
@@ -41,13 +42,8 @@ def _is_local(context: Any) -> bool:
     return re.fullmatch(r"local(\[.*\])?", context.master) is not None
 
 
-def _default_slots(context: Any) -> int:
-    inner = context._jsc.sc()
-    return int(inner.maxNumConcurrentTasks(inner.resourceProfileManager().defaultResourceProfile()))
-
-
 def _cores(context: Any) -> int:
-    return int(_default_slots(context) * float(context.getConf().get("spark.task.cpus", "1")))
+    return int(spark_slots(context) * float(context.getConf().get("spark.task.cpus", "1")))
 
 
 def size_for(context: Any, request: Request, timeout: float) -> Size:
@@ -70,7 +66,7 @@ def size_for(context: Any, request: Request, timeout: float) -> Size:
 
 
 def _local_size(context: Any, request: Request) -> Size:
-    n_slots = _default_slots(context)
+    n_slots = spark_slots(context)
     gpus = [] if request.device == "cpu" else [gpu.uuid for gpu in devices.visible_gpus()]
     if request.device == "cuda" and not gpus:
         raise RuntimeError(devices.NO_CUDA + (devices.why_no_cuda() or ""))
@@ -91,7 +87,7 @@ def _cluster_size(context: Any, request: Request) -> tuple[Size, int]:
     if request.device == "cuda" and not gpus:
         fix = "Set spark.executor.resource.gpu.amount" + devices.OR_CPU
         raise RuntimeError(devices.NO_CUDA + "Spark's executors have no GPU. " + fix)
-    n_executors = len(context._jsc.statusTracker().getExecutorInfos()) - 1  # less the driver
+    n_executors = len(spark_running_tasks(context)) - 1  # less the driver
     cores = int(conf.get("spark.executor.cores", "0")) or _cores(context) // max(1, n_executors)
     n_tasks = request.n_workers or max(1, n_executors * min(gpus or 1, cores))
     share = cores // (gpus or math.ceil(n_tasks / max(1, n_executors)))
@@ -202,7 +198,7 @@ def _callers(
                 f"Spark has not started the fit's tasks in {backend.queue_timeout:g} s, because "
                 + remedy("other tasks hold its slots. Raise queue_timeout, or lower {n_workers}.")
             )
-        if any(e.numRunningTasks() for e in context._jsc.statusTracker().getExecutorInfos()):
+        if any(spark_running_tasks(context)):
             last_busy = now
         elif now - last_busy > max(backend.startup_timeout, 30):
             raise TimeoutError(

@@ -3,7 +3,6 @@
 The sweep has shared the cluster out already, so such a fit keeps to its own process and share.
 """
 
-import getpass
 import itertools
 import os
 import sys
@@ -12,12 +11,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from urllib.parse import quote
 
-import joblib.parallel
 import locket
+import psutil
 
 from .._planning import devices
 from .._utils.threads import openmp_limit
+from . import internals
 
 _TURNS = "sklearn_xgbgpu-turns"
 # A callback may predict in the middle of a fit, and must not wait for that fit. This is no
@@ -28,16 +29,15 @@ _claims = ExitStack()
 
 
 def in_trial() -> bool:
-    if joblib.parallel.get_active_backend()[0].nesting_level or _dask_worker():
-        return True
-    ray = sys.modules.get("ray._private.worker")
-    return ray is not None and ray.global_worker.mode == ray.WORKER_MODE
+    return internals.in_joblib_worker() or bool(_dask_worker()) or internals.in_ray_worker()
 
 
 def _dask_worker() -> Any:
     """The worker, in the thread of one of its tasks."""
-    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    return getattr(state, "execution_state", {}).get("worker")
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker()
+    return None
 
 
 def _has_own_process() -> bool:
@@ -76,8 +76,7 @@ def turn(may_use_gpu: bool, needs_dask_tasks: bool) -> Iterator[None]:
 @contextmanager
 def outside_dask_slot() -> Iterator[None]:
     """Trials that held every slot while they waited for Dask tasks would wait for ever."""
-    pool = getattr(sys.modules.get("distributed.threadpoolexecutor"), "thread_state", None)
-    if not getattr(pool, "proceed", False):  # not in a task, or outside its slot already
+    if not internals.holds_dask_slot():
         yield
         return
     from distributed import rejoin, secede
@@ -101,5 +100,7 @@ def _claim(gpus: Sequence[str]) -> str:
 
 def _lock(name: str, **options: Any) -> Any:
     """Between this user's threads and processes. The system frees it if its holder dies."""
-    path = os.path.join(tempfile.gettempdir(), f"sklearn_xgbgpu-{getpass.getuser()}-{name}.lock")
+    # A container's user may have only a number, for which getpass raises.
+    user = quote(psutil.Process().username(), safe="")
+    path = os.path.join(tempfile.gettempdir(), f"sklearn_xgbgpu-{user}-{name}.lock")
     return locket.lock_file(path, **options)

@@ -106,6 +106,9 @@ def open_input(
     if engines.are_frame_and_series(X, sample_weight):
         X = engines.with_column(X, WEIGHT, sample_weight, f"sample_weight{suffix}")
         sample_weight = WEIGHT
+    y, sample_weight = engines.chunked_like(
+        X, {f"y{suffix}": y, f"sample_weight{suffix}": sample_weight}
+    )
     named = [name for name in (y, sample_weight) if isinstance(name, str)]
     if len(set(named)) < len(named):
         raise ValueError(f"Column {named[0]!r} cannot be both the label and the weights.")

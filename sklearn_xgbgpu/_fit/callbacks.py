@@ -9,6 +9,7 @@ from sklearn.callback import ProgressBar
 
 class Callbacks:
     def __init__(self, estimator: Any, X: Any, y: Any, metadata: dict[str, Any]) -> None:
+        # scikit-learn has no getter. tests/backends/test_internals.py names this if it goes.
         callbacks = getattr(estimator, "_skl_callbacks", ())
         self._estimator = estimator
         self._data = {"estimator": estimator, "X": X, "y": y}
@@ -21,6 +22,7 @@ class Callbacks:
     def begin_fit(self, n_rounds: int) -> None:
         """Once, even if the fit restarts."""
         if self._fit is None:
+            # Documented for estimators to call, despite its name.
             self._fit = self._estimator._init_callback_context(max_subtasks=n_rounds)
             self._fit.call_on_fit_task_begin(**self._data)
             self._rounds_left = n_rounds

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from sklearn_xgbgpu_connectors.remedies import message_of
+
 from .._backends.base import Worker
 from .._planning import parameters
 from .._planning.buffers import Layout, Shape
@@ -78,11 +80,17 @@ def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[M
         host_free = limit
     has_cupy = all(worker.has_cupy for worker in workers)
     is_unified = any(worker.gpu and worker.gpu.is_unified for worker in workers)
-    plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
+    capped = (f"\nOn worker {w.name}, {w.ulimit}" for w in workers if w.ulimit and not limit)
+    ulimit = next(capped, "")
+    try:
+        plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
+    except MemoryError as error:
+        raise MemoryError(message_of(error) + ulimit) from None
     if plan.notes:
         cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
         if not shape.is_sparse or layout != Layout():
-            warnings.warn(f"{cause}, so the fit is slower. {' '.join(plan.notes)}", stacklevel=2)
+            notes = " ".join(plan.notes) + ulimit
+            warnings.warn(f"{cause}, so the fit is slower. {notes}", stacklevel=2)
     return plan, layout
 
 

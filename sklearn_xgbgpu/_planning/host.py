@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,8 @@ from pathlib import Path
 import joblib
 import psutil
 import pyarrow as pa
+
+from sklearn_xgbgpu_connectors import ulimits
 
 # Returning freed memory takes milliseconds, which a fit on fewer rows would notice.
 ROWS_WORTH_A_TRIM = 2**18
@@ -26,7 +27,8 @@ def usable_threads() -> int:
 
 
 def free_memory() -> int:
-    return max(0, min(psutil.virtual_memory().available, *_cgroup_room(), *_rlimit_room(), 2**62))
+    under_limits = *_cgroup_room(), *ulimits.memory_room().values()
+    return max(0, min(psutil.virtual_memory().available, *under_limits, 2**62))
 
 
 def resident_memory() -> int:
@@ -57,14 +59,3 @@ def _cgroup_room(
                 stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 used = int((folder / usage_file).read_text()) - int(stat.get(reclaimable, 0))
                 yield int(limit) - used
-
-
-def _rlimit_room() -> Iterator[int]:
-    if sys.platform != "linux":
-        return
-    process = psutil.Process()
-    used = process.memory_info()
-    for kind, in_use in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-        limit = process.rlimit(kind)[0]
-        if limit != psutil.RLIM_INFINITY:
-            yield limit - in_use

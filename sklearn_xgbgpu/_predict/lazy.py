@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.frames import engines, modin_frames, spark_frames
+from sklearn_xgbgpu_connectors.frames import engines, internals, modin_frames, spark_frames
 
 from .predictor import Predictor
 
@@ -30,7 +30,7 @@ def _of_dask(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     X = X if is_frame else engines.with_whole_rows(X, "X")
     # With no rows. A wrong column fails now, not later.
     if is_frame:
-        meta = _predict_frame(X._meta, predictor, probabilities)
+        meta = _predict_frame(engines.without_rows(X), predictor, probabilities)
     else:
         meta = predictor.predict(np.zeros((0, X.shape[1])), probabilities)
     # One key in the graph, so that each worker fetches and parses the model once.
@@ -115,7 +115,6 @@ def _predict_blocks(shared: list[Any], probabilities: bool, *blocks: pd.DataFram
 
 def _of_spark(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     """Spark has no index to join on, so the result keeps X's columns, as Spark ML's does."""
-    from pyspark.sql.pandas.types import from_arrow_type
     from pyspark.sql.types import StructField, StructType
 
     names = list(spark_frames.columns_of(X, "X").columns)
@@ -126,7 +125,7 @@ def _of_spark(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     predictor = replace(predictor, prefers_gpu=False)
     # With no rows. A wrong column fails now, not later.
     nothing = _spark_column(predictor, pa.table([pa.nulls(0)] * len(names), names), probabilities)
-    kind = from_arrow_type(nothing.type, prefer_timestamp_ntz=True)
+    kind = internals.spark_type(nothing.type)
     task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names, probabilities)
     plain = spark_frames.with_plain_names(X)
     schema = StructType([*plain.schema, StructField(added, kind)])

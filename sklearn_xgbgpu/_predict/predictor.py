@@ -11,6 +11,7 @@ from scipy import sparse
 
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition, Source, count_rows
+from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 
 from .._backends import trials
 from .._backends.base import Backend, Request, Session, Workspace
@@ -32,6 +33,7 @@ class Predictor:
     prefers_gpu: bool
     threads: int | None
 
+    @explaining_ulimits()
     def predict(self, X: Any, probabilities: bool) -> Any:
         if (row := encode_row(X, self.model.schema)) is not None:
             with self._limit_threads():
@@ -55,6 +57,7 @@ class Predictor:
             output = self._predict_here(data, probabilities)
         return np.asarray(data.source.in_given_order(output))
 
+    @explaining_ulimits()
     def accuracy(self, X: Any, y: Any, sample_weight: Any) -> float:
         data = self.open(X, y, sample_weight)
         with self.session(data.source) as session:
@@ -65,6 +68,7 @@ class Predictor:
             raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
         return float(hits / total)
 
+    @explaining_ulimits()
     def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
         data, schema = self.open(X), self.model.schema
         blocks = [

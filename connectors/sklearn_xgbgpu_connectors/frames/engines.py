@@ -1,5 +1,6 @@
 """Which engine a collection belongs to, and Dask's and Ray's own. No engine is imported early."""
 
+import math
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import Any, Literal, get_args
 import pyarrow as pa
 
 from ..source import Partition, Source, read_table
-from . import matrices, memory, modin_frames
+from . import internals, matrices, memory, modin_frames
 
 Engine = Literal["dask", "ray", "spark"]
 Kind = Literal[Engine, "modin"]
@@ -45,6 +46,21 @@ def dask_client() -> Any:
     return None
 
 
+def has_ray_session() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def without_rows(collection: Any) -> Any:
+    """An empty frame, series or array of the type that a Dask collection's pieces have."""
+    if not hasattr(collection, "index"):
+        from dask.array.utils import meta_from_array
+
+        return meta_from_array(collection)
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(collection)
+
+
 def with_whole_rows(array: Any, name: str) -> Any:
     """A Dask array whose every block holds all the columns."""
     if array.ndim != 2:
@@ -65,7 +81,7 @@ def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None)
     if is_frame:
         columns, is_named = memory.names_of(collection)
         return Source(name, columns, partitions, is_named)
-    is_sparse = memory.library_of(collection._meta) == "scipy"
+    is_sparse = memory.library_of(without_rows(collection)) == "scipy"
     return matrices.as_source(name, partitions, collection.shape[1], is_sparse)
 
 
@@ -81,7 +97,7 @@ def with_column(frame: Any, name: str, values: Any, what: str) -> Any:
     # Within one Dask expression. Computed apart, each side would shuffle in its own order.
     if frame.npartitions != values.npartitions:
         raise ValueError(f"{what} has other partitions than the features. {_KEEP_TOGETHER}")
-    meta = frame._meta.assign(**{name: values._meta})
+    meta = without_rows(frame).assign(**{name: without_rows(values)})
     return frame.map_partitions(_assign, values, name, what, meta=meta, enforce_metadata=False)
 
 
@@ -89,6 +105,36 @@ def _assign(frame: Any, values: Any, name: str, what: str) -> Any:
     if not frame.index.equals(values.index):
         raise ValueError(f"{what} has another index than the features. {_KEEP_TOGETHER}")
     return frame.assign(**{name: values})
+
+
+def chunked_like(features: Any, columns: dict[str, Any]) -> list[Any]:
+    """Dask columns, by their names in messages, cut where the Dask features are. Others stay."""
+    result, wanted = [], None
+    for what, values in columns.items():
+        if kind_of(features) == kind_of(values) == "dask" and values.ndim == 1:
+            wanted = wanted or _lengths(_measured(features))
+            own = _lengths(values := _measured(values))
+            if sum(own) != sum(wanted):
+                raise ValueError(
+                    f"Found inconsistent numbers of samples: the features have {sum(wanted):,} "
+                    f"rows but {what} has {sum(own):,}."
+                )
+            if own != wanted:  # a series cannot be cut by position
+                values = values.compute() if hasattr(values, "index") else values.rechunk((wanted,))
+        result.append(values)
+    return result
+
+
+def _measured(collection: Any) -> Any:
+    """An array that was filtered, or made from a frame, does not know the sizes of its chunks."""
+    is_unknown = not hasattr(collection, "index") and math.isnan(collection.shape[0])
+    return collection.copy().compute_chunk_sizes() if is_unknown else collection
+
+
+def _lengths(collection: Any) -> tuple[int, ...]:
+    if hasattr(collection, "index"):
+        return tuple(map(int, collection.map_partitions(len).compute()))
+    return tuple(collection.chunks[0])
 
 
 def lines_up(source: Source, values: Any) -> bool:
@@ -135,7 +181,7 @@ def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBat
 
 def in_row_order(dataset: Any) -> Any:
     """A copy of a Ray Dataset whose blocks keep their order. By default they race."""
-    ordered = type(dataset).copy(dataset, _deep_copy=True)
+    ordered = internals.with_own_context(dataset)
     ordered.context.execution_options.preserve_order = True
     return ordered
 

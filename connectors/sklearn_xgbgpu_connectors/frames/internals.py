@@ -1,0 +1,28 @@
+"""What the connectors need of the engines and no public interface offers.
+
+tests/backends/test_internals.py names each one when it goes.
+"""
+
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+
+def forget_dask_threads() -> None:
+    """In a forked child, Dask's local scheduler would wait for the threads of the parent."""
+    threaded: Any = sys.modules.get("dask.threaded")
+    if threaded:
+        threaded.default_pool = None
+        threaded.pools.clear()
+
+
+def with_own_context(dataset: Any) -> Any:
+    """A copy of a Ray Dataset whose settings can change apart from the user's."""
+    return type(dataset).copy(dataset, _deep_copy=True)
+
+
+def spark_type(kind: pa.DataType) -> Any:
+    from pyspark.sql.pandas.types import from_arrow_type
+
+    return from_arrow_type(kind, prefer_timestamp_ntz=True)

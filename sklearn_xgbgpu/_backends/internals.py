@@ -1,0 +1,50 @@
+"""What the backends need of joblib, Dask, Ray and Spark, and no public interface offers.
+
+tests/backends/test_internals.py names each one when it goes.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import joblib.parallel
+
+
+def in_joblib_worker() -> bool:
+    return bool(joblib.parallel.get_active_backend()[0].nesting_level)
+
+
+def holds_dask_slot() -> bool:
+    """Whether this thread runs a Dask task and has not seceded. A second `secede` would raise."""
+    pool = sys.modules.get("distributed.threadpoolexecutor")
+    return pool is not None and getattr(pool.thread_state, "proceed", False)
+
+
+def in_ray_worker() -> bool:
+    """The public `get_task_id` logs a warning in a driver."""
+    ray = sys.modules.get("ray._private.worker")
+    return ray is not None and ray.global_worker.mode == ray.WORKER_MODE
+
+
+@contextmanager
+def ray_on_one_machine() -> Iterator[None]:
+    """Ray has no argument for this mode, and has read its variable at import."""
+    from ray._private import ray_constants
+
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def spark_slots(context: Any) -> int:
+    """How many tasks of the default profile can run at once."""
+    inner = context._jsc.sc()
+    return int(inner.maxNumConcurrentTasks(inner.resourceProfileManager().defaultResourceProfile()))
+
+
+def spark_running_tasks(context: Any) -> list[int]:
+    """On each executor, and on the driver. PySpark 4.1's own `statusTracker` lacks the method."""
+    return [each.numRunningTasks() for each in context._jsc.statusTracker().getExecutorInfos()]
