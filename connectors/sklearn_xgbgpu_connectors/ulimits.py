@@ -77,5 +77,6 @@ def explaining_ulimits() -> Iterator[None]:
         if "`ulimit" in said or not (cause := _cause(text)):
             raise
         kinds = MemoryError, RuntimeError, OSError
-        kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
+        other = MemoryError if re.search(_NO_MEMORY, text) else OSError
+        kind = next((kind for kind in kinds if isinstance(error, kind)), other)
         raise kind(said + "\n" + cause) from error
