@@ -72,6 +72,8 @@ class Source:
     is_named: bool = True
     matrix_width: int | None = None
     is_sparse: bool = False
+    # Whether the columns are those of an array of objects, so that their numbers name nothing.
+    is_array: bool = False
 
     def __post_init__(self) -> None:
         repeated = [name for name, count in Counter(self.columns).items() if count > 1]
@@ -81,6 +83,11 @@ class Source:
     def __repr__(self) -> str:
         width = self.matrix_width or len(self.columns)
         return f"<Source {self.name}: {width} columns, {len(self.partitions)} partitions>"
+
+    @property
+    def is_numbered(self) -> bool:
+        """A frame with the columns 0, 1, 2 ..., which keep their numbers when they are moved."""
+        return not (self.is_named or self.is_array or self.matrix_width)
 
     def with_contents(self, contents: Iterable[Any]) -> Self:
         """With a new `content` for each partition."""

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from .._data import values
+from .._data import names, values
 
 # A spreadsheet skips blanks and control characters on its way to a formula. Apostrophes are
 # skipped here too, so that a reader can tell ours from one that was there.
@@ -47,7 +47,7 @@ def _inert(column: pa.Array) -> pa.Array:
         raise TypeError(f"CSV cannot hold a column of {column.type}. Write a .parquet file.")
     if values.family_of(column, "A key") not in (values.TEXT, values.BYTES):
         return column
-    text = values.as_text(column)
+    text = names.as_text(column)
     is_formula = pc.and_not(
         pc.match_substring_regex(text, _LIKE_A_FORMULA),
         pc.match_substring_regex(text, _SIGNED_NUMBER),

@@ -3,16 +3,18 @@
 import unicodedata
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sklearn_xgbgpu_connectors.remedies import remedy
 
-from . import values
+from . import names, values
 from .inputs import Roles
 from .profile import Profile, check_labels
 
@@ -21,8 +23,11 @@ _FEWEST_IDS, _ID_SHARE = 100, 0.8
 
 
 def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
-    tables = [pa.table({"label": partition.labels}) for partition in profile.partitions]
-    labels = pa.concat_tables(tables, promote_options="permissive")["label"].unique().sort()
+    found = [partition.labels for partition in profile.partitions if len(partition.labels)]
+    joined = _joined(found, roles.label_name)
+    labels = values.decoded(joined).unique().sort()
+    if joined.type == pa.uuid():
+        labels = labels.cast(pa.binary(16)).cast(pa.uuid())
     check_labels(labels, roles)
     return labels
 
@@ -60,25 +65,50 @@ def _warn_of_twins(labels: list[str], roles: Roles) -> None:
 
 
 def as_numpy(classes: pa.Array) -> np.ndarray:
+    if classes.type == pa.uuid():
+        return np.array(classes.to_pylist())
     return np.array(classes.to_pandas().to_numpy())
+
+
+def as_python(classes: np.ndarray) -> list[Any]:
+    """NumPy's own `tolist` turns dates with nanoseconds into integers."""
+    return list((pd.Index(classes) if classes.dtype.kind in "mM" else classes).tolist())
 
 
 def codes_of(labels: pa.Array, classes: pa.Array) -> np.ndarray:
     """Each label's position among the classes, or -1."""
-    if labels.type != classes.type and len(labels):
+    labels, classes = values.decoded(labels), values.decoded(classes)
+    if labels.type == classes.type:
+        found = pc.index_in(labels, value_set=classes)
+    else:
         check_label_type(labels, classes)
-        labels, classes = _in_one_type(labels, classes)
-    found = pc.index_in(labels.cast(classes.type), value_set=classes)
+        distinct = labels.unique()
+        names.check_not_rounded(distinct, classes, "The label")
+        codes = pc.index_in(names.as_text(distinct), value_set=names.as_text(classes))
+        found = codes.take(pc.index_in(labels, value_set=distinct))
     return np.asarray(found.fill_null(-1).to_numpy())
 
 
-def _in_one_type(*arrays: pa.Array) -> list[pa.Array]:
-    try:
-        kinds = [pa.schema({"": array.type}) for array in arrays]
-        common = pa.unify_schemas(kinds, promote_options="permissive").types[0]
-        return [array.cast(common) for array in arrays]
-    except pa.ArrowException:  # such as booleans and integers
-        return [values.as_text(array) for array in arrays]
+def _joined(arrays: list[pa.Array], what: str) -> pa.Array:
+    """In the first type that changes no value. Arrow's own choice may be a float, or none."""
+    kinds = list(dict.fromkeys(array.type for array in arrays))
+    if len(kinds) == 1:
+        return pa.concat_arrays(arrays)
+    texts = [names.as_text(array) for array in arrays]
+    are_numbers = values.family_of(arrays[0], what) == values.NUMBER
+    tried = [pa.int64(), pa.uint64(), *kinds, pa.decimal128(38, 0)] if are_numbers else [*kinds]
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema({"": kind}) for kind in kinds]
+        tried = [*pa.unify_schemas(schemas, promote_options="permissive").types, *tried]
+    for kind in tried:
+        with suppress(pa.ArrowException):
+            joined = pa.concat_arrays([a.cast(kind) for a in (texts if are_numbers else arrays)])
+            if names.as_text(joined).equals(pa.concat_arrays(texts)):
+                return joined
+    raise ValueError(
+        f"{what} has the types {' and '.join(map(str, kinds))}, and none can hold all its values. "
+        "Store it with one type."
+    )
 
 
 def check_label_type(labels: pa.Array, classes: pa.Array) -> None:
@@ -105,7 +135,7 @@ def with_unseen(classes: pa.Array, scored: pa.Array) -> pa.Array:
         f"{unseen[:3].to_pylist()}. Their rows count as misses.",
         stacklevel=2,
     )
-    return pa.concat_arrays(_in_one_type(classes, unseen))
+    return _joined([classes, unseen], "The label")
 
 
 @dataclass(frozen=True)
@@ -126,7 +156,7 @@ class ClassTotals:
 def class_weights(asked: Any, classes: pa.Array, totals: ClassTotals) -> np.ndarray:
     weights = np.ones(len(classes))
     if isinstance(asked, Mapping):
-        code_of = {label: code for code, label in enumerate(as_numpy(classes).tolist())}
+        code_of = {label: code for code, label in enumerate(as_python(as_numpy(classes)))}
         strangers = [label for label in asked if label not in code_of]
         # A fold may lack a rare class. A key is suspect only while some class has no weight.
         if strangers and len(asked) - len(strangers) < len(classes):

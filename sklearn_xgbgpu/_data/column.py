@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import calendar, values
+from . import calendar, names, values
 
 RANKS = ("rank", "rare_rank")
 # Up to here, a call costs more than its rows do.
@@ -31,6 +31,10 @@ class Column:
     # It has no rows if the categories say nothing about the class.
     ranks: np.ndarray | None = None
     calendar_parts: tuple[str, ...] = ()
+    # Whether new categories are the rule, as in a column of IDs or of free text.
+    is_open: bool = False
+    # In older models, categories other than text and integers are named after their float32.
+    has_rounded_names: bool = False
 
     @cached_property
     def derived_names(self) -> tuple[str, ...]:
@@ -51,22 +55,37 @@ class Column:
         return -1 if self.is_large else np.nan
 
     def encode(self, array: pa.Array, where: str) -> np.ndarray:
-        family = self.family and values.family_of(array, f"Column {self.name!r} in {where}")
-        if (
-            family is not None
-            and family != self.family
-            and values.decoded(array).is_valid().true_count
-        ):
-            raise ValueError(
-                f"Column {self.name!r} was {self.family} in training but is {family} in {where} "
-                f"(first value {values.first_value(array)}). Convert it to the type of training."
-            )
+        what = f"Column {self.name!r} in {where}"
+        family = self.family and values.family_of(array, what)
+        if family not in (None, self.family) and values.decoded(array).is_valid().true_count:
+            if (converted := self._converted(array, family)) is None:
+                raise ValueError(
+                    f"Column {self.name!r} was {self.family} in training but is {family} in "
+                    f"{where} (first value {values.first_value(array)}). Convert it to the type "
+                    "of training."
+                )
+            array, family = converted, self.family
         if family is None or family != self.family:
             return np.full(len(array), self.missing, np.float32)
         if self.categories is not None:
+            names.check_not_rounded(array, self.categories, what)
             return np.fmax(self._codes(array), np.float32(self.missing))
         numbers = values.as_numbers(array)
         return numbers - self.origin if self.origin else numbers
+
+    def _converted(self, array: pa.Array, family: str | None) -> pa.Array | None:
+        """JSON and the names of folders can hold a date only as text."""
+        if family == values.TEXT and self.family in (values.DATE, values.ZONED_DATE):
+            return values.as_dates(array, self.family)
+        if family == values.DATE and self.family == values.TEXT and self._days is not None:
+            assert self.categories is not None
+            found = pc.index_in(names.as_text(array), value_set=names.as_text(self._days))
+            return self.categories.take(found).fill_null("")
+        return None
+
+    @cached_property
+    def _days(self) -> pa.Array | None:
+        return values.as_dates(self.categories, values.DATE)
 
     def derive(self, encoded: np.ndarray) -> Iterator[np.ndarray]:
         """The features of `derived_names`, from what `encode` gave."""
@@ -93,11 +112,26 @@ class Column:
         if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
             codes = np.append(self._codes(array.dictionary), np.float32("nan"))
             return np.asarray(codes[array.indices.cast(pa.int64()).fill_null(-1).to_numpy()])
+        text = (names.as_rounded_text if self.has_rounded_names else names.as_text)(array)
         if len(array) > _FEW_ROWS:
-            return values.as_numbers(pc.index_in(values.as_text(array), value_set=self.categories))
-        # Arrow would hash all the categories again.
-        names = array if self.family == values.TEXT else values.as_text(array)
-        return np.array([self.code_of.get(name, np.nan) for name in names.to_pylist()], np.float32)
+            codes = values.as_numbers(pc.index_in(text, value_set=self.categories))
+        else:  # Arrow would hash all the categories again.
+            codes = np.array([self.code_of.get(name, np.nan) for name in text.to_pylist()], "f4")
+        if pa.types.is_floating(getattr(array.type, "value_type", array.type)) and self._of_float32:
+            numbers, codes = values.as_numbers(array), codes.copy()
+            new = np.isnan(codes) & ~np.isnan(numbers)
+            codes[new] = [self._of_float32.get(number, np.nan) for number in numbers[new].tolist()]
+        return codes
+
+    @cached_property
+    def _of_float32(self) -> dict[float, float]:
+        """Codes for fractions that have been through float32, where only one becomes that float."""
+        assert self.categories is not None
+        codes: dict[float, float] = {}
+        for code in pc.indices_nonzero(pc.match_substring(self.categories, ".")).to_pylist():
+            if (number := float(np.float32(self.categories[code].as_py()))) % 1:
+                codes[number] = np.nan if number in codes else code
+        return codes
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"name": self.name, "family": self.family}
@@ -105,6 +139,7 @@ class Column:
             stored["origin"] = self.origin
         if self.categories is not None:
             stored["categories"] = self.categories.to_pylist()
+            stored |= {"is_open": self.is_open, "has_rounded_names": self.has_rounded_names}
         if self.ranks is not None:
             stored["ranks"] = self.ranks.tolist()
         if self.calendar_parts:
@@ -121,4 +156,6 @@ class Column:
             None if categories is None else pa.array(categories, pa.large_string()),
             None if ranks is None else np.array(ranks, np.int32).reshape(-1, len(categories or ())),
             tuple(stored.get("calendar_parts", ())),
+            stored.get("is_open", ranks is not None),
+            stored.get("has_rounded_names", categories is not None and stored["family"] != "text"),
         )

@@ -19,6 +19,12 @@ class Holdout:
         wanted = np.floor(class_rows * fraction + 0.5).astype(np.int64)
         return cls(class_rows, np.clip(wanted, 0, np.maximum(class_rows - 1, 0)), seed)
 
+    @property
+    def is_representative(self) -> bool:
+        """Its scores say nothing of the classes that are too small to give it a row."""
+        is_scored = self.held_rows > 0
+        return bool(is_scored.sum() > 1 and self.class_rows @ is_scored > self.class_rows.sum() / 2)
+
     def select(self, codes: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """The mask of held-out rows. `seen` counts each class's earlier rows, and is advanced."""
         counts = np.bincount(codes, minlength=len(seen))

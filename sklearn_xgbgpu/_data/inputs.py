@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from sklearn_xgbgpu_connectors.frames import engines, spark_frames
+from sklearn_xgbgpu_connectors.frames import engines, matrices, spark_frames
 from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
 from sklearn_xgbgpu_connectors.remedies import remedy
@@ -36,6 +37,12 @@ class Roles:
     @property
     def label_name(self) -> str:
         return "y" if self.label == LABEL else f"The label column {self.label!r}"
+
+    def feature(self, batch: pa.RecordBatch, index: int) -> pa.Array:
+        if self.matrix_width is None:
+            return batch[self.features[index]]
+        cells = matrices.from_batch(batch, self.matrix_width)[:, index]
+        return to_column(cells.toarray().ravel() if sparse.issparse(cells) else cells, "X")
 
     def labels(self, batch: pa.RecordBatch) -> pa.Array:
         return values.decoded(batch[self.label])

@@ -25,7 +25,7 @@ _KINDS: dict[str | None, Kind] = {
 def matched(data: Input, schema: Schema) -> Input:
     """With the features that stand for the schema's: by name if both have names, else in order."""
     source = data.source
-    if schema.is_named and source.is_named:
+    if _match_by_name(data, schema):
         if taken := {data.roles.label, data.roles.weight} & set(schema.names):
             raise ValueError(
                 f"Column {taken.pop()!r} is one of the model's features, so it cannot be the "
@@ -48,6 +48,15 @@ def matched(data: Input, schema: Schema) -> Input:
             stacklevel=2,
         )
     return data if source.matrix_width else _with_types(data, schema, list(data.roles.features))
+
+
+def _match_by_name(data: Input, schema: Schema) -> bool:
+    """The numbers of a frame's columns are names too, where the other side has them as names."""
+    source = data.source
+    if schema.is_named == source.is_named:
+        return schema.is_named
+    has_all = set(schema.names) <= set(data.roles.features)
+    return has_all and (schema.is_numbered or source.is_numbered)
 
 
 def _with_types(data: Input, schema: Schema, features: list[str]) -> Input:

@@ -17,7 +17,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
 from .._utils.threads import ordered_map
-from . import values
+from . import names, values
 from .inputs import Input, Roles
 from .value_counts import ValueCounts
 
@@ -35,6 +35,8 @@ class ColumnProfile:
     smallest: float = np.inf
     largest: float = -np.inf
     has_times: bool = False
+    # Whether categories or labels are floats that several integers round to.
+    has_long_floats: bool = False
     # The count, sum and sum of squares of a sample of the numbers.
     moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
 
@@ -59,6 +61,7 @@ class ColumnProfile:
         self.smallest = min(self.smallest, other.smallest)
         self.largest = max(self.largest, other.largest)
         self.has_times |= other.has_times
+        self.has_long_floats |= other.has_long_floats
         self.moments = self.moments + other.moments
 
 
@@ -69,7 +72,8 @@ class LabelCounts:
     labels: pa.Array
     rows: np.ndarray
     weight: np.ndarray
-    digest: bytes
+    # Of all cells, with numbers as floats, and of the exact categories and labels.
+    digests: tuple[bytes, ...]
 
 
 @dataclass
@@ -146,32 +150,37 @@ def _profile_share(
 def _profile_partition(
     partition: Partition, roles: Roles, categorical: Collection[str], with_digest: bool
 ) -> Profile:
-    profile, digest = Profile(), hashlib.sha256()
+    profile, digests = Profile(), (hashlib.sha256(), hashlib.sha256())
     labelled, n_null_labels = [], 0
     for batch in partition.batches(roles.columns):
         labels = roles.labels(batch)
         n_null_labels += labels.null_count
         label = ColumnProfile(values.family_of(labels, roles.label_name), partition.name)
         part = _profile_features(batch, roles, categorical, partition.name)
+        label.has_long_floats = len(names.long_floats(labels)) > 0
         part.label = label
         profile.update(part, roles)
         weights = roles.weights(batch, partition.name).astype(np.float64)
         # A copy: buffers that came over a network may be unaligned, which Arrow complains of.
         labelled.append(pa.table({"label": pa.concat_arrays([labels]), "weight": weights}))
         if with_digest:
-            digest.update(_row_hashes(batch, roles).tobytes())
+            digests[0].update(_row_hashes(batch, roles).tobytes())
+            digests[1].update(_name_hashes(batch, roles, part).tobytes())
     if n_null_labels:
         raise ValueError(
             f"{roles.label_name} has {n_null_labels:,} missing value(s) (null or NaN) in "
             f"{partition.name}. " + remedy("{Drop those rows or} give them a label.")
         )
-    counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digest.digest())
+    digested = tuple(digest.digest() for digest in digests)
+    counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digested)
     if labelled:
         table = pa.concat_tables(labelled).group_by("label", use_threads=False)
         sums = table.aggregate([("weight", "count"), ("weight", "sum")])
         counts.labels = sums["label"].combine_chunks()
         counts.rows, counts.weight = sums["weight_count"].to_numpy(), sums["weight_sum"].to_numpy()
         check_labels(counts.labels, roles)
+        if batch[roles.label].type == pa.uuid():  # Arrow can count only their bytes
+            counts.labels = counts.labels.cast(pa.binary(16)).cast(pa.uuid())
     profile.partitions.append(counts)
     return profile
 
@@ -223,10 +232,11 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
         counted = pc.value_counts(
             array if pa.types.is_dictionary(array.type) else values.decoded(array)
         )
-        names = values.as_text(counted.field("values"))
+        text = names.as_text(counted.field("values"))
+        column.has_long_floats = len(names.long_floats(counted.field("values"))) > 0
         column.categories = ValueCounts()
         column.categories.add_counts(
-            names.drop_null(), counted.field("counts").filter(names.is_valid())
+            text.drop_null(), counted.field("counts").filter(text.is_valid())
         )
         return column
     numbers = values.as_numbers(array)
@@ -255,10 +265,26 @@ def _row_hashes(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
             matrix.data = np.nan_to_num(matrix.data, nan=np.pi)
             cells = matrix @ mix
         elif values.family_of(array, name) in (values.TEXT, values.BYTES):
-            cells = values.as_text(array).to_numpy(zero_copy_only=False)
+            cells = names.as_text(array).to_numpy(zero_copy_only=False)
         else:
             cells = values.as_numbers(
                 array if len(array) > array.null_count else pa.nulls(len(array))
             )
         hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(cells)
+    return hashes
+
+
+def _name_hashes(batch: pa.RecordBatch, roles: Roles, profile: Profile) -> np.ndarray:
+    """Of the label and the categories that `_row_hashes` rounds."""
+    arrays = {-1: roles.labels(batch)} | {
+        index: roles.feature(batch, index)
+        for index, column in enumerate(profile.columns.values())
+        if column.categories is not None and column.family not in (values.TEXT, values.BYTES)
+    }
+    hashes = np.zeros(len(batch), np.uint64)
+    for index, array in arrays.items():
+        text = names.as_text(array)
+        own = pd.util.hash_array(text.to_numpy(zero_copy_only=False))
+        # A null adds nothing, as in a batch where the whole column is null.
+        hashes += own * np.uint64(2 * index + 3) * np.asarray(text.is_valid())
     return hashes

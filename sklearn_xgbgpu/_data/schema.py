@@ -30,10 +30,17 @@ class Schema:
     is_sparse: bool
     # Whether XGBoost splits columns without ranks on sets of categories, or on their codes' order.
     has_category_splits: bool
+    # Trained on a frame whose columns have only numbers, which a later frame may have reordered.
+    is_numbered: bool = False
 
     @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def closed_columns(self) -> dict[int, Column]:
+        """By position, those whose categories later rows should mostly have too."""
+        return {i: c for i, c in enumerate(self.columns) if c.categories and not c.is_open}
 
     @cached_property
     def column_of_feature(self) -> list[int]:
@@ -113,6 +120,18 @@ class Schema:
             raise values.infinity_error(self.columns[index].name, value, where)
         return np.ascontiguousarray(by_feature.T)
 
+    def other_types_than(self, other: "Schema") -> list[str]:
+        """Where equal numbers would mean something else. An ignored column has no type."""
+        differences = [
+            f"the type of column {own.name!r}"
+            for own, theirs in zip(self.columns, other.columns, strict=False)
+            if own.name == theirs.name and own.family and theirs.family
+            if (own.family, own.categories is None) != (theirs.family, theirs.categories is None)
+        ]
+        if list(map(str, self.classes.to_pylist())) != list(map(str, other.classes.to_pylist())):
+            differences.append("the classes")
+        return differences + ["sparseness"] * (self.is_sparse != other.is_sparse)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "columns": [column.to_json() for column in self.columns],
@@ -120,13 +139,17 @@ class Schema:
             "is_named": self.is_named,
             "is_sparse": self.is_sparse,
             "has_category_splits": self.has_category_splits,
+            "is_numbered": self.is_numbered,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
         columns = tuple(map(Column.from_json, stored["columns"]))
         classes = labels_from_json(stored["classes"])
-        flags = (stored[name] for name in ("is_named", "is_sparse", "has_category_splits"))
+        flags = [stored[name] for name in ("is_named", "is_sparse", "has_category_splits")]
+        # An older model shows that it saw a frame only if the numbers are not the positions.
+        is_moved = not stored["is_named"] and any(c.name != str(i) for i, c in enumerate(columns))
+        flags.append(stored.get("is_numbered", is_moved))
         return cls(columns, classes, *flags)
 
 

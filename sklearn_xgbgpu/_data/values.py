@@ -1,8 +1,12 @@
-"""What an Arrow column holds, and its values as numbers or as category names."""
+"""What an Arrow column holds, and its values as numbers."""
+
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from sklearn_xgbgpu_connectors.frames.memory import to_column
 
 NUMBER, TEXT, BYTES = "a number", "text", "bytes"
 DATE, ZONED_DATE = "a date", "a date with a time zone"
@@ -21,6 +25,7 @@ _FAMILIES = {
     DURATION: (pa.types.is_duration,),
     TIME: (pa.types.is_time,),
 }
+_EXTENSIONS = {"arrow.uuid": BYTES, "pandas.period": DATE}
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _PLAIN_NUMBERS = {pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "i8")}
 _FAMILY_BY_ID = dict.fromkeys(_PLAIN_NUMBERS, NUMBER) | {pa.large_string().id: TEXT}
@@ -29,13 +34,15 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def decoded(array: pa.Array) -> pa.Array:
     """Without dictionary or view encoding, and with NaN as null."""
-    if isinstance(array, pa.ExtensionArray) and array.type.extension_name == "arrow.uuid":
-        array = array.storage
+    if family := _EXTENSIONS.get(getattr(array.type, "extension_name", "")):
+        array = array.storage if family == BYTES else to_column(array.to_pandas(), "A period")
     if pa.types.is_dictionary(array.type):
         return decoded(array.dictionary).take(array.indices)
     if pa.types.is_floating(array.type):
         array = array.cast(pa.float32()) if array.type == pa.float16() else array
-        return pc.if_else(pc.is_nan(array), None, array)
+        return pc.if_else(pc.is_nan(array), None, pc.add(array, pa.scalar(0, array.type)))  # no -0
+    if pa.types.is_decimal(array.type) and array.type.bit_width < 128:  # Arrow cannot count these
+        return array.cast(pa.decimal128(array.type.precision, array.type.scale))
     for family, plain in ((TEXT, pa.large_string()), (BYTES, pa.large_binary())):
         if _type_family(array.type) == family:
             return array.cast(plain)
@@ -47,8 +54,8 @@ def _type_family(kind: pa.DataType) -> str | None:
         return _FAMILY_BY_ID[kind.id]
     if pa.types.is_dictionary(kind):
         return _type_family(kind.value_type)
-    if getattr(kind, "extension_name", None) == "arrow.uuid":
-        return BYTES
+    if isinstance(kind, pa.BaseExtensionType):
+        return _EXTENSIONS.get(kind.extension_name)
     if getattr(kind, "tz", None):
         return ZONED_DATE
     return next((name for name, tests in _FAMILIES.items() if any(t(kind) for t in tests)), None)
@@ -57,6 +64,11 @@ def _type_family(kind: pa.DataType) -> str | None:
 def family_of(array: pa.Array, what: str) -> str | None:
     """Types in one family stand in for each other. An empty column has none and fits them all."""
     if array.null_count == len(array):
+        return None
+    # A file stores an empty column of pandas as NaN. The first row nearly always settles it.
+    if pa.types.is_floating(array.type) and all(
+        np.isnan(as_numbers(rows)).all() for rows in (array[:1], array)
+    ):
         return None
     family = _type_family(array.type)
     if family is None:
@@ -76,7 +88,7 @@ def as_numbers(array: pa.Array) -> np.ndarray:
     if array.type.id in _PLAIN_NUMBERS:
         numbers: np.ndarray = array.to_numpy(zero_copy_only=False)
         return numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
-    if pa.types.is_dictionary(array.type):
+    if isinstance(array, pa.DictionaryArray | pa.ExtensionArray):
         array = decoded(array)
     kind = array.type
     if not pa.types.is_temporal(kind):
@@ -89,22 +101,13 @@ def as_numbers(array: pa.Array) -> np.ndarray:
     return seconds / 86400 if _type_family(kind) in (DATE, ZONED_DATE) else seconds
 
 
-def as_text(array: pa.Array) -> pa.Array:
-    """Category names. 3, 3.0 and Decimal("3.00") are one category, as are True and 1."""
-    if array.type == pa.large_string():
-        return array
-    array = decoded(array)
-    family = _type_family(array.type)
-    if family == BYTES:
-        return pa.array([v if v is None else v.hex() for v in array.to_pylist()], pa.large_string())
-    if family == TEXT or pa.types.is_integer(array.type):
-        return array.cast(pa.large_string())
-    numbers = as_numbers(array)
-    is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**62)
-    whole = pa.array(np.where(is_whole, numbers, 0).astype(np.int64))
-    fractions = numbers.astype(np.float32)  # 1.2 is one category in either precision
-    texts = (pa.array(v, from_pandas=True).cast(pa.large_string()) for v in (whole, fractions))
-    return pc.if_else(is_whole, *texts)
+def as_dates(text: pa.Array, family: str) -> pa.Array | None:
+    """From ISO 8601, as JSON has them, if all are dates of this family."""
+    zone = "UTC" if family == ZONED_DATE else None
+    for unit in ("us", "ns"):  # one reaches further, the other is finer
+        with suppress(pa.ArrowInvalid):
+            return decoded(text).cast(pa.timestamp(unit, zone))
+    return None
 
 
 def first_infinite(numbers: np.ndarray) -> int | None:

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._backends.base import Session, Workspace
@@ -62,14 +61,16 @@ def freeze_schema(
             _ranked(c, pairs[c.name], n_classes, prefers_sets) if c.name in pairs else c
             for c in columns
         ]
-    return Schema(
-        tuple(columns), reader.classes, source.is_named, source.is_sparse, has_category_splits
-    )
+    flags = source.is_named, source.is_sparse, has_category_splits, source.is_numbered
+    return Schema(tuple(columns), reader.classes, *flags)
 
 
 def _column(name: str, profile: ColumnProfile) -> Column:
     if profile.categories is not None:
-        return Column(name, profile.family, categories=profile.categories.sorted()[0])
+        categories, counts = profile.categories.sorted()
+        # The share of rows that are alone in their category is how many new ones to expect.
+        is_open = bool((counts == 1).sum() > counts.sum() / 2)
+        return Column(name, profile.family, categories=categories, is_open=is_open)
     if profile.family not in (values.DATE, values.ZONED_DATE) or np.isinf(profile.smallest):
         return Column(name, profile.family)
     parts = calendar.repeating_parts(profile.largest - profile.smallest, profile.has_times)
@@ -96,12 +97,10 @@ def _count_pairs(
         for batch, codes, held in reader.batches(partition, mark, roles.columns, mark.n_rows):
             counts = ~held & (roles.weights(batch, partition.name) > 0)
             for column in columns:
-                if roles.matrix_width is None:
-                    array = batch[column.name]
-                else:
-                    matrix = matrices.from_batch(batch, roles.matrix_width)
-                    array = pa.array(matrix[:, int(column.name)], from_pandas=True)
-                category = column.encode(array, partition.name)
+                index = (
+                    int(column.name) if roles.matrix_width else roles.features.index(column.name)
+                )
+                category = column.encode(roles.feature(batch, index), partition.name)
                 keep = counts & ~np.isnan(category)
                 keys = category[keep].astype(np.int64) * len(reader.classes) + codes[keep]
                 pairs[column.name].add(pa.array(keys))

@@ -17,6 +17,9 @@ from .._model import storage
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
 
+# A part of the identity that older checkpoints lack.
+EXACT_VALUES = "categories or labels"
+
 
 @dataclass(frozen=True)
 class ResolvedSettings:
@@ -61,8 +64,9 @@ class Checkpoints:
         except FileNotFoundError:
             return resolved
         booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
-        before = stored["identity"]
+        before = {EXACT_VALUES: hashes[EXACT_VALUES]} | stored["identity"]
         differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
+        differences += resolved.schema.other_types_than(Schema.from_json(stored["schema"]))
         if len(stored["history"]) > n_rounds:
             differences.append("n_estimators")
         if differences:

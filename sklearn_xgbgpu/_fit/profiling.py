@@ -14,6 +14,8 @@ from .._data import classes as labels
 from .._data.holdout import Holdout
 from .._data.inputs import Input
 from .._data.matching import matched
+from .._data.names import KEEP_EXACT
+from .._data.novelty import warn_if_all_new
 from .._data.profile import Profile, check_width, profile_input
 from .._data.reading import Bookmark, Reader, bookmarks
 from .._data.reuse import Reuse
@@ -36,10 +38,12 @@ class Table:
         return sum(self.profile.row_counts)
 
     @property
-    def digest(self) -> str:
-        return hashlib.sha256(
-            b"".join(p.digest for p in self.profile.partitions if len(p.rows))
-        ).hexdigest()
+    def digests(self) -> list[str]:
+        """Those of `LabelCounts`, over all partitions."""
+        of_each = [
+            partition.digests for partition in self.profile.partitions if len(partition.rows)
+        ]
+        return [hashlib.sha256(b"".join(own)).hexdigest() for own in zip(*of_each, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -79,13 +83,18 @@ def summarise(
     check_width(training)
     frozen = earlier.schema if earlier else None
     categorical = _categorical_columns(settings, training)
+    if frozen:
+        categorical += _categories_of(frozen, training)
     training = training.staged(session)
     reuse = Reuse() if earlier else Reuse.of(training.source)
     reuse = reuse.given(training.roles, tuple(categorical), with_digest)
     profile = reuse.remembered(lambda: profile_input(session, training, categorical, with_digest))
+    _warn_of_long_floats(profile, training)
     if frozen is None:
         classes = labels.training_classes(profile, training.roles)
     else:
+        _warn_if_retyped(frozen, training, profile)
+        _warn_of_new_categories(frozen, training, profile)
         classes, found = frozen.classes, labels.distinct_labels(profile, training.roles)
         if len(new := found.filter(labels.codes_of(found, classes) < 0)):
             raise ValueError(
@@ -94,18 +103,11 @@ def summarise(
     totals = labels.ClassTotals.of(profile, classes)
     class_weights = labels.class_weights(settings.class_weight, classes, totals)
 
-    n_rows, n_val_rows, holdout = int(totals.rows.sum()), 0, None
-    if validation is None and settings.holds_out(n_rows):
-        holdout = Holdout.of(totals.rows, settings.validation_fraction, settings.seed)
-        n_val_rows = int(holdout.held_rows.sum())
-        if not n_val_rows:
-            raise ValueError(
-                f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
-                + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
-                + remedy("without early stopping and {prior_correction}.", prior_correction="auto")
-            )
-        if earlier:
-            _warn_if_split_moved(earlier, holdout)
+    n_rows = int(totals.rows.sum())
+    holdout = _holdout(settings, totals.rows) if validation is None else None
+    n_val_rows = int(holdout.held_rows.sum()) if holdout else 0
+    if earlier and holdout:
+        _warn_if_split_moved(earlier, holdout)
     reader = Reader(training.roles, classes, holdout)
     marks = bookmarks(profile, classes, holdout)
     tables = [Table(training.source.partitions, reader, marks, profile)]
@@ -118,24 +120,33 @@ def summarise(
     mean_weight = float(class_weights @ totals.weight / n_rows)
     sizes = mean_weight, n_rows - n_val_rows, n_val_rows
     data = DataSummary(strategy, schema, tables, class_weights, *sizes, reuse)
-    return (
-        data
-        if validation is None
-        else _with_validation(data, session, validation, categorical, with_digest)
-    )
+    return data if validation is None else _with_validation(data, session, validation, with_digest)
+
+
+def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
+    if not settings.holds_out(int(class_rows.sum())):
+        return None
+    holdout = Holdout.of(class_rows, settings.validation_fraction, settings.seed)
+    if settings.stopping == "auto" and settings.prior_correction != "auto":
+        return holdout if holdout.is_representative else None
+    if not holdout.held_rows.any():
+        raise ValueError(
+            f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
+            + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
+            + remedy("without early stopping and {prior_correction}.", prior_correction="auto")
+        )
+    return holdout
 
 
 def _with_validation(
-    data: DataSummary,
-    session: Session,
-    validation: Input,
-    categorical: list[str],
-    with_digest: bool,
+    data: DataSummary, session: Session, validation: Input, with_digest: bool
 ) -> DataSummary:
     schema, [training] = data.schema, data.tables
     classes, profile = schema.classes, training.profile
     validation = matched(validation, schema).staged(session)
+    categorical = _categories_of(schema, validation)
     val_profile = profile_input(session, validation, categorical, with_digest)
+    _warn_of_new_categories(schema, validation, val_profile)
     codes = labels.with_unseen(classes, labels.distinct_labels(val_profile, validation.roles))
     if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
         raise ValueError("sample_weight_val is zero on every row of a known class.")
@@ -173,6 +184,8 @@ def _categorical_columns(settings: Settings, training: Input) -> list[str]:
     if source.is_sparse:
         raise ValueError("A sparse matrix cannot have categorical_features. Pass a data frame.")
     names = column_names(source, training.roles.features)
+    if set(names).isdisjoint(map(str, range(len(names)))):  # no name can be taken for a position
+        asked = tuple(str(entry) if str(entry) in names else entry for entry in asked)
     for entry in asked:
         if isinstance(entry, str) and source.is_named:
             source.require([entry])
@@ -180,6 +193,45 @@ def _categorical_columns(settings: Settings, training: Input) -> list[str]:
             problem = f" has {entry!r}, which is none of the {len(names)} features."
             raise ValueError(argument("categorical_features") + problem)
     return [entry if isinstance(entry, str) else names[entry] for entry in asked]
+
+
+def _categories_of(schema: Schema, data: Input) -> list[str]:
+    """The names, in rows that are `matched` with the schema, of its columns of categories."""
+    names = column_names(data.source, data.roles.features)
+    return [name for name, column in zip(names, schema.columns, strict=True) if column.categories]
+
+
+def _warn_of_new_categories(schema: Schema, data: Input, profile: Profile) -> None:
+    for index, found in enumerate(profile.columns.values()):
+        if column := schema.closed_columns.get(index):
+            warn_if_all_new(column, found, data.source.name)
+
+
+def _warn_of_long_floats(profile: Profile, data: Input) -> None:
+    columns = {f"Column {name!r}": column for name, column in profile.columns.items()}
+    for what, column in {data.roles.label_name: profile.label, **columns}.items():
+        if column.has_long_floats:
+            warnings.warn(
+                f"{what} in {data.source.name} holds floats so large that different values may "
+                f"have been rounded to one. {KEEP_EXACT}",
+                stacklevel=2,
+            )
+
+
+def _warn_if_retyped(schema: Schema, data: Input, profile: Profile) -> None:
+    """A warm start reads its rows as the earlier fit did, which a fresh one would not."""
+    kept = [
+        f"column {column.name!r} as {column.family} and not as categories"
+        for column, found in zip(schema.columns, profile.columns.values(), strict=False)
+        if found.family == column.family and found.categories and not column.categories
+    ]
+    if schema.is_sparse and not data.source.is_sparse:
+        kept.append("zeros as missing, since the earlier rows were sparse")
+    if kept:
+        warnings.warn(
+            f"warm_start goes on reading {'; '.join(kept)}. Fit afresh to change that.",
+            stacklevel=2,
+        )
 
 
 def _warn_if_untransformed(training: Profile, validation: Profile) -> None:

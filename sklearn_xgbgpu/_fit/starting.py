@@ -9,7 +9,7 @@ from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
 from .._stopping.policies import StoppingPolicy, Tracked
-from .checkpoints import Checkpoints, ResolvedSettings
+from .checkpoints import EXACT_VALUES, Checkpoints, ResolvedSettings
 from .profiling import DataSummary
 from .settings import Settings
 
@@ -45,7 +45,8 @@ def starting_point(
     resolved = ResolvedSettings(data.strategy, params, data.schema)
     if checkpoints.are_kept:
         identity = {
-            "data": [table.digest for table in data.tables],
+            "data": [table.digests[0] for table in data.tables],
+            EXACT_VALUES: [table.digests[1] for table in data.tables],
             "columns": data.schema.names,
             "categorical_features": plain(settings.categorical_features),
             "strategy": settings.strategy,

@@ -11,6 +11,7 @@ import xgboost
 
 from .._data.classes import as_numpy
 from .._data.inputs import Roles
+from .._data.novelty import Novelty
 from .._data.schema import Schema
 from .._kernels.forest import Forest, GpuForest
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
@@ -82,17 +83,22 @@ class Model:
         roles: Roles,
         probabilities: bool,
         device: str,
+        novelty: Novelty | None = None,
     ) -> Iterator[np.ndarray]:
         """`output`, for a few rows at a time. Each batch comes with the name of its partition."""
         schema = self.schema
         on_gpu = device == "cuda" and not schema.is_sparse
         most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(schema.classes)
-        pieces = (
-            (p, roles, where) for batch, where in batches for p in schema.slices(batch, most_rows)
-        )
+        novelty = novelty or Novelty(schema)
+
+        def pieces() -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
+            for batch, where in batches:
+                novelty.see(batch, roles, where)
+                yield from ((piece, roles, where) for piece in schema.slices(batch, most_rows))
+
         # While the card works, the host's threads are free to encode the next pieces.
         threads = (openmp_limit() or 1) if on_gpu else 1
-        for features in ordered_map(lambda piece: schema.encode(*piece), pieces, threads):
+        for features in ordered_map(lambda piece: schema.encode(*piece), pieces(), threads):
             yield self.output(features, probabilities, on_gpu)
 
     def importances(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._data.classes import as_numpy
+from .._data.classes import as_numpy, as_python
 from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
 
 _OF_MACHINES = (
@@ -32,7 +32,7 @@ def to_json(arguments: Mapping[str, Any], classes: pa.Array) -> dict[str, Any]:
     if isinstance(kept["random_state"], np.random.RandomState):
         del kept["random_state"]
     if isinstance(weights := kept["class_weight"], Mapping):
-        kept["class_weight"] = [weights.get(label) for label in as_numpy(classes).tolist()]
+        kept["class_weight"] = [weights.get(label) for label in as_python(as_numpy(classes))]
     if isinstance(policy := kept["early_stopping"], StoppingPolicy):
         kept["early_stopping"] = "auto"
         if type(policy) in _POLICIES.values() and not callable(policy.metric):
@@ -43,7 +43,7 @@ def to_json(arguments: Mapping[str, Any], classes: pa.Array) -> dict[str, Any]:
 def from_json(stored: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
     arguments = dict(stored)
     if isinstance(weights := arguments["class_weight"], list):
-        pairs = zip(classes.tolist(), weights, strict=True)
+        pairs = zip(as_python(classes), weights, strict=True)
         arguments["class_weight"] = {label: weight for label, weight in pairs if weight is not None}
     if isinstance(policy := arguments["early_stopping"], dict):
         [(name, fields)] = policy.items()

@@ -1,5 +1,6 @@
 """Mapping a model over rows: here or on a cluster."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -19,10 +20,14 @@ from .._backends.local import local_session
 from .._data.classes import codes_of
 from .._data.inputs import Input, Roles, open_input
 from .._data.matching import matched
+from .._data.novelty import Novelty
 from .._data.one_row import encode_row
 from .._model.model import Model
 from .._planning import devices
 from .._utils.threads import openmp_threads
+
+# A partition's array, and its worker's warnings, which the user would not see there.
+_Result = tuple[np.ndarray, list[str]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Predictor:
             with self.session(data.source) as session:
                 partitions = data.staged(session).source.partitions
                 arguments = self.model, data.roles, probabilities, self.prefers_gpu
-                pieces = session.map(_predict_share, partitions, *arguments)
+                pieces = _heard(session.map(_predict_share, partitions, *arguments))
             output = self._joined(iter(pieces), None, probabilities)
         else:
             output = self._predict_here(data, probabilities)
@@ -60,18 +65,19 @@ class Predictor:
         with self.session(data.source) as session:
             partitions = data.staged(session).source.partitions
             sums = session.map(_count_hits, partitions, self.model, data.roles, self.prefers_gpu)
-        hits, total = np.sum([(0, 0), *sums], axis=0)
+        hits, total = np.sum([(0, 0), *_heard(sums)], axis=0)
         if not total:
             raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
         return float(hits / total)
 
     def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
         data, schema = self.open(X), self.model.schema
-        blocks = [
-            schema.encode(batch, data.roles, partition.name)
-            for partition in data.source.partitions
-            for batch in partition.batches(data.roles.features)
-        ] or [np.zeros((0, schema.n_features))]
+        blocks, novelty = [], Novelty(schema)
+        for partition in data.source.partitions:
+            for batch in partition.batches(data.roles.features):
+                novelty.see(batch, data.roles, partition.name)
+                blocks.append(schema.encode(batch, data.roles, partition.name))
+        blocks = blocks or [np.zeros((0, schema.n_features))]
         rows = sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks)
         return xgboost.DMatrix(
             data.source.in_given_order(rows),
@@ -137,10 +143,21 @@ def _empty(model: Model, n_rows: int, probabilities: bool) -> np.ndarray:
 
 
 def _outputs(
-    model: Model, partitions: Sequence[Partition], roles: Roles, probabilities: bool, device: str
+    model: Model,
+    partitions: Sequence[Partition],
+    roles: Roles,
+    probabilities: bool,
+    device: str,
+    novelty: Novelty | None = None,
 ) -> Iterator[np.ndarray]:
     batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
-    return model.outputs(batches, roles, probabilities, device)
+    return model.outputs(batches, roles, probabilities, device, novelty)
+
+
+def _heard(results: Sequence[_Result]) -> list[np.ndarray]:
+    for message in dict.fromkeys(message for _, messages in results for message in messages):
+        warnings.warn(message, stacklevel=2)
+    return [array for array, _ in results]
 
 
 def _predict_share(
@@ -151,14 +168,16 @@ def _predict_share(
     roles: Roles,
     probabilities: bool,
     prefers_gpu: bool,
-) -> list[np.ndarray]:
-    results = []
+) -> list[_Result]:
+    results, device = [], device_for(prefers_gpu)
+    messages: list[str] = []
+    novelty = Novelty(model.schema, messages.append)
     with openmp_threads(threads):
         for partition in partitions:
             workspace.raise_if_cancelled()
-            pieces = _outputs(model, [partition], roles, probabilities, device_for(prefers_gpu))
+            pieces = _outputs(model, [partition], roles, probabilities, device, novelty)
             results.append(np.concatenate([_empty(model, 0, probabilities), *pieces]))
-    return results
+    return [(result, messages) for result in results]
 
 
 def _count_hits(
@@ -168,15 +187,17 @@ def _count_hits(
     model: Model,
     roles: Roles,
     prefers_gpu: bool,
-) -> list[np.ndarray]:
-    sums = np.zeros((len(partitions), 2))
+) -> list[_Result]:
+    sums, device = np.zeros((len(partitions), 2)), device_for(prefers_gpu)
+    messages: list[str] = []
+    novelty = Novelty(model.schema, messages.append)
     with openmp_threads(threads):
         for partition, own in zip(partitions, sums, strict=True):
             workspace.raise_if_cancelled()
             for batch in partition.batches(roles.columns):
                 labels, where = roles.labels_to_score(batch, partition.name), partition.name
-                pieces = model.outputs([(batch, where)], roles, False, device_for(prefers_gpu))
+                pieces = model.outputs([(batch, where)], roles, False, device, novelty)
                 is_hit = np.concatenate(list(pieces)) == codes_of(labels, model.schema.classes)
                 weights = roles.weights(batch, where).astype(np.float64)
                 own += weights[is_hit].sum(), weights.sum()
-    return list(sums)
+    return [(own, messages) for own in sums]

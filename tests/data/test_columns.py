@@ -134,7 +134,9 @@ def test_category_codes_do_not_depend_on_the_frames_dictionary(fitted):
 @pytest.mark.parametrize("column", ["shop", "card"])
 def test_a_new_category_counts_as_missing(fitted, column):
     model, frame = fitted
-    new, missing = (model.predict_proba(frame.assign(**{column: v})) for v in ("new", np.nan))
+    with pytest.warns(UserWarning, match=f"'{column}' in X has no value that occurs in training"):
+        new = model.predict_proba(frame.assign(**{column: "new"}))
+    missing = model.predict_proba(frame.assign(**{column: np.nan}))
     np.testing.assert_array_equal(new, missing)
     assert (new != model.predict_proba(frame)).any()
 

@@ -124,7 +124,7 @@ def test_arguments_of_other_objects():
         (FRAME.drop(columns="amount"), "no column 'amount'"),
         (FRAME.assign(amount="12,50"), "'amount' was a number.*is text.*'12,50'"),
         (FRAME.assign(shop=7), "'shop' was text.*is a number"),
-        (FRAME.assign(day="2024-01-01"), "'day' was a date.*is text"),
+        (FRAME.assign(day="01/02/2024"), "'day' was a date.*is text"),
         (FRAME.assign(day=FRAME["day"].dt.tz_localize("UTC")), "'day'.*with a time zone"),
         (FRAME.assign(c=np.inf), "'c' in X contains infinity"),
         (X, "6 features, but XGBGPUClassifier is expecting 7"),

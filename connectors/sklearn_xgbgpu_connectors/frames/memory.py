@@ -4,7 +4,8 @@ A frame is converted column by column, since Arrow (and so narwhals) refuses pan
 and wraps its periods and intervals in types of its own.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,18 @@ from scipy import sparse
 
 from ..source import LABEL, WEIGHT, Source, table_partitions
 from . import matrices
+from .objects import from_objects
+
+# This makes pandas register its types with Arrow, which would else read periods as integers.
+pa.array(pd.PeriodIndex([], freq="D").array)
+_ARROW_TIMES = {
+    "datetime64[D]",
+    *(
+        f"{kind}64[{unit}]"
+        for kind in ("datetime", "timedelta")
+        for unit in ("s", "ms", "us", "ns")
+    ),
+}
 
 
 def library_of(data: Any) -> str:
@@ -31,8 +44,8 @@ def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) 
     """`wanted` spares the conversion of a frame's other columns, which may not convert at all."""
     if library_of(data) == "polars" and hasattr(data, "collect"):
         data = data.collect()
-    if library_of(data) == "polars" and hasattr(data, "columns"):
-        data = data.to_arrow()
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        data = pd.DataFrame(list(data), dtype=object)  # or a null would turn integers into floats
     if isinstance(data, pa.Table | pa.RecordBatch):
         return Source(name, without_index(data.schema), table_partitions(pa.table(data), name))
     if _is_frame(data):
@@ -42,7 +55,7 @@ def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) 
     matrix = _as_matrix(data, name)
     if matrix.dtype.kind not in "biuf":
         frame = pd.DataFrame(matrix.astype(object) if matrix.dtype.kind in "US" else matrix)
-        return open_in_memory(frame, name)
+        return replace(open_in_memory(frame, name), is_array=True)
     partitions = table_partitions(matrices.to_table(matrix), name)
     return matrices.as_source(name, partitions, matrix.shape[1], sparse.issparse(matrix))
 
@@ -52,9 +65,10 @@ def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
     if not _is_frame(data):
         return matrices.to_table(_as_matrix(data, "X"))
     names, is_named = names_of(data)
+    columns = data.get_columns() if library_of(data) == "polars" else (c for _, c in data.items())
     kept = [
         (name, to_column(values, f"Column {name!r}"))
-        for name, (_, values) in zip(names, data.items(), strict=True)
+        for name, values in zip(names, columns, strict=True)
         if wanted is None or not is_named or name in wanted
     ]
     return pa.Table.from_arrays([array for _, array in kept], [name for name, _ in kept])
@@ -62,15 +76,15 @@ def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
 
 def _is_frame(data: Any) -> bool:
     """cuDF's own `to_arrow` would turn the positions that stand for columns into names."""
-    is_cudf = library_of(data) == "cudf" and hasattr(data, "columns")
-    return is_cudf or isinstance(data, pd.DataFrame)
+    is_other = library_of(data) in ("cudf", "polars") and hasattr(data, "columns")
+    return is_other or isinstance(data, pd.DataFrame)
 
 
 def names_of(frame: Any) -> tuple[tuple[str, ...], bool]:
-    """The columns as text, and whether they are names rather than positions."""
-    columns = frame.columns.tolist()
-    is_named = any(isinstance(c, str | tuple) and c not in (LABEL, WEIGHT) for c in columns)
-    return tuple(map(str, columns)), is_named
+    """The columns as text, and whether they are names rather than the positions 0, 1, 2 ..."""
+    columns = frame.columns if isinstance(frame.columns, list) else frame.columns.tolist()
+    own = [column for column in columns if column not in (LABEL, WEIGHT)]
+    return tuple(map(str, columns)), own != list(range(len(own)))
 
 
 def without_index(schema: pa.Schema) -> tuple[str, ...]:
@@ -81,28 +95,55 @@ def without_index(schema: pa.Schema) -> tuple[str, ...]:
 
 def to_column(values: Any, what: str) -> pa.Array:
     """Labels, weights or one column of a frame, with NaN as null."""
-    if library_of(values) in ("polars", "cudf"):
+    if library_of(values) == "polars":
+        values = _from_polars(values, what)
+    elif library_of(values) == "cudf":
         values = values.to_arrow()
-    if isinstance(values, pd.Categorical):
-        values = pd.Series(values)
-    if isinstance(values, pd.Series):
-        values = _without_pandas_types(values)
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
-        if not isinstance(values, pd.Series | list):
-            values = _on_host(values)
-        if getattr(getattr(values, "dtype", None), "kind", "") == "c":
-            raise ValueError(f"Complex data not supported, but {what} is complex.")
-        if getattr(values, "dtype", None) in (np.float32, np.float64) and values.ndim == 1:
-            return _nan_as_null(np.ascontiguousarray(values))
-        try:
-            values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError) as error:
-            kinds = sorted({type(value).__name__ for value in values})
-            raise TypeError(
-                f"{what} holds {' and '.join(kinds)} values. Each argument must be all strings, "
-                "all numbers or all dates: convert it, for example with astype(str)."
-            ) from error
+    elif isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        values = _from_pandas(values, what)
+    elif isinstance(values, list):
+        values = from_objects(np.fromiter(values, object), what)
+    elif not isinstance(values, pa.Array | pa.ChunkedArray):
+        values = _from_numpy(_with_nulls(values), what)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _from_polars(values: Any, what: str) -> pa.Array:
+    """Arrow has no 128-bit integers, and would get the addresses of objects."""
+    if str(values.dtype) in ("Int128", "UInt128", "Object"):
+        return to_column(values.to_list(), what)
+    return values.to_arrow()
+
+
+def _from_pandas(values: Any, what: str) -> pa.Array:
+    kind, cells = values.dtype, getattr(values, "array", values)
+    if isinstance(kind, pd.CategoricalDtype):
+        known = kind.categories
+        known = known.map(str) if isinstance(known, pd.IntervalIndex | pd.PeriodIndex) else known
+        codes = pa.array(cells.codes, mask=cells.codes < 0)
+        return pa.DictionaryArray.from_arrays(codes, to_column(known, what))
+    if isinstance(kind, pd.PeriodDtype):
+        return _from_numpy(cells.to_timestamp().to_numpy(), what)
+    if isinstance(kind, pd.SparseDtype):
+        # Its nulls would turn integers into floats.
+        is_exact = kind.subtype.kind == "f" or not cells.isna().any()
+        return _from_numpy(np.asarray(cells, None if is_exact else object), what)
+    if isinstance(kind, np.dtype) or isinstance(cells, pd.arrays.NumpyExtensionArray):
+        return _from_numpy(np.asarray(cells), what)
+    return pa.array(pd.Series(cells, copy=False), from_pandas=True)
+
+
+def _from_numpy(values: np.ndarray, what: str) -> pa.Array:
+    kind = values.dtype
+    if kind.kind == "c":
+        raise ValueError(f"Complex data not supported, but {what} is complex.")
+    if kind.kind == "f" and kind != np.float16:
+        return _nan_as_null(np.ascontiguousarray(values, "f4" if kind.itemsize == 4 else "f8"))
+    if kind.kind in "biuf" or kind.name in _ARROW_TIMES:
+        return pa.array(values.astype(kind.newbyteorder("="), copy=False), from_pandas=True)
+    # `astype` would turn dates into integers, or into Python's with less precision.
+    cells = np.fromiter(values, object) if kind.kind in "mM" else values.astype(object, copy=False)
+    return from_objects(cells, what)
 
 
 def _nan_as_null(floats: np.ndarray) -> pa.Array:
@@ -112,14 +153,21 @@ def _nan_as_null(floats: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(kind, len(floats), list(map(pa.py_buffer, buffers)))
 
 
-def _without_pandas_types(values: pd.Series) -> pd.Series:
-    if isinstance(values.dtype, pd.SparseDtype):
-        return values.sparse.to_dense()
-    if isinstance(values.dtype, pd.PeriodDtype):
-        return values.dt.to_timestamp()
-    if isinstance(getattr(values.dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex):
-        return values.cat.rename_categories(str)
-    return values
+def _with_nulls(data: Any) -> np.ndarray:
+    """With nulls for what is masked. Numbers get NaN, unless floats would round them."""
+    array = _on_host(data)
+    if not np.ma.is_masked(data):
+        return array
+    mask = np.ma.getmaskarray(data)
+    if array.dtype.kind in "mM":
+        return np.where(mask, np.array("NaT", array.dtype), array)
+    if array.dtype.kind == "f" or (array.dtype.kind in "biu" and not _has_long_numbers(array)):
+        return np.where(mask, np.nan, array)
+    return np.where(mask, np.array(None), array)
+
+
+def _has_long_numbers(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iuf" and bool((np.abs(array.astype(float)) >= 2**53).any())
 
 
 def _on_host(array: Any) -> np.ndarray:
@@ -127,11 +175,9 @@ def _on_host(array: Any) -> np.ndarray:
 
 
 def _as_matrix(data: Any, name: str) -> Any:
-    matrix = data if sparse.issparse(data) else _on_host(data)
-    if isinstance(data, list | tuple) and matrix.dtype.kind in "US":
-        matrix = np.array(data, object)  # NumPy would turn the numbers among them into text
-    if np.ma.isMaskedArray(data):
-        matrix = np.where(np.ma.getmaskarray(data), np.nan, matrix)
+    matrix = data if sparse.issparse(data) else _with_nulls(data)
+    if isinstance(data, list | tuple) and (matrix.dtype.kind in "US" or _has_long_numbers(matrix)):
+        matrix = np.array(data, object)  # NumPy would turn integers among them into text or floats
     if matrix.ndim == 0:
         raise TypeError(
             f"{name} is a {type(data).__name__}. Pass a data frame, an array, an Arrow table or "
@@ -148,4 +194,6 @@ def _as_matrix(data: Any, name: str) -> Any:
         )
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} is complex.")
-    return matrix.astype(np.float32) if matrix.dtype in (np.float16, np.longdouble) else matrix
+    if matrix.dtype in (np.float16, np.longdouble):
+        return matrix.astype(np.float32 if matrix.dtype == np.float16 else np.float64)
+    return matrix
