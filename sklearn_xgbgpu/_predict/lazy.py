@@ -147,6 +147,8 @@ def _spark_column(predictor: Predictor, rows: Any, probabilities: bool) -> pa.Ar
     if probabilities:
         starts = pa.array(np.arange(len(output) + 1) * output.shape[1], pa.int32())
         return pa.ListArray.from_arrays(starts, output.ravel())
+    if kind == pa.uuid():  # Spark holds them as bytes
+        return pa.array([label.bytes for label in output], pa.binary())
     if pa.types.is_unsigned_integer(kind):  # Spark has none
         kind = pa.int64()
     return pa.array(output, pa.string() if kind == pa.large_string() else kind)

@@ -100,6 +100,22 @@ def test_a_one_row_class_stays_in_training(strategy):
     assert model.class_report_.loc[99].tolist()[:2] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "n_held"),
+    [
+        ([3] * 1700, 0),
+        ([4] * 1250 + [30] * 2, 0),
+        ([4] * 50 + [5000], 0),
+        ([4] * 50 + [2500] * 2, 500),
+    ],
+    ids=["all small", "most rows in small ones", "one large", "a long tail"],
+)
+def test_the_defaults_hold_rows_out_only_if_they_speak_for_the_rest(sizes, n_held):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    model = classifier(n_estimators=1).fit(y[:, None], y)
+    assert model.class_report_["training_rows"].sum() == len(y) - n_held
+
+
 def test_unused_label_categories_are_not_classes():
     y = pd.Categorical(np.array(["x", "y", "z"])[CODES], ["z", "unused", "y", "x"])
     assert classifier().fit(CODES[:, None], y).classes_.tolist() == ["x", "y", "z"]
