@@ -128,7 +128,8 @@ class Schema:
             if own.name == theirs.name and own.family and theirs.family
             if (own.family, own.categories is None) != (theirs.family, theirs.categories is None)
         ]
-        if list(map(str, self.classes.to_pylist())) != list(map(str, other.classes.to_pylist())):
+        now, before = (list(map(str, values.decoded(s.classes).to_pylist())) for s in (self, other))
+        if now != before:
             differences.append("the classes")
         return differences + ["sparseness"] * (self.is_sparse != other.is_sparse)
 
