@@ -87,7 +87,10 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     validation_fraction : float, default=0.1
         The share of each class to hold out when there is no validation data.
     categorical_features : "auto" or list of column names or positions, default="auto"
-        Text and categorical columns are always categories. A list adds others, such as codes.
+        Strings and categorical columns are categories. A list adds others, such as codes.
+    text_features : "auto" or list of column names or positions, default="auto"
+        The columns to read as words, with a linear model that the trees start from. "auto" takes
+        those that look like text and help on held-out rows. `[]` takes none.
     backend : str, DaskBackend, RayBackend or SparkBackend, default="auto"
         Where to train: "auto", "local", "dask", "ray" or "spark". An object also carries settings.
     device : {"auto", "cpu", "cuda"}, default="auto"
@@ -118,6 +121,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         Their names. Absent if the columns had none.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the total gain of all splits.
+    text_features_ : list of str
+        The columns that are read as text.
     best_iteration_ : int
         The last round that the model keeps, from 0.
     best_score_ : float or None
@@ -179,6 +184,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
         categorical_features: str | Sequence[str | int] = "auto",
+        text_features: str | Sequence[str | int] = "auto",
         backend: str | Backend = "auto",
         device: str = "auto",
         n_workers: int | None = None,
@@ -210,6 +216,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.early_stopping_rounds = early_stopping_rounds
         self.validation_fraction = validation_fraction
         self.categorical_features = categorical_features
+        self.text_features = text_features
         self.backend = backend
         self.device = device
         self.n_workers = n_workers
@@ -478,6 +485,7 @@ def _fitted(model: Model) -> dict[str, Any]:
         "classes_": model.classes,
         "n_features_in_": len(schema.columns),
         "feature_importances_": model.importances(),
+        "text_features_": model.linear.text_columns if model.linear else [],
         "best_iteration_": model.booster.num_boosted_rounds() - 1,
         "history_": pd.DataFrame(record.history),
         "class_report_": report,

@@ -53,7 +53,13 @@ class Device:
         features = xp.concatenate([xp.asarray(block) for block in rows.features])
         rows.features.close()
         self.return_freed_memory()
-        return GpuRows(features, xp.asarray(rows.labels), xp.asarray(rows.weights))
+        adopted = GpuRows(features, xp.asarray(rows.labels), xp.asarray(rows.weights))
+        if rows.margins:
+            adopted.margins.append(xp.empty((len(rows), rows.margins[0].shape[1]), np.float32))
+            for index, block in enumerate(rows.margins):
+                adopted.margins[0][rows.span(index)] = xp.asarray(block)
+            rows.margins.close()
+        return adopted
 
     def to_host(self, array: Any) -> np.ndarray:
         return np.asarray(array.get() if self.is_gpu else array)

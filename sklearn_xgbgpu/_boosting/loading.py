@@ -32,6 +32,8 @@ class LoadTask:
     reuse: Reuse
     # Whether rows go straight to the GPU, each batch while the next are being encoded.
     uploads: bool
+    # How many bytes of the linear start's margins to keep in memory; the rest goes to disk.
+    margin_budget: float
     # For the rank that starts it.
     tracker: collective.Tracker | None
 
@@ -72,6 +74,7 @@ def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) 
     sets = training, validation
     for rows in sets:
         workspace.cleanup.callback(rows.features.close)
+        workspace.cleanup.callback(rows.margins.close)
     n_codes = len(task.shards[-1].reader.classes)
     return Loaded(
         np.array([np.bincount(rows.labels, minlength=n_codes) for rows in sets]),
@@ -84,7 +87,7 @@ def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) 
 def _read(
     workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: LoadTask
 ) -> tuple[Rows, Rows]:
-    sets = Rows(task.block_rows), Rows(task.block_rows)
+    sets = Rows(task.block_rows, task.margin_budget), Rows(task.block_rows, task.margin_budget)
     limits = min(task.threads, _MOST_READING_THREADS), _MOST_VALUES_A_THREAD
     if task.uploads:
         limits = task.threads, CELLS_AT_ONCE_ON_A_GPU

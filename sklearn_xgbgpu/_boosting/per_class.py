@@ -2,8 +2,10 @@
 
 import zlib
 
+import numpy as np
 import xgboost
 
+from .._data.rows import Rows
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import two_classes
 from .collective import alone
@@ -14,17 +16,29 @@ class PerClass:
     def __init__(self, inputs: StrategyInputs) -> None:
         rows, params, earlier = inputs.rows, inputs.params, inputs.earlier
         weights = rows.weights if inputs.is_weighted else None
+        self._is_logistic = params["objective"] == "binary:logistic"
+        self._complete_margins(rows, inputs.intercept)
         matrix = inputs.matrices.first(lambda: inputs.matrices.build(rows, weights))
         rows.features.close()
+        rows.margins.close()
         self._matrix: xgboost.DMatrix | None = matrix
         self._validation, self._intercept = inputs.validation, inputs.intercept
         self._grows_on_gpu = params["device"] == "cuda"
-        self._is_logistic = params["objective"] == "binary:logistic"
         if earlier and self._is_logistic:
             earlier = two_classes.as_logistic(earlier, params["base_score"])
         self._booster = inputs.new_booster(params, matrix, earlier)
         if earlier:
             alone(self._add_to_validation, 0, earlier.num_boosted_rounds())
+
+    def _complete_margins(self, rows: Rows, intercept: np.ndarray) -> None:
+        """XGBoost takes margins in place of its intercept, and for two classes their difference."""
+        blocks = list(rows.margins)
+        for block in blocks:
+            block += intercept
+        if self._is_logistic:
+            rows.margins.close()
+            for block in blocks:
+                rows.margins.append(np.diff(block))
 
     def boost(self, round_index: int) -> None:
         assert self._matrix is not None

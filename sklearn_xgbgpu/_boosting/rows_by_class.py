@@ -31,11 +31,17 @@ class RowsByClass:
     """
 
     def __init__(self, rows: Rows, device: Device, start: np.ndarray, budget: float) -> None:
-        """`rows` are from `device.adopt`, and get `start`. Past `budget` bytes, disk is used."""
+        """`rows` are from `device.adopt`, and get `start`. Past `budget` bytes, disk is used.
+
+        Rows with margins give them up, and `start` is added to them in place.
+        """
         self.device, self._block_rows = device, rows.block_rows
         self._take_over(rows)
-        self.values = BlockStore(budget)
-        for block in range(len(self.features)):
+        self.values: BlockStore = rows.margins.copy() if rows.margins else BlockStore(budget)
+        rows.margins.close()
+        for values in self.values:
+            values += device.xp.asarray(start, np.float32)
+        for block in range(len(self.values), len(self.features)):
             values = device.xp.empty((len(rows.labels[rows.span(block)]), len(start)), np.float32)
             values[:] = device.xp.asarray(start, np.float32)
             self.values.append(values)

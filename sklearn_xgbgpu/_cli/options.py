@@ -162,6 +162,12 @@ categorical = repeated(
     metavar="NAME",
     help="Treat this column of numbers as categories. Repeatable.",
 )
+text = repeated(
+    "--text",
+    "text_features",
+    metavar="NAME",
+    help="Read this column as text, and no other. Repeatable. By default, text is found.",
+)
 trees = together(
     click.option(
         "--strategy",

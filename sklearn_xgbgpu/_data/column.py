@@ -21,7 +21,7 @@ class Column:
     """It becomes one feature, and more if it has ranks or calendar parts."""
 
     name: str
-    # None if training saw no value. Whatever comes later is then missing too.
+    # None if the trees do not read its value: it is free text or a vector, or training saw none.
     family: str | None = values.NUMBER
     # Subtracted from dates, so that float32 can tell seconds apart.
     origin: float = 0.0
@@ -35,9 +35,13 @@ class Column:
     is_open: bool = False
     # In older models, categories other than text and integers are named after their float32.
     has_rounded_names: bool = False
+    # Of a vector whose numbers are features.
+    width: int = 0
 
     @cached_property
     def derived_names(self) -> tuple[str, ...]:
+        if self.width:
+            return tuple(map(str, range(self.width)))
         return self.calendar_parts if self.ranks is None else RANKS[: len(self.ranks)]
 
     @property
@@ -52,7 +56,7 @@ class Column:
     @property
     def missing(self) -> float:
         """A single NaN would double the size of XGBoost's matrix, and large columns have some."""
-        return -1 if self.is_large else np.nan
+        return -1 if self.is_large or self.family is None else np.nan
 
     def encode(self, array: pa.Array, where: str) -> np.ndarray:
         what = f"Column {self.name!r} in {where}"
@@ -144,6 +148,8 @@ class Column:
             stored["ranks"] = self.ranks.tolist()
         if self.calendar_parts:
             stored["calendar_parts"] = self.calendar_parts
+        if self.width:
+            stored["width"] = self.width
         return stored
 
     @classmethod
@@ -158,4 +164,5 @@ class Column:
             tuple(stored.get("calendar_parts", ())),
             stored.get("is_open", ranks is not None),
             stored.get("has_rounded_names", categories is not None and stored["family"] != "text"),
+            stored.get("width", 0),
         )

@@ -29,6 +29,8 @@ class Roles:
     matrix_width: int | None
     label: str | None = None
     weight: str | None = None
+    # The features that the user calls text.
+    text: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:

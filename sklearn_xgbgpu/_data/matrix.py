@@ -43,6 +43,7 @@ class _Blocks(xgboost.DataIter):
             data=block,
             label=self._rows.labels[span],
             weight=None if self._weights is None else self._weights[span],
+            base_margin=self._rows.margins[self._next] if self._rows.margins else None,
             **self._names,
         )
         self._next += 1
@@ -83,6 +84,7 @@ class Matrices:
         if params["tree_method"] == "approx":  # it sketches again every round, from the raw values
             stack = sparse.vstack if schema.is_sparse else np.concatenate
             features = stack(list(rows.features))
+            options["base_margin"] = np.concatenate(list(rows.margins)) if rows.margins else None
             return xgboost.DMatrix(features, rows.labels, weight=weights, **names, **options)
         prefix = self.folder and f"{self.folder}/{uuid.uuid4().hex}"
         blocks = _Blocks(rows, names, weights, self.on_gpu, prefix)

@@ -7,21 +7,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+
+from sklearn_xgbgpu_connectors.frames.memory import to_column
 
 from . import values
 from .column import Column
 from .schema import Schema
 
 
-def encode_row(X: Any, schema: Schema) -> np.ndarray | None:
+def cells_of(X: Any, schema: Schema) -> list[Any] | None:
+    """In the order of the schema's columns."""
     if type(X) is not pd.DataFrame or len(X) != 1 or not schema.is_named:
         return None
     cells = dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))
     if len(cells) < X.shape[1] or not all(name in cells for name in schema.names):
         return None
+    return [cells[name] for name in schema.names]
+
+
+def encode_row(cells: list[Any], schema: Schema) -> np.ndarray | None:
     own, derived = [], []
-    for column in schema.columns:
-        if (number := _encode_cell(cells[column.name], column)) is None:
+    for cell, column in zip(cells, schema.columns, strict=True):
+        if column.width or (number := _encode_cell(cell, column)) is None:
             return None
         own.append(number)
         if column.derived_names:
@@ -29,9 +37,17 @@ def encode_row(X: Any, schema: Schema) -> np.ndarray | None:
     return np.array([own + derived], np.float32)
 
 
+def cell_as_column(cell: Any, name: str) -> pa.Array:
+    is_plain = type(cell) is str and cell.isascii()
+    return (
+        pa.array([cell], pa.large_string()) if is_plain else to_column([cell], f"Column {name!r}")
+    )
+
+
 def _encode_cell(cell: Any, column: Column) -> float | None:
     kind = type(cell)
-    if cell is None or cell is pd.NA or cell is pd.NaT or (kind is float and cell != cell):
+    is_null = cell is None or cell is pd.NA or cell is pd.NaT or (kind is float and cell != cell)
+    if is_null or column.family is None:
         return column.missing
     if kind in (float, int, bool) and column.is_plain_number:
         return float(cell) if abs(cell) < 2**63 else None

@@ -17,7 +17,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
 from .._utils.threads import ordered_map
-from . import names, values
+from . import names, values, vectors
 from .inputs import Input, Roles
 from .value_counts import ValueCounts
 
@@ -25,6 +25,9 @@ MAX_CATEGORIES = 2_000_000
 MAX_CLASSES = 50_000
 MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 5_000_000
 _ROWS_FOR_MOMENTS = 2048
+# Two words, or a letter of a script that has no spaces.
+_WORDS = r"\S\s+\S|[\x{0E00}-\x{109F}\x{1780}-\x{17FF}\x{3040}-\x{9FFF}]"
+_MOST_BYTES_OF_TEXTS = 2**28
 
 
 @dataclass
@@ -39,6 +42,24 @@ class ColumnProfile:
     has_long_floats: bool = False
     # The count, sum and sum of squares of a sample of the numbers.
     moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    # Of text: its cells, those of them with several words, and their size.
+    n_texts: int = 0
+    n_with_words: int = 0
+    n_text_bytes: int = 0
+    # Text with too many distinct values to go on counting them. It then has no `categories`.
+    is_uncounted: bool = False
+    # Of a vector.
+    width: int = 0
+
+    @property
+    def has_words(self) -> bool:
+        return self.n_with_words > self.n_texts / 4
+
+    @property
+    def is_open(self) -> bool:
+        """The share of rows that are alone in their category is how many new ones to expect."""
+        counts = self.categories.counts() if self.categories else np.zeros(0)
+        return self.is_uncounted or bool((counts == 1).sum() > counts.sum() / 2)
 
     def update(self, other: "ColumnProfile", what: str) -> None:
         if other.family is None:
@@ -51,7 +72,11 @@ class ColumnProfile:
                 f"{what} is {self.family} in {self.seen_in} but {other.family} in "
                 f"{other.seen_in}. Store it with one type."
             )
-        if (self.categories is None) != (other.categories is None):
+        if self.width and other.width and self.width != other.width:
+            raise vectors.unequal_lengths(f"{what} in {other.seen_in}", self.width, other.width)
+        if self.is_uncounted or other.is_uncounted:
+            self.is_uncounted, self.categories = True, None
+        elif (self.categories is None) != (other.categories is None):
             raise ValueError(
                 f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. "
                 + remedy("Name it in {categorical_features}, or store it with one type.")
@@ -63,6 +88,10 @@ class ColumnProfile:
         self.has_times |= other.has_times
         self.has_long_floats |= other.has_long_floats
         self.moments = self.moments + other.moments
+        self.n_texts += other.n_texts
+        self.n_with_words += other.n_with_words
+        self.n_text_bytes += other.n_text_bytes
+        self.width = self.width or other.width
 
 
 @dataclass
@@ -94,12 +123,23 @@ class Profile:
         for name, column in other.columns.items():
             own = self.columns.setdefault(name, ColumnProfile())
             own.update(column, f"Column {name!r}")
-            if own.categories is not None and own.categories.at_least > MAX_CATEGORIES:
-                raise ValueError(
-                    f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, which "
-                    "looks like an ID. "
-                    + remedy("Drop it, for example with {open_source(columns=...)}.")
-                )
+            if own.categories is None:
+                continue
+            has_too_many = own.categories.at_least > MAX_CATEGORIES
+            if own.family == values.TEXT and (own.has_words or name in roles.text):
+                if has_too_many or own.categories.n_bytes > _MOST_BYTES_OF_TEXTS:
+                    own.is_uncounted, own.categories = True, None
+            elif has_too_many:
+                raise too_many_categories(name)
+
+
+def too_many_categories(name: str) -> ValueError:
+    return ValueError(
+        f"Column {name!r} has too many distinct values to be categories, and looks like an ID. "
+        f"The limit is {MAX_CATEGORIES:,}. "
+        + remedy("Drop it, for example with {open_source(columns=...)}, or if it is text, ")
+        + remedy("name it in {text_features}.")
+    )
 
 
 def check_width(data: Input) -> None:
@@ -224,6 +264,10 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
     column = ColumnProfile(values.family_of(array, f"Column {name!r} in {where}"), where)
     if column.family is None:
         return column
+    if column.family == values.VECTOR:
+        column.width = vectors.width_of(array)
+        vectors.as_matrix(array, column.width, name, where)  # for its errors
+        return column
     if (
         is_listed
         or pa.types.is_dictionary(array.type)
@@ -234,10 +278,15 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
         )
         text = names.as_text(counted.field("values"))
         column.has_long_floats = len(names.long_floats(counted.field("values"))) > 0
+        text, counts = text.drop_null(), counted.field("counts").filter(text.is_valid())
         column.categories = ValueCounts()
-        column.categories.add_counts(
-            text.drop_null(), counted.field("counts").filter(text.is_valid())
-        )
+        column.categories.add_counts(text, counts)
+        if column.family == values.TEXT:
+            measures = pc.match_substring_regex(text, _WORDS), pc.binary_length(text)
+            column.n_with_words, column.n_text_bytes = (
+                int(np.dot(np.asarray(each), counts)) for each in measures
+            )
+            column.n_texts = pc.sum(counts).as_py()
         return column
     numbers = values.as_numbers(array)
     extremes = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], np.float64)
@@ -264,8 +313,14 @@ def _row_hashes(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
             matrix = sparse.csr_matrix(matrices.from_batch(batch, roles.matrix_width), dtype=float)
             matrix.data = np.nan_to_num(matrix.data, nan=np.pi)
             cells = matrix @ mix
-        elif values.family_of(array, name) in (values.TEXT, values.BYTES):
-            cells = names.as_text(array).to_numpy(zero_copy_only=False)
+        elif (family := values.family_of(array, name)) in (values.TEXT, values.BYTES):
+            # The same hashes as of the text, which may not be valid UTF-8.
+            cells = names.as_text(array).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+        elif family == values.VECTOR:
+            matrix = vectors.as_matrix(array, vectors.width_of(array), name, "X").view(np.uint32)
+            mix = np.arange(1, 2 * matrix.shape[1], 2, np.uint32)
+            cells = (matrix * mix).sum(axis=1, dtype=float)
+            cells[np.asarray(array.is_null())] = np.nan  # as in a batch where all are null
         else:
             cells = values.as_numbers(
                 array if len(array) > array.null_count else pa.nulls(len(array))

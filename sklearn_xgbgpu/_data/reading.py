@@ -16,16 +16,19 @@ from .profile import Profile
 
 @dataclass(frozen=True)
 class Bookmark:
-    """What the profile knows of a partition: its length and, for a holdout, the rows before it."""
+    """What the profile knows of a partition: its length, and the rows before it."""
 
     n_rows: int
+    rows_before: int
+    # Only for a holdout.
     class_rows_before: np.ndarray | None
 
 
 def bookmarks(profile: Profile, classes: pa.Array, holdout: Holdout | None) -> list[Bookmark]:
-    marks, seen = [], np.zeros(len(classes), np.int64)
+    marks, seen, before = [], np.zeros(len(classes), np.int64), 0
     for partition, n_rows in zip(profile.partitions, profile.row_counts, strict=True):
-        marks.append(Bookmark(n_rows, seen.copy() if holdout else None))
+        marks.append(Bookmark(n_rows, before, seen.copy() if holdout else None))
+        before += n_rows
         if holdout:
             seen[codes_of(partition.labels, classes)] += partition.rows
     return marks

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, starmap
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,24 +15,61 @@ from sklearn_xgbgpu_connectors.source import Partition
 from .._planning.buffers import FEATURE_BUDGET
 from .._planning.placement import Piece
 from .._utils.threads import ordered_map
+from .inputs import Roles
 from .reading import Bookmark, Reader
 from .schema import Schema
 from .store import BlockStore
 
-_Batch = tuple[pa.RecordBatch, np.ndarray, np.ndarray, str]
-# Features, class codes and sample weights.
-_Encoded = tuple[Any, np.ndarray, np.ndarray]
+# With its class codes, held-out mask, partition's name and first row's position in the source.
+_Batch = tuple[pa.RecordBatch, np.ndarray, np.ndarray, str, int]
+# Features, class codes, sample weights, and the linear start's margins if there is one.
+_Encoded = tuple[Any, ...]
+
+
+class Margins(Protocol):
+    @property
+    def most_rows(self) -> int: ...
+
+    def margins(
+        self, batch: pa.RecordBatch, roles: Roles, where: str, first: int
+    ) -> np.ndarray: ...
+
+
+class _Blocks(BlockStore):
+    """Cuts and joins what it is given into blocks of one size."""
+
+    def __init__(self, budget: float, block_rows: int) -> None:
+        super().__init__(budget)
+        self._block_rows = block_rows
+        self._pending: list[Any] = []
+
+    def extend(self, rows: Any) -> None:
+        while rows.shape[0]:
+            room = self._block_rows - sum(piece.shape[0] for piece in self._pending)
+            self._pending.append(rows[:room])
+            if rows.shape[0] >= room:
+                self.flush()
+            rows = rows[room:]
+
+    def flush(self) -> None:
+        if self._pending:
+            stack = sparse.vstack if sparse.issparse(self._pending[0]) else np.concatenate
+            self.append(stack(self._pending))
+            self._pending = []
 
 
 class Rows:
-    """Blocks have one size whatever the source's batches, so equal rows give an equal model."""
+    """Blocks have one size whatever the source's batches, so equal rows give an equal model.
 
-    def __init__(self, block_rows: int) -> None:
+    `margins` are rows x classes of the linear start, and have no block without one.
+    """
+
+    def __init__(self, block_rows: int, margin_budget: float = 0) -> None:
         self.block_rows = block_rows
-        self.features = BlockStore(FEATURE_BUDGET)
+        self.features = _Blocks(FEATURE_BUDGET, block_rows)
+        self.margins = _Blocks(margin_budget, block_rows)
         self.labels = np.zeros(0, np.int32)
         self.weights = np.zeros(0, np.float32)
-        self._pending: list[Any] = []
         self._labelled = [(self.labels, self.weights)]
 
     def __len__(self) -> int:
@@ -41,17 +78,17 @@ class Rows:
     def span(self, block: int) -> slice:
         return slice(block * self.block_rows, min((block + 1) * self.block_rows, len(self)))
 
-    def append(self, features: Any, labels: np.ndarray, weights: np.ndarray) -> None:
+    def append(
+        self, features: Any, labels: np.ndarray, weights: np.ndarray, margins: Any = None
+    ) -> None:
         self._labelled.append((labels, weights))
-        while features.shape[0]:
-            room = self.block_rows - sum(piece.shape[0] for piece in self._pending)
-            self._pending.append(features[:room])
-            if features.shape[0] >= room:
-                self._flush()
-            features = features[room:]
+        self.features.extend(features)
+        if margins is not None:
+            self.margins.extend(margins)
 
     def finish(self) -> None:
-        self._flush()
+        self.features.flush()
+        self.margins.flush()
         self.labels, self.weights = map(np.concatenate, zip(*self._labelled, strict=True))
         self._labelled.clear()
 
@@ -77,12 +114,6 @@ class Rows:
         taken.finish()
         return taken
 
-    def _flush(self) -> None:
-        if self._pending:
-            stack = sparse.vstack if sparse.issparse(self._pending[0]) else np.concatenate
-            self.features.append(stack(self._pending))
-            self._pending = []
-
 
 class GpuRows(Rows):
     """In one block, because the pass visits them leaf by leaf."""
@@ -103,6 +134,7 @@ class Shard:
     reader: Reader
     pieces: Sequence[Piece]
     marks: Sequence[Bookmark]
+    linear: Margins | None
 
     def encoded(
         self,
@@ -113,7 +145,8 @@ class Shard:
         raise_if_cancelled: Callable[[], None],
     ) -> Iterator[list[_Encoded]]:
         """For each batch, the rows to train on, and then the held-out ones if it has any."""
-        roles = self.reader.roles
+        roles, linear = self.reader.roles, self.linear
+        values_a_row = schema.n_features + (len(schema.classes) if linear else 0)
 
         def batches(partition: Partition, piece: Piece, mark: Bookmark) -> Iterator[_Batch]:
             position = 0
@@ -122,27 +155,34 @@ class Shard:
             ):
                 raise_if_cancelled()
                 at = min(max(piece.start - position, 0), len(whole))
-                position += len(whole)
-                for batch in schema.slices(whole.slice(at), len(whole)):
+                first, position = mark.rows_before + position, position + len(whole)
+                most_rows = linear.most_rows if linear else len(whole)
+                for batch in schema.slices(whole.slice(at), most_rows):
                     own = slice(at, at := at + len(batch))
-                    yield batch, codes[own], held[own], partition.name
+                    yield batch, codes[own], held[own], partition.name, first + own.start
 
         def portions() -> Iterator[Iterable[_Batch]]:
             """A thread decodes a whole partition. A large one is decoded here, and dealt out."""
             for partition, piece, mark in zip(partitions, self.pieces, self.marks, strict=True):
                 lazy = batches(partition, piece, mark)
-                if (piece.stop - piece.start) * schema.n_features <= most_values_a_thread:
+                if (piece.stop - piece.start) * values_a_row <= most_values_a_thread:
                     yield lazy
                 else:
                     yield from ([batch] for batch in lazy)
 
         def encode(
-            batch: pa.RecordBatch, codes: np.ndarray, held: np.ndarray, where: str
+            batch: pa.RecordBatch, codes: np.ndarray, held: np.ndarray, where: str, first: int
         ) -> list[_Encoded]:
-            features, weights = schema.encode(batch, roles, where), roles.weights(batch, where)
+            arrays: _Encoded = (
+                schema.encode(batch, roles, where),
+                codes,
+                roles.weights(batch, where),
+            )
+            if linear:
+                arrays += (linear.margins(batch, roles, where, first),)
             if not held.any():
-                return [(features, codes, weights)]
-            return [(features[mask], codes[mask], weights[mask]) for mask in (~held, held)]
+                return [arrays]
+            return [tuple(array[mask] for array in arrays) for mask in (~held, held)]
 
         encoded = ordered_map(lambda portion: list(starmap(encode, portion)), portions(), threads)
         return chain.from_iterable(encoded)

@@ -1,7 +1,7 @@
 """The frozen description of the training columns, and how batches become floats under it."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.frames.matrices import Matrix
 from sklearn_xgbgpu_connectors.source import batch_rows, to_bytes
 
-from . import values
+from . import values, vectors
 from .column import Column
 from .inputs import Roles
 
@@ -112,7 +112,10 @@ class Schema:
         with np.errstate(over="ignore"):
             for column, array, feature in zip(self.columns, arrays, by_feature, strict=False):
                 feature[:] = numbers = column.encode(array, where)
-                for derived in column.derive(numbers) if column.derived_names else ():
+                more: Iterable[np.ndarray] = column.derive(numbers) if column.derived_names else ()
+                if column.width:
+                    more = vectors.as_matrix(array, column.width, column.name, where).T
+                for derived in more:
                     next(extra)[:] = derived
         if np.isinf(by_feature).any():
             index, row = np.argwhere(np.isinf(by_feature))[0]

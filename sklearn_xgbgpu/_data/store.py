@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class BlockStore:
     def truncate(self, n_blocks: int) -> None:
         del self._blocks[n_blocks:]
 
-    def copy(self) -> "BlockStore":
+    def copy(self) -> Self:
         """The same blocks, in a store that can be closed apart."""
         other = copy.copy(self)
         other._blocks = list(self._blocks)

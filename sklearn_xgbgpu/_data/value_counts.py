@@ -29,6 +29,14 @@ class ValueCounts:
         """A cheap lower bound on the number of distinct values."""
         return self._n_merged
 
+    @property
+    def n_bytes(self) -> int:
+        return sum(table.nbytes for table in self._tables)
+
+    def counts(self) -> np.ndarray:
+        """In no order."""
+        return self._merge()["count"].to_numpy() if self._tables else np.zeros(0, np.int64)
+
     def sorted(self) -> tuple[pa.Array, np.ndarray]:
         if not self._tables:
             return pa.array([], pa.large_string()), np.zeros(0, np.int64)

@@ -10,7 +10,7 @@ from sklearn_xgbgpu_connectors.frames.memory import to_column
 
 NUMBER, TEXT, BYTES = "a number", "text", "bytes"
 DATE, ZONED_DATE = "a date", "a date with a time zone"
-DURATION, TIME = "a duration", "a time of day"
+DURATION, TIME, VECTOR = "a duration", "a time of day", "a vector"
 
 _FAMILIES = {
     NUMBER: (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean),
@@ -26,6 +26,7 @@ _FAMILIES = {
     TIME: (pa.types.is_time,),
 }
 _EXTENSIONS = {"arrow.uuid": BYTES, "pandas.period": DATE}
+_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _PLAIN_NUMBERS = {pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "i8")}
 _FAMILY_BY_ID = dict.fromkeys(_PLAIN_NUMBERS, NUMBER) | {pa.large_string().id: TEXT}
@@ -54,6 +55,8 @@ def _type_family(kind: pa.DataType) -> str | None:
         return _FAMILY_BY_ID[kind.id]
     if pa.types.is_dictionary(kind):
         return _type_family(kind.value_type)
+    if isinstance(lists := getattr(kind, "storage_type", kind), _LISTS):
+        return VECTOR if _type_family(lists.value_type) == NUMBER else None
     if isinstance(kind, pa.BaseExtensionType):
         return _EXTENSIONS.get(kind.extension_name)
     if getattr(kind, "tz", None):
@@ -73,14 +76,18 @@ def family_of(array: pa.Array, what: str) -> str | None:
     family = _type_family(array.type)
     if family is None:
         raise TypeError(
-            f"{what} has the type {array.type}, but each argument must be a string, a number or "
-            "a date. Flatten the column or drop it."
+            f"{what} has the type {array.type}, but each argument must be a string, a number, "
+            "a date or a list of numbers. Flatten the column or drop it."
         )
     return family
 
 
 def first_value(array: pa.Array) -> str:
-    return repr(decoded(array).drop_null()[0].as_py())[:80]
+    first = decoded(array).drop_null()[0]
+    is_text = first.type == pa.large_string()
+    return repr(
+        first.as_buffer().to_pybytes().decode(errors="replace") if is_text else first.as_py()
+    )[:80]
 
 
 def as_numbers(array: pa.Array) -> np.ndarray:

@@ -5,7 +5,7 @@ like a good split, even on noise, and it is slow. Such a column is given to XGBo
 instead: its alphabetical position, and its positions when sorted by the classes that it favours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from sklearn_xgbgpu_connectors.source import Partition, Source
 from .._backends.base import Session, Workspace
 from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
 from .._utils.threads import ordered_map
-from . import calendar, values
+from . import calendar, values, vectors
 from .column import Column
 from .inputs import Input
 from .profile import ColumnProfile, Profile
@@ -42,10 +42,13 @@ def freeze_schema(
     reader: Reader,
     marks: Sequence[Bookmark],
     has_category_splits: bool,
+    text_columns: Collection[str],
 ) -> Schema:
     source = data.source
     columns = [
-        _column(name, profile.columns[name]) if name in profile.columns else Column(name)
+        _column(name, profile.columns[name], name in text_columns)
+        if name in profile.columns
+        else Column(name)
         for name in column_names(source, data.roles.features)
     ]
     most = MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES
@@ -65,11 +68,16 @@ def freeze_schema(
     return Schema(tuple(columns), reader.classes, *flags)
 
 
-def _column(name: str, profile: ColumnProfile) -> Column:
+def _column(name: str, profile: ColumnProfile, is_text: bool) -> Column:
+    if profile.family == values.VECTOR:
+        is_short = profile.width <= vectors.WIDEST_FOR_TREES
+        return Column(name, family=None, width=profile.width * is_short)
+    if profile.is_uncounted or (is_text and profile.has_words and profile.is_open):
+        return Column(name, family=None)
     if profile.categories is not None:
-        categories, counts = profile.categories.sorted()
-        # The share of rows that are alone in their category is how many new ones to expect.
-        is_open = bool((counts == 1).sum() > counts.sum() / 2)
+        categories = profile.categories.sorted()[0]
+        # Later rows may have only new texts, and their tokens still count.
+        is_open = is_text or profile.is_open
         return Column(name, profile.family, categories=categories, is_open=is_open)
     if profile.family not in (values.DATE, values.ZONED_DATE) or np.isinf(profile.smallest):
         return Column(name, profile.family)

@@ -14,12 +14,14 @@ from .planning import Plan
 from .profiling import DataSummary
 from .ranks import Ranks
 from .settings import Settings
+from .starting import Start
 
 
 def assemble(
     settings: Settings,
     backend: str,
     data: DataSummary,
+    start: Start,
     plan: Plan,
     ranks: Ranks,
     task: TrainTask,
@@ -55,4 +57,4 @@ def assemble(
         history=state.history,
         class_report=pd.DataFrame(report).to_dict("records"),
     )
-    return Model.new(booster, task.schema, record)
+    return Model.new(booster, task.schema, record, start.linear)

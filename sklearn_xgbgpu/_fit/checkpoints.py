@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import fsspec
@@ -13,6 +13,7 @@ from sklearn_xgbgpu_connectors.urls import shown
 
 from .._boosting.loop import TrainingState
 from .._data.schema import Schema
+from .._linear.model import LinearModel
 from .._model import storage
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
@@ -28,6 +29,7 @@ class ResolvedSettings:
     strategy: str
     params: dict[str, Any]
     schema: Schema
+    linear: LinearModel | None
 
 
 class Checkpoints:
@@ -79,10 +81,14 @@ class Checkpoints:
         history = records_from_json(stored["history"])
         self.latest = TrainingState(booster, history, counts, stored["first_round"])
         self.earlier_seconds = history[-1]["seconds"]
-        self._resolved = ResolvedSettings(
-            stored["strategy"], stored["params"], Schema.from_json(stored["schema"])
-        )
+        schema = Schema.from_json(stored["schema"])
+        linear = LinearModel.from_json(stored.get("linear"), schema)
+        self._resolved = ResolvedSettings(stored["strategy"], stored["params"], schema, linear)
         return self._resolved
+
+    def keep_linear(self, linear: LinearModel) -> None:
+        if self.are_kept:
+            self._resolved = replace(self._resolved, linear=linear)
 
     def save(self, state: TrainingState) -> None:
         self.latest = state
@@ -93,6 +99,7 @@ class Checkpoints:
             "strategy": self._resolved.strategy,
             "params": plain(self._resolved.params),
             "schema": self._resolved.schema.to_json(),
+            "linear": self._resolved.linear and self._resolved.linear.json,
             "history": records_to_json(state.history),
             "counts": {index: sums.tolist() for index, sums in state.counts.items()},
             "first_round": state.first_round,

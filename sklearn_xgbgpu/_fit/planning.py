@@ -5,9 +5,10 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._backends.base import Worker
+from .._linear.fitting import LinearStart
 from .._planning import parameters
 from .._planning.buffers import Layout, Shape
 from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
@@ -28,13 +29,21 @@ class Plan:
     block_rows: int
 
 
-def make_plan(workers: list[Worker], data: DataSummary, start: Start, limit: float | None) -> Plan:
+def make_plan(
+    workers: list[Worker],
+    data: DataSummary,
+    start: Start,
+    limit: float | None,
+    linear: LinearStart | None = None,
+) -> Plan:
     needed = workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
     if len(needed) < len(workers):
         warnings.warn(
             f"{data.n_rows} rows are enough for only {len(needed)} worker(s).", stacklevel=2
         )
     shape = _shape(data, start, needed)
+    if linear:
+        shape = replace(shape, linear_bytes=linear.n_bytes, linear_peak=linear.peak_bytes)
     return Plan(*plan_on(needed, shape, limit), shape.block_rows)
 
 

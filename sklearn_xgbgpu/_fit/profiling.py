@@ -23,6 +23,7 @@ from .._data.schema import Schema
 from .._data.vocabulary import column_names, freeze_schema
 from .._model.model import Model
 from .._planning import parameters
+from .columns import listed_columns, text_columns
 from .settings import Settings
 
 
@@ -56,6 +57,7 @@ class DataSummary:
     mean_weight: float
     n_rows: int
     n_val_rows: int
+    text_columns: tuple[str, ...]
     # For what follows from the training table and the schema.
     reuse: Reuse
 
@@ -82,7 +84,9 @@ def summarise(
     """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
     check_width(training)
     frozen = earlier.schema if earlier else None
-    categorical = _categorical_columns(settings, training)
+    categorical = listed_columns(settings.categorical_features, "categorical_features", training)
+    listed = tuple(listed_columns(settings.text_features, "text_features", training))
+    training = replace(training, roles=replace(training.roles, text=listed))
     if frozen:
         categorical += _categories_of(frozen, training)
     training = training.staged(session)
@@ -90,7 +94,11 @@ def summarise(
     reuse = reuse.given(training.roles, tuple(categorical), with_digest)
     profile = reuse.remembered(lambda: profile_input(session, training, categorical, with_digest))
     _warn_of_long_floats(profile, training)
+    text: tuple[str, ...] = ()
     if frozen is None:
+        text = text_columns(
+            profile, None if settings.text_features is None else listed, categorical
+        )
         classes = labels.training_classes(profile, training.roles)
     else:
         _warn_if_retyped(frozen, training, profile)
@@ -114,12 +122,13 @@ def summarise(
     strategy = _strategy(settings, len(classes), earlier)
     has_sets = strategy == "per_class"
     reuse = reuse.given(has_sets, holdout and (settings.validation_fraction, settings.seed))
+    reuse = reuse.given(text, settings.text_features)
     schema = frozen or reuse.remembered(
-        lambda: freeze_schema(session, training, profile, reader, marks, has_sets)
+        lambda: freeze_schema(session, training, profile, reader, marks, has_sets, text)
     )
     mean_weight = float(class_weights @ totals.weight / n_rows)
     sizes = mean_weight, n_rows - n_val_rows, n_val_rows
-    data = DataSummary(strategy, schema, tables, class_weights, *sizes, reuse)
+    data = DataSummary(strategy, schema, tables, class_weights, *sizes, text, reuse)
     return data if validation is None else _with_validation(data, session, validation, with_digest)
 
 
@@ -144,6 +153,9 @@ def _with_validation(
     schema, [training] = data.schema, data.tables
     classes, profile = schema.classes, training.profile
     validation = matched(validation, schema).staged(session)
+    pairs = zip(training.reader.roles.features, validation.roles.features, strict=False)
+    text = tuple(name for own, name in pairs if own in training.reader.roles.text)
+    validation = replace(validation, roles=replace(validation.roles, text=text))
     categorical = _categories_of(schema, validation)
     val_profile = profile_input(session, validation, categorical, with_digest)
     _warn_of_new_categories(schema, validation, val_profile)
@@ -175,24 +187,6 @@ def _warn_if_split_moved(earlier: Model, holdout: Holdout) -> None:
             "them, the validation scores are too high. Pass X_val and y_val.",
             stacklevel=2,
         )
-
-
-def _categorical_columns(settings: Settings, training: Input) -> list[str]:
-    source, asked = training.source, settings.categorical_features
-    if not asked:
-        return []
-    if source.is_sparse:
-        raise ValueError("A sparse matrix cannot have categorical_features. Pass a data frame.")
-    names = column_names(source, training.roles.features)
-    if set(names).isdisjoint(map(str, range(len(names)))):  # no name can be taken for a position
-        asked = tuple(str(entry) if str(entry) in names else entry for entry in asked)
-    for entry in asked:
-        if isinstance(entry, str) and source.is_named:
-            source.require([entry])
-        if entry not in (names if isinstance(entry, str) else range(len(names))):
-            problem = f" has {entry!r}, which is none of the {len(names)} features."
-            raise ValueError(argument("categorical_features") + problem)
-    return [entry if isinstance(entry, str) else names[entry] for entry in asked]
 
 
 def _categories_of(schema: Schema, data: Input) -> list[str]:

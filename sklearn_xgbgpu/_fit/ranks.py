@@ -10,7 +10,9 @@ from .._boosting import collective
 from .._boosting.loading import Loaded, LoadTask, load
 from .._data.reuse import Reuse
 from .._data.rows import Shard
+from .._linear.fitting import LinearStart
 from .._planning import placement
+from .._planning.buffers import FEATURE_BUDGET
 from .planning import Plan
 from .profiling import DataSummary
 from .starting import Start
@@ -26,13 +28,23 @@ class Ranks:
 
 
 def load_ranks(
-    session: Session, backend: Backend, data: DataSummary, start: Start, plan: Plan
+    session: Session,
+    backend: Backend,
+    data: DataSummary,
+    start: Start,
+    plan: Plan,
+    linear: LinearStart | None,
 ) -> Ranks:
     n_ranks = plan.memory.n_workers
     splits = [placement.split_evenly(table.profile.row_counts, n_ranks) for table in data.tables]
     workers = placement.match_workers(splits[0], session.holders(data.tables[0].partitions))
     # Rows outlast a fit only in this process, and were encoded by the schema that the data gave.
-    reuse = data.reuse if backend.name == "local" and start.schema is data.schema else Reuse()
+    # Training overwrites a linear start's margins.
+    is_reusable = backend.name == "local" and start.schema is data.schema and linear is None
+    reuse = data.reuse if is_reusable else Reuse()
+    # Margins become the probabilities, unless those are on a GPU.
+    are_passing = plan.layout.probabilities_on_disk or plan.layout.kernels_on_gpu
+    linears = linear, linear and LinearStart.on_new_rows(linear.model)
     uploads = plan.layout.kernels_on_gpu and start.strategy == "shared" and reuse.cache is None
     host = backend.tracker_host or session.workers[workers[0]].host
     tracker = collective.Tracker(n_ranks, host, backend.tracker_port) if n_ranks > 1 else None
@@ -40,10 +52,10 @@ def load_ranks(
     jobs = []
     for rank, index in enumerate(workers):
         partitions, shards = [], []
-        for table, split in zip(data.tables, splits, strict=True):
+        for table, split, own in zip(data.tables, splits, linears, strict=False):
             partitions += [table.partitions[piece.partition] for piece in split[rank]]
             marks = [table.marks[piece.partition] for piece in split[rank]]
-            shards.append(Shard(table.reader, split[rank], marks))
+            shards.append(Shard(table.reader, split[rank], marks, own))
         task = LoadTask(
             schema=start.schema,
             class_weights=data.class_weights,
@@ -52,6 +64,7 @@ def load_ranks(
             shards=shards,
             reuse=reuse,
             uploads=uploads,
+            margin_budget=FEATURE_BUDGET if are_passing else float("inf"),
             tracker=None if rank else tracker,
         )
         jobs.append(Job(index, load, partitions, (task,), rank))

@@ -86,6 +86,7 @@ _RULES: dict[str, _Rule] = {
     "categorical_features": _either(
         _one_of("auto"), (_is_names, "a list of column names or positions")
     ),
+    "text_features": _either(_one_of("auto"), (_is_names, "a list of column names or positions")),
     "backend": _either(_one_of("auto", *BACKENDS), _instance(Backend, "a backend object")),
     "device": _one_of("auto", "cpu", "cuda"),
     "n_workers": _either(_whole(1), _NONE),
@@ -121,6 +122,8 @@ class Settings:
     stopping: Any
     validation_fraction: float
     categorical_features: tuple[str | int, ...]
+    # None for "auto".
+    text_features: tuple[str | int, ...] | None
     backend: str | Backend
     request: Request
     memory_limit: float | None
@@ -142,7 +145,7 @@ class Settings:
             raise ValueError(problem + remedy(" Use {strategy}.", strategy="per_class"))
         state, limit = arguments["random_state"], arguments["memory_limit"]
         categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
-        threads = threads_for(arguments["n_jobs"])
+        threads, text = threads_for(arguments["n_jobs"]), arguments["text_features"]
         return cls(
             arguments=arguments,
             n_estimators=arguments["n_estimators"],
@@ -153,6 +156,7 @@ class Settings:
             stopping=_stopping(arguments["early_stopping"], arguments["early_stopping_rounds"]),
             validation_fraction=arguments["validation_fraction"],
             categorical_features=() if isinstance(categorical, str) else tuple(categorical),
+            text_features=None if isinstance(text, str) else tuple(text),
             backend=arguments["backend"],
             request=Request(arguments["device"], arguments["n_workers"], threads),
             memory_limit=None if limit is None else parse_size(limit, "memory_limit"),

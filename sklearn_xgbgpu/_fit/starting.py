@@ -40,9 +40,12 @@ def starting_point(
                 f"With warm_start, n_estimators must be at least the {n_kept} rounds so far."
             )
         state = TrainingState(earlier.booster, earlier.record.history[:n_kept], {}, n_kept - 1)
-    sizes = data.n_rows, len(data.schema.columns), len(data.schema.classes)
+    n_columns = sum(column.width or 1 for column in data.schema.columns)
+    sizes = data.n_rows, n_columns, len(data.schema.classes)
     params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.mean_weight)
-    resolved = ResolvedSettings(data.strategy, params, data.schema)
+    resolved = ResolvedSettings(
+        data.strategy, params, data.schema, earlier.linear if earlier else None
+    )
     if checkpoints.are_kept:
         identity = {
             "data": [table.digests[0] for table in data.tables],
@@ -58,6 +61,8 @@ def starting_point(
             "random_state": settings.seed,
             "warm_start": len(state.history),
         }
+        if settings.text_features is not None:  # older checkpoints have no such key
+            identity["text_features"] = plain(settings.text_features)
         resolved, state = (
             checkpoints.begin(identity, resolved, n_rounds),
             checkpoints.latest or state,

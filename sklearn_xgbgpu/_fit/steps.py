@@ -19,7 +19,9 @@ from .._utils import xgboost_version
 from .._utils.progress import Reporter
 from .assembling import assemble
 from .callbacks import Callbacks
+from .chance import warn_if_no_better_than_guessing
 from .checkpoints import Checkpoints
+from .linear_start import linear_start
 from .planning import explaining_oom, make_plan
 from .profiling import summarise
 from .ranks import load_ranks
@@ -80,31 +82,39 @@ class Fit:
         start = starting_point(settings, data, session.device, self._earlier, checkpoints)
         # 3. Decide where the large buffers live, or refuse.
         plan = make_plan(session.workers, data, start, settings.memory_limit)
+        # 4. Fit a linear model to text, vectors and categories, for the trees to go on from.
+        if linear := linear_start(session, settings, data, start):
+            checkpoints.keep_linear(linear.model)
+            start = replace(start, linear=linear.model)
+            plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
         self._reporter.start(
             f"Training {start.strategy} on {plan.memory.n_workers} {session.device} worker(s) with "
             f"the {backend.name} backend ({self._reason}): {data.n_rows:,} rows, "
-            f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}.",
+            f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}."
+            + (f" The linear start reads {linear.model.summary}." if linear else ""),
             start.n_rounds,
             Tracked.of(start.policy).name,
         )
         self._callbacks.begin_fit(max(1, start.n_rounds - len(start.state.history)))
 
         with explaining_oom(plan.memory):
-            # 4. Each rank reads and encodes its rows. Only when all have, do any join up.
-            ranks = load_ranks(session, backend, data, start, plan)
-            # 5. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
+            # 5. Each rank reads and encodes its rows. Only when all have, do any join up.
+            ranks = load_ranks(session, backend, data, start, plan, linear)
+            # 6. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
             seconds = time.perf_counter() - self._began + checkpoints.earlier_seconds
             need_models = self._callbacks.need_models
             task = train_task(settings, data, start, plan, ranks, checkpoints, need_models, seconds)
-            to_model = partial(assemble, settings, backend.name, data, plan, ranks, task)
+            to_model = partial(assemble, settings, backend.name, data, start, plan, ranks, task)
             try:
                 state = train_ranks(
                     session, ranks, task, settings, partial(self._hear, task, to_model)
                 )
             except _StoppedError as stop:
                 state = stop.args[0].up_to(best_round(task, stop.args[0]))
-            # 6. The best round's trees, the schema and the record of the fit become the model.
-            return to_model(state)
+            # 7. The best round's trees, the schema and the record of the fit become the model.
+            model = to_model(state)
+        warn_if_no_better_than_guessing(model, data, task)
+        return model
 
     def _hear(
         self, task: TrainTask, to_model: Callable[[TrainingState], Model], message: Any

@@ -174,7 +174,7 @@ def argmax(margin: np.ndarray, offset: np.ndarray) -> int:
 
 
 @reordering_kernel
-def _exp_of_negative(x: np.float32) -> np.float32:
+def exp_of_negative(x: np.float32) -> np.float32:
     """exp(x) for x <= 0, to about 1e-7. Unlike the library call, this vectorises."""
     x = x if x > np.float32(-80) else np.float32(-80)
     halvings = np.int32(x * np.float32(1.442695) - np.float32(0.5))
@@ -211,7 +211,7 @@ def count(
         last = argmax(margin, offsets[-1]) if len(offsets) > 1 else winner
         top = margin[winner]
         for k in range(n_classes):
-            exps[k] = _exp_of_negative(margin[k] - top)
+            exps[k] = exp_of_negative(margin[k] - top)
         for step in range(len(offsets)):
             if step and winner != last:
                 winner = argmax(margin, offsets[step])

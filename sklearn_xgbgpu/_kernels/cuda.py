@@ -135,12 +135,14 @@ class Kernels:
         nodes = np.concatenate(list(map(_packed, trees, roots, first_leaves)))
         return tuple(map(self.xp.asarray, (nodes, roots.astype(np.int32), values, intercept)))
 
-    def predict(self, features: Any, forest: tuple[Any, ...], probabilities: bool) -> Any:
-        """Class codes, or rows x classes."""
+    def predict(
+        self, features: Any, forest: tuple[Any, ...], probabilities: bool, start: Any = None
+    ) -> Any:
+        """Class codes, or rows x classes. `start` is rows x classes, in the intercept's place."""
         nodes, roots, values, intercept = forest
         n_rows, n_classes = len(features), len(intercept)
         codes = self.xp.empty(n_rows, np.int32)
         proba = self.xp.empty((n_rows, n_classes), np.float32) if probabilities else None
-        trees = nodes, roots, len(roots), values, intercept, n_classes
+        trees = nodes, roots, len(roots), values, intercept, start, n_classes
         self._launch("predict", n_rows * _WARP, features, *features.shape, *trees, codes, proba)
         return proba if probabilities else codes

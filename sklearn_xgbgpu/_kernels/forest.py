@@ -25,10 +25,13 @@ class GpuForest:
         with gpu.opened() as kernels:
             self._trees = kernels.upload_forest(*read_forest(model))
 
-    def outputs(self, features: np.ndarray, probabilities: bool) -> np.ndarray:
+    def outputs(
+        self, features: np.ndarray, probabilities: bool, start: np.ndarray | None = None
+    ) -> np.ndarray:
         with gpu.opened() as kernels:
             rows = kernels.xp.asarray(features, order="C")
-            return np.asarray(kernels.predict(rows, self._trees, probabilities).get())
+            on_card = None if start is None else kernels.xp.asarray(start)
+            return np.asarray(kernels.predict(rows, self._trees, probabilities, on_card).get())
 
 
 class Forest:
@@ -44,14 +47,20 @@ class Forest:
             intercept,
         )
 
-    def outputs(self, features: np.ndarray, probabilities: bool) -> np.ndarray:
-        """Probabilities or class codes, on as many threads as XGBoost would take."""
+    def outputs(
+        self, features: np.ndarray, probabilities: bool, start: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Probabilities or class codes, on as many threads as XGBoost would take.
+
+        `start` is rows x classes, and takes the intercept's place as XGBoost's `base_margin` does.
+        """
+        starts = np.empty((0, self._n_classes), np.float32) if start is None else start
         features = np.require(features, requirements=("C", "W"))  # one compiled variant serves all
         codes = np.empty(len(features), np.int32)
         proba = np.empty((len(features), self._n_classes * probabilities), np.float32)
 
         def fill(rows: slice) -> None:
-            _fill(features[rows], self._trees, codes[rows], proba[rows])
+            _fill(features[rows], starts[rows], self._trees, codes[rows], proba[rows])
 
         n_parts = len(features) * self._sums_a_row // _FEWEST_SUMS_A_THREAD
         n_parts = min(n_parts, openmp_limit() or 1) if n_parts > 1 else 1
@@ -61,14 +70,16 @@ class Forest:
 
 
 @kernel
-def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarray) -> None:
-    """`proba` has no columns if only the codes are wanted."""
+def _fill(
+    features: np.ndarray, starts: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarray
+) -> None:
+    """`starts` may have no rows, and `proba` has no columns if only the codes are wanted."""
     intercept = trees[-1]
     margins = np.empty((min(len(features), _ROWS_AT_ONCE), len(intercept)), np.float32)
     no_offset = np.zeros_like(intercept)
     for start in range(0, len(features), _ROWS_AT_ONCE):
         rows = features[start : start + _ROWS_AT_ONCE]
-        _add_up(rows, trees, margins)
+        _add_up(rows, starts[start:], trees, margins)
         for row in range(len(rows)):
             margin, winner = margins[row], argmax(margins[row], no_offset)
             codes[start + row] = winner
@@ -81,7 +92,7 @@ def _fill(features: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarr
 
 
 @kernel
-def _add_up(rows: np.ndarray, trees: tuple, margins: np.ndarray) -> None:
+def _add_up(rows: np.ndarray, base_margins: np.ndarray, trees: tuple, margins: np.ndarray) -> None:
     starts, column, threshold, children, leaf_of_node, depths, values, intercept = trees
     leaves = np.empty((_TREES_AT_ONCE, len(rows)), np.int32)
     for first in range(0, len(starts), _TREES_AT_ONCE):
@@ -100,5 +111,6 @@ def _add_up(rows: np.ndarray, trees: tuple, margins: np.ndarray) -> None:
                 for k in range(len(margin)):
                     margin[k] = margin[k] + a[k] + b[k] + c[k] + d[k]
             else:
+                base = base_margins[row] if len(base_margins) else intercept
                 for k in range(len(margin)):
-                    margin[k] = intercept[k] + a[k] + b[k] + c[k] + d[k]
+                    margin[k] = base[k] + a[k] + b[k] + c[k] + d[k]

@@ -299,14 +299,15 @@ extern "C" __global__ void count(
 extern "C" __global__ void predict(
     const float* __restrict__ features, int n_rows, int n_features, const int* __restrict__ nodes,
     const int* __restrict__ roots, int n_trees, const float* __restrict__ values,
-    const float* __restrict__ intercept, int n_classes, int* __restrict__ codes,
-    float* __restrict__ probabilities
+    const float* __restrict__ intercept, const float* __restrict__ starts, int n_classes,
+    int* __restrict__ codes, float* __restrict__ probabilities
 ) {
     constexpr int A_LANE = 16;
     const size_t row = thread_index() / WARP;
     if (row >= n_rows) return;
     const int lane = threadIdx.x % WARP;
     float* own = probabilities ? probabilities + row * n_classes : nullptr;
+    const float* start = starts ? starts + row * n_classes : intercept;
     Top top;
 
     for (int first_class = 0; first_class < n_classes; first_class += A_LANE * WARP) {
@@ -314,7 +315,7 @@ extern "C" __global__ void predict(
         float margins[A_LANE];
 #pragma unroll
         for (int j = 0; j < A_LANE; ++j) {
-            margins[j] = first + j * WARP < n_classes ? intercept[first + j * WARP] : 0.f;
+            margins[j] = first + j * WARP < n_classes ? start[first + j * WARP] : 0.f;
         }
         for (int first_tree = 0; first_tree < n_trees; first_tree += WARP) {
             const int n_walked = min(WARP, n_trees - first_tree);

@@ -1,6 +1,7 @@
-"""A trained model: the booster, the schema, and the record of its fit."""
+"""A trained model: the booster, any linear start, the schema, and the record of its fit."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from .._data.inputs import Roles
 from .._data.novelty import Novelty
 from .._data.schema import Schema
 from .._kernels.forest import Forest, GpuForest
+from .._linear.model import LinearModel
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from .._utils.threads import openmp_limit, ordered_map
 from . import storage
@@ -28,18 +30,24 @@ class Model:
     booster: xgboost.Booster
     schema: Schema
     record: FitRecord = field(repr=False)
+    linear: LinearModel | None = field(repr=False)
 
     @classmethod
-    def new(cls, booster: xgboost.Booster, schema: Schema, record: FitRecord) -> "Model":
+    def new(
+        cls, booster: xgboost.Booster, schema: Schema, record: FitRecord, linear: LinearModel | None
+    ) -> "Model":
         booster.feature_names, booster.feature_types = schema.feature_names, schema.feature_types
         booster.set_param({"nthread": 0})  # the training machine's count means nothing elsewhere
-        storage.label(booster, "model", {"schema": schema.to_json(), **record.to_json()})
-        return cls(booster, schema, record)
+        content = {"schema": schema.to_json(), "linear": linear and linear.json}
+        storage.label(booster, "model", content | record.to_json())
+        return cls(booster, schema, record, linear)
 
     @classmethod
     def from_bytes(cls, data: bytearray, name: str = "The pickled model") -> "Model":
         booster, content = storage.unsealed(data, "model", name)
-        return cls(booster, Schema.from_json(content.pop("schema")), FitRecord.from_json(content))
+        schema = Schema.from_json(content.pop("schema"))
+        linear = LinearModel.from_json(content.pop("linear", None), schema)
+        return cls(booster, schema, FitRecord.from_json(content), linear)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As the saved format, which unlike XGBoost's pickle opens in its other versions."""
@@ -63,19 +71,58 @@ class Model:
     def _gpu_forest(self) -> GpuForest:
         return GpuForest(self.booster.save_raw())
 
-    def output(self, features: Any, probabilities: bool, on_gpu: bool = False) -> np.ndarray:
+    @cached_property
+    def _intercept(self) -> np.ndarray:
+        """With the prior correction."""
+        stored = json.loads(self.booster.save_config())["learner"]["learner_model_param"]
+        return np.array(json.loads(stored["base_score"]), np.float32)
+
+    def base_margin(self, arrays: Sequence[pa.Array], where: str) -> np.ndarray:
+        """Rows x classes that the trees add to, from the columns of the linear start."""
+        assert self.linear is not None
+        margins = self.linear.margins(arrays, where)
+        margins += self._intercept
+        return margins
+
+    def encode(self, batch: pa.RecordBatch, roles: Roles, where: str) -> tuple[Any, Any]:
+        """The features, and the base margins or None."""
+        features, linear = self.schema.encode(batch, roles, where), self.linear
+        return features, linear and self.base_margin(linear.arrays(batch, roles), where)
+
+    def output(
+        self, features: Any, base_margin: Any, probabilities: bool, on_gpu: bool = False
+    ) -> np.ndarray:
         """Class codes or probabilities."""
         if self.record.strategy == "shared" and not self.schema.is_sparse:
-            return (self._gpu_forest if on_gpu else self._forest).outputs(features, probabilities)
+            forest = self._gpu_forest if on_gpu else self._forest
+            return forest.outputs(features, probabilities, base_margin)
         booster = self.booster
         if on_gpu:
             import cupy
 
             features, booster = cupy.asarray(features), self._gpu_booster
+            base_margin = None if base_margin is None else cupy.asarray(base_margin)
         kind = "value" if probabilities else "margin"
-        scores = booster.inplace_predict(features, predict_type=kind, validate_features=False)
+        scores = booster.inplace_predict(
+            features, predict_type=kind, base_margin=base_margin, validate_features=False
+        )
         output: Any = scores if probabilities else scores.argmax(axis=1).astype(np.int32)
         return np.asarray(output.get() if on_gpu else output)
+
+    def pieces(
+        self,
+        batches: Iterable[tuple[pa.RecordBatch, str]],
+        roles: Roles,
+        novelty: Novelty | None = None,
+        on_gpu: bool = False,
+    ) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
+        """The arguments of `encode`, for as many rows at a time as memory allows."""
+        schema, novelty = self.schema, novelty or Novelty(self.schema)
+        most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(schema.classes)
+        most_rows = min(most_rows, self.linear.most_rows) if self.linear else most_rows
+        for batch, where in batches:
+            novelty.see(batch, roles, where)
+            yield from ((piece, roles, where) for piece in schema.slices(batch, most_rows))
 
     def outputs(
         self,
@@ -86,20 +133,12 @@ class Model:
         novelty: Novelty | None = None,
     ) -> Iterator[np.ndarray]:
         """`output`, for a few rows at a time. Each batch comes with the name of its partition."""
-        schema = self.schema
-        on_gpu = device == "cuda" and not schema.is_sparse
-        most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(schema.classes)
-        novelty = novelty or Novelty(schema)
-
-        def pieces() -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
-            for batch, where in batches:
-                novelty.see(batch, roles, where)
-                yield from ((piece, roles, where) for piece in schema.slices(batch, most_rows))
-
-        # While the card works, the host's threads are free to encode the next pieces.
-        threads = (openmp_limit() or 1) if on_gpu else 1
-        for features in ordered_map(lambda piece: schema.encode(*piece), pieces(), threads):
-            yield self.output(features, probabilities, on_gpu)
+        on_gpu = device == "cuda" and not self.schema.is_sparse
+        pieces = self.pieces(batches, roles, novelty, on_gpu)
+        # Encoding is most of the host's work where there is a card or a linear start.
+        threads = (openmp_limit() or 1) if on_gpu or self.linear else 1
+        for encoded in ordered_map(lambda piece: self.encode(*piece), pieces, threads):
+            yield self.output(*encoded, probabilities, on_gpu)
 
     def importances(self) -> np.ndarray:
         """Each column's share of the total gain of all splits."""

@@ -17,7 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from sklearn_xgbgpu_connectors.urls import shown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
 _SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
 _NO_CHECKSUM = "-" * 8

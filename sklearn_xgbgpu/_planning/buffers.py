@@ -34,6 +34,9 @@ class Shape:
     # Of `shared`: the rows that splits are searched on, and the leaves of a tree that looks up.
     searched_share: float = 1.0
     lookup_leaves: int = 0
+    # Of a linear start: its weights, and the most that fitting them takes.
+    linear_bytes: int = 0
+    linear_peak: int = 0
 
     @property
     def block_rows(self) -> int:
@@ -121,6 +124,12 @@ def worker_buffers(
         host["model"] = 2 * 55 * nodes
         if on_gpu:
             gpu["model"] = 20 * nodes
+    if shape.linear_bytes:
+        if not is_shared:
+            trainer["base margins"] = 4 * n * n_classes
+        # It is fitted before any other buffer exists.
+        beyond_others = shape.linear_peak + host["runtime"] - sum(host.values())
+        host["linear start"] = 2 * shape.linear_bytes + max(0, beyond_others)
     return _in_whole_bytes(host), _in_whole_bytes(gpu)
 
 

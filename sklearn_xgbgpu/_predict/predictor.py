@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 from scipy import sparse
 
@@ -21,7 +22,7 @@ from .._data.classes import codes_of
 from .._data.inputs import Input, Roles, open_input
 from .._data.matching import matched
 from .._data.novelty import Novelty
-from .._data.one_row import encode_row
+from .._data.one_row import cell_as_column, cells_of, encode_row
 from .._model.model import Model
 from .._planning import devices
 from .._utils.threads import openmp_threads
@@ -38,12 +39,23 @@ class Predictor:
     threads: int | None
 
     def predict(self, X: Any, probabilities: bool) -> Any:
-        if (row := encode_row(X, self.model.schema)) is not None:
-            with self._limit_threads():
-                output = self.model.output(row, probabilities)
-        else:
+        if (output := self._predict_one(X, probabilities)) is None:
             output = self._predict_rows(self.open(X), probabilities)
         return output if probabilities else self.model.classes[output]
+
+    def _predict_one(self, X: Any, probabilities: bool) -> np.ndarray | None:
+        """None unless X is one plain row."""
+        model, base_margin = self.model, None
+        cells = cells_of(X, model.schema)
+        if cells is None or (row := encode_row(cells, model.schema)) is None:
+            return None
+        if model.linear:
+            arrays = [
+                cell_as_column(cells[at], model.schema.names[at]) for at in model.linear.positions
+            ]
+            base_margin = model.base_margin(arrays, "X")
+        with self._limit_threads():
+            return model.output(row, base_margin, probabilities)
 
     def _limit_threads(self) -> AbstractContextManager[Any]:
         threads = self.threads or trials.thread_share()
@@ -72,19 +84,22 @@ class Predictor:
 
     def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
         data, schema = self.open(X), self.model.schema
-        blocks, novelty = [], Novelty(schema)
-        for partition in data.source.partitions:
-            for batch in partition.batches(data.roles.features):
-                novelty.see(batch, data.roles, partition.name)
-                blocks.append(schema.encode(batch, data.roles, partition.name))
-        blocks = blocks or [np.zeros((0, schema.n_features))]
+        encoded = [self.model.encode(*piece) for piece in self._pieces(data)]
+        blocks = [features for features, _ in encoded] or [np.zeros((0, schema.n_features))]
         rows = sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+        margins = [margin for _, margin in encoded if margin is not None]
         return xgboost.DMatrix(
             data.source.in_given_order(rows),
+            base_margin=data.source.in_given_order(np.concatenate(margins)) if margins else None,
             feature_names=schema.feature_names,
             feature_types=schema.feature_types,
             enable_categorical=True,
         )
+
+    def _pieces(self, data: Input) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
+        partitions, roles = data.source.partitions, data.roles
+        batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
+        return self.model.pieces(batches, roles)
 
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         schema = self.model.schema

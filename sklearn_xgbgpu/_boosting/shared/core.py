@@ -88,7 +88,7 @@ class Shared:
 
     def _update_and_sum(self, tree: Tree, find_leaves: LeafFinder) -> GradientSums:
         sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
-        if not self._trees:
+        if self._probabilities.is_from_shares and not self._trees:
             self._schedule.measure_noise(self._probabilities.class_weights_by_leaf(sums))
         return sums
 

@@ -31,11 +31,13 @@ class Probabilities:
     def __init__(
         self, inputs: StrategyInputs, sampler: RowSampler, shares: np.ndarray, parts: Parts
     ) -> None:
-        """Every row starts with p = `shares`, the classes' shares of the weight."""
+        """Without a linear start, every row has p = `shares`, the classes' shares of the weight."""
         self._device, self._seed = inputs.device, inputs.params["seed"]
         self._sampler, self._shares, self._parts = sampler, shares, parts
         xp, n_rows = self._device.xp, len(sampler.rows)
-        self.rows = RowsByClass(sampler.rows, self._device, shares, inputs.budget)
+        self.is_from_shares = not sampler.rows.margins
+        start = shares if self.is_from_shares else inputs.intercept
+        self.rows = RowsByClass(sampler.rows, self._device, start, inputs.budget)
         # Summed over each class's rows on all ranks, in rows of mean weight.
         self._class_residuals = shares * (1 - shares) * sampler.n_rows_at_first
         self.residuals = sampler.by_label(1 - shares)
@@ -43,6 +45,12 @@ class Probabilities:
         self._normalisers = xp.ones(n_rows, np.float32)
         self._previous_factors = xp.ones((1, len(shares)), np.float32)
         self._previous_leaves = xp.zeros(n_rows, np.int32)
+        if not self.is_from_shares:
+            for margins in self.rows.values:
+                margins -= margins.max(axis=1, keepdims=True)
+                xp.exp(margins, out=margins)
+            # A pass with one leaf gives the normalisers, the residuals and the first sketch.
+            self.update_and_sum(lambda features, leaves: None, 1, round_index=-1)
 
     @property
     def mean_residual(self) -> float:
@@ -67,7 +75,7 @@ class Probabilities:
         """The round's one pass: apply the previous tree, sum in this one, sketch for the next."""
         rows, device = self.rows, self._device
         rows.find_leaves(find_leaves)
-        if round_index == 0 and not device.is_gpu:
+        if round_index == 0 and self.is_from_shares and not device.is_gpu:
             sums = self._first_sums(n_leaves)
         else:
             projection = device.xp.asarray(self._projection(round_index + 1))

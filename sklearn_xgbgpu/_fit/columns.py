@@ -1,0 +1,59 @@
+"""Which columns are categories and which are text, by the user's word or by their values."""
+
+from collections.abc import Sequence
+
+from sklearn_xgbgpu_connectors.remedies import argument, remedy
+
+from .._data import values
+from .._data.inputs import Input
+from .._data.profile import ColumnProfile, Profile, too_many_categories
+from .._data.vocabulary import FEW_CATEGORIES, column_names
+
+
+def listed_columns(asked: Sequence[str | int] | None, what: str, training: Input) -> list[str]:
+    """The names of the columns in the argument `what`."""
+    source = training.source
+    if not asked:
+        return []
+    if source.is_sparse:
+        raise ValueError(f"A sparse matrix cannot have {what}. Pass a data frame.")
+    names = column_names(source, training.roles.features)
+    if set(names).isdisjoint(map(str, range(len(names)))):  # no name can be taken for a position
+        asked = tuple(str(entry) if str(entry) in names else entry for entry in asked)
+    for entry in asked:
+        if isinstance(entry, str) and source.is_named:
+            source.require([entry])
+        if entry not in (names if isinstance(entry, str) else range(len(names))):
+            problem = f" has {entry!r}, which is none of the {len(names)} features."
+            raise ValueError(argument(what) + problem)
+    return [entry if isinstance(entry, str) else names[entry] for entry in asked]
+
+
+def text_columns(
+    profile: Profile, listed: Sequence[str] | None, categorical: Sequence[str]
+) -> tuple[str, ...]:
+    """`listed` is None for "auto". The linear start may still find that one does not help."""
+    found = []
+    for name, column in profile.columns.items():
+        if name in (listed or ()) and column.family not in (values.TEXT, None):
+            problem = f" has column {name!r}, which is {column.family}. Convert it to text"
+            fix = remedy(", or name it in {categorical_features}.")
+            raise ValueError(argument("text_features") + problem + fix)
+        if name in categorical and column.family == values.VECTOR:
+            problem = f" has column {name!r}, which is a vector. Leave it out."
+            raise ValueError(argument("categorical_features") + problem)
+        if name in (listed or ()) or (
+            listed is None and name not in categorical and _is_text(column)
+        ):
+            found.append(name)
+        elif column.is_uncounted:
+            raise too_many_categories(name)
+    return tuple(found)
+
+
+def _is_text(column: ColumnProfile) -> bool:
+    """Strings that seldom repeat, or many names of several words."""
+    if column.family != values.TEXT:
+        return False
+    has_many = column.categories is None or len(column.categories.counts()) > FEW_CATEGORIES
+    return column.is_open or (column.has_words and has_many)

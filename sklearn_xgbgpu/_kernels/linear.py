@@ -1,0 +1,120 @@
+"""A linear softmax model's training and margins. `bags` is a `Bags` of _linear/bags.py."""
+
+import numpy as np
+
+from .compiling import kernel, reordering_kernel
+from .cpu import exp_of_negative
+
+# Smaller gradients are not written, which spares most classes of most rows.
+_SMALLEST_GRADIENT = np.float32(4e-3)
+
+
+@reordering_kernel
+def descend(
+    bags: tuple,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    row_weights: np.ndarray,
+    intercept: np.ndarray,
+    weights: np.ndarray,
+    squares: np.ndarray,
+    rate: float,
+    lead: float,
+    dropout: float,
+    seed: int,
+) -> None:
+    """A step of Adagrad on the log loss for each of `rows`, in their order.
+
+    Parameters
+    ----------
+    labels, row_weights : for all rows of `bags`
+    weights : tokens x classes, updated
+    squares : (tokens,), updated: the sum of a token's squared gradients over rows and classes
+    lead : taken off the label's margin, so that a row is learned only once it wins by that much
+    dropout : the share of a bag's tokens that a step does without, unless it has only one
+    """
+    edges, tokens, values, bags_of_rows = bags
+    n_classes, state = len(intercept), np.uint64(seed)
+    gradient, active = np.empty(n_classes, np.float32), np.empty(n_classes, np.uint32)
+    longest = 0
+    for row in rows:
+        longest = max(longest, sum([edges[bag + 1] - edges[bag] for bag in bags_of_rows[row]]))
+    seen, seen_values = np.empty(longest, np.uint32), np.empty(longest, np.float32)
+    for row in rows:
+        n_seen = 0
+        for bag in bags_of_rows[row]:
+            first, end = edges[bag], edges[bag + 1]
+            kept = 1 - dropout if end - first > 1 else 1.0
+            threshold, boost = np.uint64(kept * 2**32), np.float32(1 / kept)
+            for at in range(first, end):
+                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+                seen[n_seen], seen_values[n_seen] = tokens[at], values[at] * boost
+                n_seen += np.int64((state >> np.uint64(32)) < threshold)
+
+        for k in range(n_classes):
+            gradient[k] = intercept[k]
+        for index in range(n_seen):
+            own, value = weights[seen[index]], seen_values[index]
+            for k in range(n_classes):
+                gradient[k] += value * own[k]
+        gradient[labels[row]] -= lead
+        _softmax(gradient)
+        gradient[labels[row]] -= 1
+
+        n_active, size = 0, np.float32(0)
+        for k in range(n_classes):
+            if abs(gradient[k]) > _SMALLEST_GRADIENT:
+                active[n_active], gradient[n_active] = k, gradient[k] * row_weights[row]
+                size += gradient[n_active] ** 2
+                n_active += 1
+        for index in range(n_seen if n_active else 0):
+            token, value = seen[index], seen_values[index]
+            squares[token] += size * value * value
+            own, step = weights[token], np.float32(rate) * value / np.sqrt(squares[token])
+            for j in range(n_active):
+                own[active[j]] -= step * gradient[j]
+
+
+@reordering_kernel
+def _softmax(margins: np.ndarray) -> None:
+    top, total = margins[0], np.float32(0)
+    for k in range(len(margins)):
+        top = margins[k] if margins[k] > top else top
+    for k in range(len(margins)):
+        margins[k] = exp_of_negative(margins[k] - top)
+        total += margins[k]
+    scale = np.float32(1) / total
+    for k in range(len(margins)):
+        margins[k] *= scale
+
+
+@kernel
+def pruned(dense: np.ndarray, smallest: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, columns and row edges (CSR) of the numbers that are at least that large."""
+    edges = np.zeros(len(dense) + 1, np.int64)
+    for row in range(len(dense)):
+        edges[row + 1] = edges[row] + np.count_nonzero(np.abs(dense[row]) >= smallest)
+    values, columns = np.empty(edges[-1], np.float32), np.empty(edges[-1], np.uint16)
+    for row in range(len(dense)):
+        at = edges[row]
+        for k in range(dense.shape[1]):
+            if abs(dense[row, k]) >= smallest:
+                values[at], columns[at] = dense[row, k], k
+                at += 1
+    return values, columns, edges
+
+
+@kernel
+def add_margins(
+    bags: tuple, rows: np.ndarray, weights: tuple, first_token: int, margins: np.ndarray
+) -> None:
+    """Add to these `rows` of `margins` (rows x classes). `weights` is what `pruned` gives."""
+    edges, tokens, values, bags_of_rows = bags
+    of_classes, classes, token_edges = weights
+    for row in rows:
+        margin = margins[row]
+        for bag in bags_of_rows[row]:
+            for at in range(edges[bag], edges[bag + 1]):
+                token, value = first_token + tokens[at], values[at]
+                for j in range(np.uint64(token_edges[token]), np.uint64(token_edges[token + 1])):
+                    margin[classes[j]] += value * of_classes[j]

@@ -1,0 +1,111 @@
+"""Fitting the weights, once for each fold of the sample and without it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
+
+from .._kernels import linear as kernels
+from .._utils.threads import ordered_map
+from .bags import Bags
+from .model import Weights, add_margins
+from .sample import Sample
+
+N_FOLDS = 4
+# Adagrad's first rate, which falls to nothing, and what its sums start from.
+_RATE, _FIRST_SQUARES = 10.0, 1.0
+_LEAD, _DROPOUT = 3.0, 0.5
+# A row's weight falls with this power of its class's size, and passes the median by at most this.
+_RARITY_POWER, _HEAVIEST = 0.5, 30.0
+_SMALLEST_WEIGHT = 0.15
+_ROWS_A_CALL = 2**14
+# Of rows x classes, on which the scale is fitted.
+_CELLS_FOR_THE_SCALE = 2**21
+
+
+def epochs_for(n_rows: int) -> int:
+    """More rows need fewer visits each."""
+    return int(np.clip(round(2000 / n_rows**0.5), 2, 20))
+
+
+@dataclass(frozen=True)
+class Folds:
+    """
+    Attributes
+    ----------
+    of_rows : each row's fold
+    weights : for each fold that was fitted, from the rows of the others, and times the scale
+    gain : how much less log loss they give on their own folds than the class shares, as a share
+    """
+
+    of_rows: np.ndarray
+    weights: list[Weights]
+    gain: float
+
+    def mean(self, n_classes: int) -> Weights:
+        """In the precision of the model file."""
+        mean = sum(each.matrix(n_classes) for each in self.weights) / len(self.weights)
+        mean.data[np.abs(mean.data) < _SMALLEST_WEIGHT / 4] = 0
+        mean.eliminate_zeros()
+        values = mean.data.astype(np.float16).astype(np.float32)
+        return Weights(values, mean.indices.astype(np.uint16), mean.indptr.astype(np.int64))
+
+
+@dataclass(frozen=True)
+class Trainer:
+    n_classes: int
+    seed: int
+    threads: int
+    raise_if_cancelled: Callable[[], None]
+
+    def fit(self, sample: Sample, bags: Bags, n_tokens: int, epochs: int, n_fitted: int) -> Folds:
+        """Fit the first `n_fitted` folds, each on a thread, so that threads change no result."""
+        labels, rng = sample.labels, np.random.default_rng(self.seed)
+        of_rows = np.empty(len(labels), np.int8)
+        of_rows[np.lexsort((rng.random(len(labels)), labels))] = np.arange(len(labels)) % N_FOLDS
+        plain = np.minimum(sample.weights / np.median(sample.weights), _HEAVIEST).astype(float)
+        sizes = np.bincount(labels, plain, self.n_classes)
+        row_weights = plain * sizes[labels] ** -_RARITY_POWER
+        row_weights = (row_weights / row_weights.mean()).astype(np.float32)
+        intercept = np.log(np.maximum(sizes / sizes.sum(), 1e-12)).astype(np.float32)
+
+        def fit_without(fold: int) -> Weights:
+            rng, rows = np.random.default_rng([self.seed, fold]), np.flatnonzero(of_rows != fold)
+            weights = np.zeros((n_tokens, self.n_classes), np.float32)
+            squares = np.full(n_tokens, _FIRST_SQUARES, np.float32)
+            for epoch in range(epochs):
+                rng.shuffle(rows)
+                for start in range(0, len(rows), _ROWS_A_CALL):
+                    self.raise_if_cancelled()
+                    given = rows[start : start + _ROWS_A_CALL], labels, row_weights, intercept
+                    rate = _RATE * (1 - (epoch + start / len(rows)) / epochs)
+                    how = rate, _LEAD, _DROPOUT, rng.integers(2**62)
+                    kernels.descend(tuple(bags), *given, weights, squares, *how)
+            return Weights(*kernels.pruned(weights, _SMALLEST_WEIGHT))
+
+        fitted = list(ordered_map(fit_without, range(n_fitted), self.threads))
+        held = rng.permutation(np.flatnonzero(of_rows < n_fitted))
+        held = held[: max(1000, _CELLS_FOR_THE_SCALE // self.n_classes)]
+        margins = np.zeros((len(held), self.n_classes), np.float32)
+        few = bags._replace(of_rows=bags.of_rows[held])
+        for fold, weights in enumerate(fitted):
+            add_margins(few, np.flatnonzero(of_rows[held] == fold), weights, 0, margins)
+        scale, gain = _best_scale(margins, intercept, labels[held], plain[held])
+        for weights in fitted:
+            weights.values[:] *= np.float32(scale)
+        return Folds(of_rows, fitted, gain)
+
+
+def _best_scale(
+    margins: np.ndarray, intercept: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """The factor on held-out margins with the least log loss, and the share that it saves."""
+
+    def loss(scale: float) -> float:
+        scaled = margins * np.float32(scale) + intercept
+        return float(weights @ (logsumexp(scaled, axis=1) - scaled[np.arange(len(labels)), labels]))
+
+    best = minimize_scalar(loss, bounds=(0, 1.5), method="bounded", options={"xatol": 0.01})
+    return round(float(best.x), 2), 1 - best.fun / max(loss(0), 1e-12)

@@ -1,0 +1,203 @@
+"""How a column feeds the linear model: as text, as categories or as a vector.
+
+A term is made for a column, `learned` from a sample of its `cells`, and then turns cells into bags.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._data import values, vectors
+from .._data.column import Column
+from .._utils.threads import ordered_map
+from . import tokens
+from .bags import Bags
+
+# So nothing that only one row has is kept in the model.
+_FEWEST_ROWS_A_TOKEN = 2
+# In standard deviations, so that one wild number cannot decide a row.
+_LARGEST_COMPONENT = 8
+_CATEGORY_VALUE = 0.5
+
+
+def _commonest(rows: np.ndarray, most: int) -> np.ndarray:
+    """Their positions, commonest first, which keeps the weights in most use together."""
+    return np.argsort(-rows, kind="stable")[: min(most, int((rows >= _FEWEST_ROWS_A_TOKEN).sum()))]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A text's tokens have one value, and its square adds up to 1 over them."""
+
+    kind: ClassVar[str] = "text"
+    column: Column
+    names: Sequence[str] = ()
+
+    def cells(self, array: pa.Array, where: str) -> pa.Array:
+        name = self.column.name
+        family = values.family_of(array, f"Column {name!r} in {where}")
+        if family is None:
+            return pa.repeat(pa.scalar(b"", pa.large_binary()), len(array))
+        if family != values.TEXT:
+            raise ValueError(
+                f"Column {name!r} was text in training but is {family} in {where} (first value "
+                f"{values.first_value(array)}). Convert it to the type of training."
+            )
+        texts = values.decoded(array).cast(pa.large_binary()).fill_null(b"")
+        return pc.binary_slice(texts, 0, tokens.MOST_BYTES)
+
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Text", Bags]:
+        distinct = cells.dictionary_encode()
+        texts, of_rows = distinct.dictionary, distinct.indices.to_numpy()
+        rows_of_texts = np.bincount(of_rows)
+
+        def count(piece: slice) -> tuple[Any, ...]:
+            """Tokens are numbered within the piece first, which threads can do side by side."""
+            found = tokens.tokenise(texts[piece])
+            numbers, hashes = pd.factorize(found.hashes)
+            rows = np.bincount(numbers, np.repeat(rows_of_texts[piece], np.diff(found.edges)))
+            firsts = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+            spans = found.spans.take(firsts, axis=0)
+            return hashes, rows, spans, found.chars.copy(), numbers.astype(np.int32), found.edges
+
+        counted = ordered_map(count, tokens.pieces(texts), threads)
+        hashes, rows, spans, chars, numbers, edges = zip(*counted, strict=True)
+        overall, _ = pd.factorize(np.concatenate(hashes))
+        kept = _commonest(np.bincount(overall, np.concatenate(rows)), most)
+        token_of = np.full(len(overall), -1, np.int32)
+        token_of[kept] = np.arange(len(kept))
+        tables = np.split(token_of[overall], np.cumsum([len(each) for each in hashes])[:-1])
+        names = np.full(len(kept) + 1, "", object)  # the last is for -1
+        names[-1] = "dropped"
+        for table, own_spans, own_chars, own in zip(tables, spans, chars, numbers, strict=True):
+            is_new = names[table] == ""
+            names[table[is_new]] = tokens.names_of(own_chars, own_spans[is_new])
+            own[:] = table[own]
+        return replace(self, names=names[:-1].tolist()), _text_bags(numbers, edges, of_rows)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        index = pd.Index(tokens.hashes_of(self.names))
+        index.get_indexer(index[:1].copy())  # builds its table, which threads must not do at once
+        return index
+
+    def bags(self, cells: pa.Array) -> Bags:
+        distinct = cells.dictionary_encode()
+        texts, numbers, edges = distinct.dictionary, [], []
+        for piece in tokens.pieces(texts):
+            found = tokens.tokenise(texts[piece])
+            numbers.append(self._index.get_indexer(found.hashes).astype(np.int32))
+            edges.append(found.edges)
+        return _text_bags(numbers, edges, distinct.indices.to_numpy())
+
+    def to_json(self) -> dict[str, Any]:
+        return {"names": self.names}
+
+
+def _text_bags(numbers: Sequence[np.ndarray], edges: Sequence[np.ndarray], of_rows: Any) -> Bags:
+    """From pieces in which -1 is an unknown token."""
+    known = [
+        np.diff(np.searchsorted(np.flatnonzero(own >= 0), own_edges))
+        for own, own_edges in zip(numbers, edges, strict=True)
+    ]
+    sizes = np.concatenate(known)
+    kept = np.concatenate([own[own >= 0] for own in numbers])
+    value = np.maximum(sizes, 1).astype(np.float32) ** np.float32(-0.5)
+    return Bags.of(sizes, kept, np.repeat(value, sizes), of_rows)
+
+
+@dataclass(frozen=True)
+class Category:
+    """One token for the whole value. `codes` are the column's, of the categories that have one."""
+
+    kind: ClassVar[str] = "category"
+    column: Column
+    codes: Sequence[int] = ()
+
+    @property
+    def names(self) -> Sequence[str]:
+        assert self.column.categories is not None
+        return list(self.column.categories.take(pa.array(self.codes, pa.int64())).to_pylist())
+
+    def cells(self, array: pa.Array, where: str) -> pa.Array:
+        return pa.array(np.fmax(self.column.encode(array, where), -1).astype(np.int32))
+
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Category", Bags]:
+        rows = np.bincount(cells.to_numpy() + 1)[1:]
+        term = replace(self, codes=_commonest(rows, most).tolist())
+        return term, term.bags(cells)
+
+    @cached_property
+    def _token_of_code(self) -> np.ndarray:
+        """With one more entry at the end, for the code -1."""
+        table = np.full(len(self.column.categories or ()) + 1, -1, np.int32)
+        table[list(self.codes)] = np.arange(len(self.codes))
+        return table
+
+    def bags(self, cells: pa.Array) -> Bags:
+        found = self._token_of_code[cells.to_numpy()]
+        known = found[found >= 0]
+        value = np.full(len(known), _CATEGORY_VALUE, np.float32)
+        return Bags.of(found >= 0, known, value, np.arange(len(cells)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"codes": self.codes}
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A token for each component. Its value is standardised, and 0 where it is missing."""
+
+    kind: ClassVar[str] = "vector"
+    column: Column
+    width: int
+    means: Sequence[float] = field(default=(), repr=False)
+    deviations: Sequence[float] = field(default=(), repr=False)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(map(str, range(self.width)))
+
+    def cells(self, array: pa.Array, where: str) -> pa.Array:
+        matrix = vectors.as_matrix(array, self.width, self.column.name, where)
+        return pa.FixedSizeListArray.from_arrays(matrix.ravel(), self.width)
+
+    def _matrix(self, cells: pa.Array) -> np.ndarray:
+        return np.asarray(cells.flatten()).reshape(-1, self.width)
+
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Vector", Bags]:
+        few = self._matrix(cells)[:: 1 + len(cells) // 2**13].astype(np.float64)
+        present = np.ma.masked_invalid(few)
+        means, spread = present.mean(axis=0).filled(0), present.std(axis=0).filled(0)
+        # Encoders have components that hold only rounding errors.
+        deviations = np.maximum(spread, max(1e-3 * np.median(spread), 1e-30))
+        term = replace(self, means=means.tolist(), deviations=deviations.tolist())
+        return term, term.bags(cells)
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        return np.array([self.means, self.deviations], np.float32)
+
+    def bags(self, cells: pa.Array) -> Bags:
+        with np.errstate(over="ignore"):
+            scores = self._matrix(cells) - self._moments[0]
+            scores /= self._moments[1]
+        scores.clip(-_LARGEST_COMPONENT, _LARGEST_COMPONENT, out=scores)
+        scores[np.isnan(scores)] = 0
+        scores *= np.float32(self.width**-0.5)
+        components = np.tile(np.arange(self.width, dtype=np.int32), len(cells))
+        sizes = np.full(len(cells), self.width)
+        return Bags.of(sizes, components, scores.ravel(), np.arange(len(cells)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"width": self.width, "means": self.means, "deviations": self.deviations}
+
+
+Term = Text | Category | Vector
+KINDS: dict[str, Any] = {kind.kind: kind for kind in (Text, Category, Vector)}
