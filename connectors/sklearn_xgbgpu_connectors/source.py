@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +72,8 @@ class Source:
     is_named: bool = True
     matrix_width: int | None = None
     is_sparse: bool = False
+    # Whether the user has been told which row is which, so that none may be added.
+    has_fixed_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         repeated = [name for name, count in Counter(self.columns).items() if count > 1]

@@ -1,25 +1,105 @@
-"""Paths in messages, without the credentials that a URL may carry."""
+"""Paths and errors without the credentials that a URL or storage options may carry."""
 
 import re
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote, unquote
+
+_CREDENTIALS = re.compile(
+    # A password may hold slashes, as AWS's keys do, but a port is none. Some file systems keep it
+    # at the start of their paths, without the scheme.
+    r"(?:(?<=://)|(?<=^/)|^)(?![A-Z]:[/\\])[^/:@\[]*:(?!\d+/|//|:)[^@]*@(?:[^/]*@)?"
+    r"|(?<=://)[^/]*@"
+    r"|[?#][^/]*=.*"
+)
+_WEB_QUERY = re.compile(r"(https?://[^?#]*)([?#].*)")
+_SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|connection", re.IGNORECASE)
+# Shorter pieces, such as the r of sp=r, would be found all over a message.
+_SHORTEST_SECRET = 6
+HIDDEN = "***"
+
+
+def public(url: str) -> str:
+    return _WEB_QUERY.sub(r"\1", _CREDENTIALS.sub("", url))
 
 
 def shown(url: str) -> str:
-    return repr(_public(url))
+    return repr(public(url))
 
 
 def with_public_urls(text: str) -> str:
     """Some storage clients quote the whole address in an error, with its signature."""
-    return re.sub(r"""\w+://[^\s'"]+""", lambda url: _public(url[0]), text)
+    return re.sub(r"""\w+://[^\s'"]+""", lambda url: public(url[0]), text)
 
 
-def reason_of(error: Exception) -> str:
-    return with_public_urls(str(error)).strip().rstrip(".") or type(error).__name__
+def reason_of(error: BaseException) -> str:
+    """For a message that is raised within `redacting`."""
+    return str(error).strip().rstrip(".") or type(error).__name__
 
 
-def as_cause(error: Exception) -> Exception | None:
-    """None if a traceback would print what `reason_of` leaves out."""
-    return error if with_public_urls(str(error)) == str(error) else None
+@contextmanager
+def redacting(
+    urls: Iterable[str], storage_options: Mapping[str, Any] | None = None
+) -> Iterator[None]:
+    """An error that quotes a secret loses it, and loses the errors that it was raised from."""
+    try:
+        yield
+    except Exception as error:
+        secrets = _secrets(urls, storage_options or {})
+        if all(text == _cleaned(text, secrets) for text in _texts(error)):
+            raise
+        clean = error
+        if (message := _cleaned(str(error), secrets)) != str(error):
+            clean = like(error, message)
+        try:
+            raise clean from None
+        finally:
+            clean.__context__ = None  # `from None` only keeps it from being printed
 
 
-def _public(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", url)
+def like(error: Exception, message: str) -> Exception:
+    """An error of the nearest built-in type, with another message."""
+    mro: tuple[Any, ...] = type(error).__mro__
+    kinds = (kind for kind in mro if kind.__module__ == "builtins")
+    other: Exception = next(kind for kind in kinds if not issubclass(kind, UnicodeError))(message)
+    if isinstance(error, OSError) and isinstance(other, OSError):
+        other.errno = error.errno
+    return other
+
+
+def _texts(error: BaseException | None) -> Iterator[str]:
+    seen = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        yield from (*traceback.format_exception_only(error), repr(error))
+        error = error.__cause__ or error.__context__
+
+
+def _secrets(urls: Iterable[str], storage_options: Mapping[str, Any]) -> list[str]:
+    """Clients also quote them in pieces, or encoded anew. The longest come first."""
+    found = set(_secret_options(storage_options))
+    for url in urls:
+        for part in [*_CREDENTIALS.findall(url), *(query for _, query in _WEB_QUERY.findall(url))]:
+            if part[0] in "?#":
+                found |= {part, *(pair.split("=", 1)[-1] for pair in part[1:].split("&"))}
+            else:
+                password = part[:-1].split(":", 1)[-1]
+                found |= {part, password, *password.split("/")}
+    spellings = {text for each in found for text in (each, unquote(each), quote(each, ""))}
+    return sorted((s for s in spellings if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def _secret_options(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secret_options(value)
+        elif isinstance(value, str) and _SECRET_OPTION.search(str(name)):
+            yield value
+
+
+def _cleaned(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "" if secret[0] in "?#" or secret[-1] == "@" else HIDDEN)
+    return with_public_urls(text)

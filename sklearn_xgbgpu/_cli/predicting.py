@@ -45,7 +45,7 @@ def predict(
     schema = pa.schema([*zip(keys, _types(rows.source, carried), strict=True), *answers])
 
     with Reporter(not quiet) as reporter, openmp_threads(predictor.threads):
-        reporter.start(f"Predicting {source.name}.", count_rows(source))
+        reporter.start(f"Predicting {source.name}.", count_rows(rows.source))
 
         def tables() -> Iterator[pa.Table]:
             for columns in _columns(predictor, rows, carried, top_k):

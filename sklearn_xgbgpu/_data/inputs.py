@@ -15,6 +15,7 @@ from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
 from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
+from sklearn_xgbgpu_connectors.text.empty_rows import with_empty_rows
 
 from .._backends.base import Session, Workspace
 from . import values
@@ -113,6 +114,7 @@ def open_input(
         spark_frames.columns_of(X, f"X{suffix}").require(named)
     source = as_source(X, f"X{suffix}", None if wanted is None else [*wanted, *named])
     source.require(named)
+    source = source if isinstance(y, str) else with_empty_rows(source)
     features = tuple(name for name in source.columns if name not in named)
     if not features:
         raise ValueError(f"{source.name} has no feature columns.")

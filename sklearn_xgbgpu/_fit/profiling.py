@@ -8,6 +8,7 @@ import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
+from sklearn_xgbgpu_connectors.text.spellings import warn_of_merged_spellings
 
 from .._backends.base import Session
 from .._data import classes as labels
@@ -79,6 +80,7 @@ def summarise(
     check_width(training)
     frozen = earlier.schema if earlier else None
     categorical = _categorical_columns(settings, training)
+    warn_of_merged_spellings(training.source, filter(None, [training.roles.label, *categorical]))
     training = training.staged(session)
     reuse = Reuse() if earlier else Reuse.of(training.source)
     reuse = reuse.given(training.roles, tuple(categorical), with_digest)

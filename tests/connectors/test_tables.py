@@ -187,6 +187,11 @@ def test_linked_folders_are_followed_but_never_twice(tmp_path):
         with pytest.raises(ValueError, match="latest' leads to files that are read already"):
             open_source(tmp_path / "lake")
         link.unlink()
+    assert numbers(tmp_path / "lake" / "k=2") == list(range(100, 600))
+    assert numbers(f"{tmp_path}/lake/*/*.parquet") == list(range(600))
+    link.symlink_to(tmp_path / "lake" / "k=1")
+    with pytest.raises(ValueError, match="latest' leads to files that are read already"):
+        open_source(f"{tmp_path}/lake/*/*.parquet")
 
 
 @pytest.mark.parametrize("keys", [["a", "1", "2"], [True, False, False], [0.5, 1.5, 2.5]], ids=str)

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import pickle
+import warnings
 import zipfile
 from datetime import UTC, date, datetime, time
 
@@ -462,3 +463,91 @@ def test_spaces_that_training_on_a_frame_kept_still_match():
         == 1
     )
     assert fit(frame).predict(saved("job\nb\n")).tolist() == [" z"]
+
+
+@pytest.mark.parametrize(
+    ("text", "n_rows"),
+    [
+        ("a,b\n2,2\n,\n\n2,2\n,\n", 4),
+        ('a\tb\r\n2\t2\r\n""\t\r\n \r\n2\t"2"\r\n', 3),
+        ('a,b\n2, "2"\n,\n\n2,2\n', 3),
+        ("a\n2\n\n2\n", 3),
+        ('a\n2\n""\n2\n', 3),
+        ("a,b\n,\n", 1),
+    ],
+)
+def test_a_row_without_any_value_gets_its_prediction(text, n_rows, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 6)
+    monkeypatch.setattr(scanning, "PARTITION_ROWS", 1)
+    model = fit(pd.DataFrame({"a": [2, None] * 20, "label": ["two", "none"] * 20}))
+    expected = ["two", "none", "two", "none"][:n_rows] if n_rows > 1 else ["none"]
+    assert model.predict(saved(text)).tolist() == expected
+    assert model.score(saved(text), expected) == 1
+
+
+def test_empty_rows_stay_out_where_the_file_has_the_labels():
+    url = saved("a,label\n" + "1,x\n,\n2,y\n" * 20)
+    X, y = open_source(url).split_label("label")
+    assert fit(url).rows_per_worker_ == [40]
+    assert fit(url).predict(X).tolist() == y.tolist() == ["x", "y"] * 20
+
+
+@pytest.mark.parametrize(
+    ("written", "given", "needed"),
+    [
+        ("utf-8-sig", "cp1252", "utf-8"),
+        ("utf-8-sig", "gbk", "utf-8"),
+        ("utf-16", "cp1252", "utf-16"),
+    ],
+)
+def test_a_byte_order_mark_that_contradicts_the_encoding(written, given, needed):
+    with pytest.raises(ValueError, match=f'rows.csv.*byte-order mark.*encoding="{needed}"'):
+        read(CLEAN.encode(written), encoding=given)
+    assert read(CLEAN.encode(written), encoding=needed) == ROWS
+
+
+@pytest.mark.parametrize("name", ["rows.xlsx", "rows.XLS", "rows.ods", "rows.csv"])
+def test_a_workbook_is_called_one(name):
+    with pytest.raises(ValueError, match=f"{name}.*workbook.*as CSV"):
+        read(zipped("<sheet/>"), name)
+    assert read(CLEAN, name, file_format="csv") == ROWS
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["900000000000000001", "1.2E+17"],
+        ["-9007199254740993", "0.5"],
+        ["900000000000000001.0", "7.0"],
+        ["900,000,000,000,000,001", "7"],
+    ],
+    ids=lambda cells: cells[0],
+)
+def test_long_codes_are_never_rounded_unasked(cells):
+    with pytest.raises(ValueError, match="'a' has .* on line 2 .*would be rounded.*column_types"):
+        column(cells)
+    assert column(cells, column_types={"a": "text"}) == cells
+    expected = [float(cell.replace(",", "")) for cell in cells]
+    assert column(cells, column_types={"a": "number"}) == expected
+
+
+def test_whole_numbers_keep_every_digit():
+    for number in (2**53 + 1, 2**63 - 1, 2**64 - 1, -(10**30) - 1):
+        assert column([number, "+7"], column_types={"a": "number"}) == [number, 7]
+    assert column(["10000000000000000", "0.30000000000000004"]) == [1e16, 0.1 + 0.2]
+
+
+@pytest.mark.parametrize("pair", [("250", "250.0"), ("1000", "1e3"), ("+5", "5")], ids=str)
+def test_labels_and_categories_that_merge_as_numbers_warn(pair):
+    merging, apart = [*pair, "7"] * 10, ["1.0", "2.0", "3.0"] * 10
+    url = saved(pd.DataFrame({"code": merging, "label": apart}).to_csv(index=False))
+    for call in (
+        lambda: classifier(n_estimators=1).fit(url, "code"),
+        lambda: classifier(n_estimators=1, categorical_features=["code"]).fit(url, "label"),
+        lambda: open_source(url).split_label("code"),
+    ):
+        with pytest.warns(UserWarning, match="'code'.*read as one number.*column_types"):
+            call()
+    with warnings.catch_warnings(action="error"):
+        fit(url)
+        open_source(url, column_types={"code": "number"}).split_label("code")

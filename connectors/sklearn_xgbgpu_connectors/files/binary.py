@@ -1,15 +1,17 @@
 """Parquet and Arrow files: their footers, and their row groups."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import fsspec
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from ..frames.memory import without_index
+from ..frames.memory import to_column, without_index
 from ..source import PARTITION_ROWS, batch_rows
 
 _FEWEST_ROWS_A_DICTIONARY = 2**13
@@ -18,11 +20,17 @@ _FEWEST_ROWS_A_DICTIONARY = 2**13
 @dataclass(frozen=True)
 class RowGroups:
     filesystem: fsspec.AbstractFileSystem
-    path: str
+    path: str = field(repr=False)
     is_arrow: bool
     indices: Sequence[int] = ()
     stored: tuple[str, ...] = ()
     n_rows: int | None = None
+    # What pandas noted of the columns that it turned into folders.
+    key_types: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.n_rows == 0
 
     def _open(self) -> Any:
         if isinstance(self.filesystem, LocalFileSystem):
@@ -38,8 +46,9 @@ class RowGroups:
                 indices = range(reader.num_record_batches)
                 yield replace(self, indices=indices, stored=without_index(reader.schema))
                 return
-            parquet = pq.ParquetFile(handle)
-            file = replace(self, stored=without_index(parquet.schema_arrow))
+            parquet, _ = _footer(handle)
+            schema = parquet.schema_arrow
+            file = replace(self, stored=without_index(schema), key_types=_key_types(schema))
             first = n_rows = 0
             for group in range(parquet.num_row_groups):
                 n_rows += parquet.metadata.row_group(group).num_rows
@@ -50,15 +59,21 @@ class RowGroups:
 
     def batches(self, columns: list[str], plain: Collection[str]) -> Iterator[pa.RecordBatch]:
         """Text may come as a dictionary, except in the `plain` columns."""
-        columns = columns or list(self.stored[:1])  # something must tell the number of rows
         n_rows = batch_rows(len(columns))
         with self._open() as handle:
             if self.is_arrow:
                 reader = pa.ipc.open_file(handle)
-                for index in self.indices:
-                    yield from pa.table(reader.get_batch(index).select(columns)).to_batches(n_rows)
+                tables = (pa.table(reader.get_batch(i)).select(columns) for i in self.indices)
+                batches = (batch for table in tables for batch in table.to_batches(n_rows))
+                yield from _with_dates(batches, reader.schema)
                 return
-            footer, free = pq.ParquetFile(handle), set(columns).difference(plain)
+            footer, too_wide = _footer(handle)
+            if unreadable := [name for name in columns if name in too_wide]:
+                raise pa.ArrowNotImplementedError(
+                    f"column {unreadable[0]!r} has 128-bit integers, which must be written as text "
+                    "or as 64-bit ones"
+                )
+            free = set(columns).difference(plain)
             parquet = pq.ParquetFile(
                 handle,
                 metadata=footer.metadata,
@@ -66,8 +81,59 @@ class RowGroups:
                 pre_buffer=not isinstance(handle, pa.NativeFile),
                 buffer_size=2**18,
                 page_checksum_verification=True,
+                # In nanoseconds, Spark's timestamps overflow after the year 2262.
+                coerce_int96_timestamp_unit="us",
             )
-            yield from parquet.iter_batches(n_rows, list(self.indices), columns, use_threads=False)
+            batches = parquet.iter_batches(n_rows, list(self.indices), columns, use_threads=False)
+            yield from _with_dates(batches, footer.schema_arrow)
+
+
+def _footer(handle: Any) -> tuple[pq.ParquetFile, list[str]]:
+    """The file, and its columns of 128-bit integers.
+
+    Arrow refuses a whole file in which Polars has noted that type, so it is not shown the note.
+    """
+    try:
+        return pq.ParquetFile(handle), []
+    except pa.ArrowNotImplementedError as error:
+        if "more than 64 bits" not in str(error):
+            raise
+    handle.seek(-8, os.SEEK_END)
+    handle.seek(-8 - int.from_bytes(handle.read(4), "little"), os.SEEK_END)
+    footer = handle.read().replace(b"ARROW:schema", b"ARROW:unseen")
+    parquet = pq.ParquetFile(handle, metadata=pq.read_metadata(pa.BufferReader(footer)))
+    return parquet, [column.name for column in parquet.schema_arrow if column.type == pa.binary(16)]
+
+
+def _noted_by_pandas(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+    return {each["name"]: each for each in (schema.pandas_metadata or {}).get("columns", [])}
+
+
+def _key_types(schema: pa.Schema) -> dict[str, str]:
+    stored = set(schema.names)
+    return {
+        name: "unicode" if note["numpy_type"] in ("str", "string") else note["pandas_type"]
+        for name, note in _noted_by_pandas(schema).items()
+        if name not in stored
+    }
+
+
+def _with_dates(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """pandas stores its periods as counts. They become the dates that they are in a frame."""
+    periods = {
+        name: note["numpy_type"]
+        for name, note in _noted_by_pandas(schema).items()
+        if str(note["numpy_type"]).startswith("period[")
+    }
+    for batch in batches:
+        for name in periods.keys() & batch.schema.names:
+            # The note outlives a change of the column's type.
+            if getattr(batch[name].type, "storage_type", batch[name].type) == pa.int64():
+                values = pd.Series(pd.PeriodDtype(periods[name]).__from_arrow__(batch[name]))
+                batch = batch.set_column(
+                    batch.schema.names.index(name), name, to_column(values, name)
+                )
+        yield batch
 
 
 def _repetitive_text(

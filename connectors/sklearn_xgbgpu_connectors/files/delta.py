@@ -4,17 +4,21 @@ deltalake replays a local copy of the log. Its own storage client would need cre
 own, in other terms than those that fsspec, and so the workers, use.
 """
 
+import json
 import posixpath
 import re
 import tempfile
-from collections import Counter
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import fsspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from ..scratch import explaining_a_full_disk
 from ..urls import shown
 from .listing import Listing
 
@@ -41,7 +45,8 @@ def list_snapshot(filesystem: fsspec.AbstractFileSystem, root: str, version: int
     except ImportError as error:
         raise ImportError(f"{name} needs deltalake. Install the `delta` extra.") from error
     with tempfile.TemporaryDirectory(prefix="sklearn_xgbgpu-") as copy:
-        version = _copy_log(filesystem, root, version, Path(copy, "_delta_log"), name)
+        with explaining_a_full_disk():
+            version = _copy_log(filesystem, root, version, Path(copy, "_delta_log"), name)
         try:
             table = deltalake.DeltaTable(copy, version)
             files = pa.table(table.get_add_actions())
@@ -73,15 +78,38 @@ def _copy_log(
             f"{max(versions)}."
         )
     last = max(versions) if version is None else version
-    parts = Counter((n, int(m["parts"] or 1)) for n, m in entries if m["checkpoint"] and n <= last)
-    first = max((n for (n, needed), found in parts.items() if found >= needed), default=0)
-    needed = [match[0] for number, match in entries if first <= number <= last]
+    (copy / "_sidecars").mkdir(parents=True)
+
+    def fetch(files: list[str]) -> None:
+        if files:
+            filesystem.get([f"{log}/{f}" for f in files], [f"{copy}/{f}" for f in files])
+
+    checkpoints = defaultdict(list)
+    for number, match in entries:
+        if match["checkpoint"] and number <= last:
+            checkpoints[number, int(match["parts"] or 1)].append(match[0])
+    first = 0
+    for (number, n_parts), files in sorted(checkpoints.items(), reverse=True):
+        fetch(files)
+        if sum(_keep_if_whole(copy / file) for file in files) >= n_parts:
+            first = number
+            break
+    fetch([m[0] for number, m in entries if first <= number <= last and not m["checkpoint"]])
     if "_sidecars" in names:
         sidecars = filesystem.ls(f"{log}/_sidecars", detail=False)
-        needed += [f"_sidecars/{posixpath.basename(path)}" for path in sidecars]
-    (copy / "_sidecars").mkdir(parents=True)
-    filesystem.get([f"{log}/{file}" for file in needed], [f"{copy}/{file}" for file in needed])
+        fetch([f"_sidecars/{posixpath.basename(p)}" for p in sidecars if p.endswith(".parquet")])
     return last
+
+
+def _keep_if_whole(checkpoint: Path) -> bool:
+    """A writer that died may have left a part of one. The commits that it sums up serve as well."""
+    with suppress(ValueError):
+        if checkpoint.suffix == ".parquet":
+            return pq.read_metadata(checkpoint) is not None
+        if [json.loads(line) for line in checkpoint.read_bytes().splitlines()]:
+            return True
+    checkpoint.unlink()
+    return False
 
 
 def _refuse_indirect_rows(table: Any, files: pa.Table, name: str) -> None:

@@ -19,6 +19,7 @@ _BY_SUFFIX: dict[str, FileFormat] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
 }
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 
 
 def _suffix(path: str) -> str:
@@ -36,6 +37,12 @@ def formats_of(paths: Sequence[str], given: FileFormat | None) -> list[FileForma
             problem = f" must be one of {list(TITLES)}, but is {given!r}."
             raise ValueError(argument("file_format") + problem)
         return [given] * len(paths)
+    for path in paths:
+        if _suffix(path) in _WORKBOOKS:
+            raise ValueError(
+                f"{shown(path)} is a spreadsheet workbook. Save the sheet as CSV, or pass the "
+                "frame from pandas.read_excel."
+            )
     # A README.txt or a report.csv that lies among the data must not become rows.
     kinds = {_suffix(path) if is_text(path) else "": path for path in paths}
     if len(kinds) > 1:

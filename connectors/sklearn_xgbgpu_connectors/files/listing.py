@@ -3,23 +3,24 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
 from typing import Any
-from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
 
+from ..text.lines import plain_name
 from ..urls import shown
 from .formats import is_text
+from .keys import as_listed, keys_of
 from .table_folders import refuse_tables
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# "007" stays text, so that a code keeps its zeros. pyarrow's hive partitioning would make it 7.
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+# What Windows, Office and Hadoop leave among the data, besides names that start with . or _.
+_LITTER = re.compile(r"thumbs\.db|desktop\.ini|~\$.*|.*_\$folder\$|.*\._copying_", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,12 @@ def list_files(urls: Sequence[str | os.PathLike], storage_options: Mapping[str, 
         files, its_starts, its_seen = _expand(filesystem, path)
         if not files:
             raise FileNotFoundError(f"There are no data files at {shown(os.fspath(url))}.")
-        keys |= {file: _hive_keys(folder) for file, folder in files.items()}
+        keys |= {file: keys_of(folder) for file, folder in files.items()}
         starts += its_starts
         seen += its_seen
     refuse_tables(filesystems[0], [] if all(map(is_text, keys)) else starts, seen)
     names = dict.fromkeys(name for of_file in keys.values() for name in of_file)
-    typed = {name: _typed([of_file.get(name) for of_file in keys.values()]) for name in names}
+    typed = {name: as_listed([of_file.get(name) for of_file in keys.values()]) for name in names}
     return Listing(filesystems[0], list(keys), typed)
 
 
@@ -63,52 +64,109 @@ def _expand(
 ) -> tuple[dict[str, str], list[str], list[str]]:
     """Each data file, in order, with its folder relative to the place that the user named.
 
-    Then the folders above which nothing was listed, and every file below them, hidden ones too.
+    Then the folders above which nothing was listed, and all that was seen in visible folders.
     """
+    base, entries = path, {}
     if filesystem.isfile(path):
         return {path: ""}, [posixpath.dirname(path)], [path]
-    base, folders, entries = path, [path], {}
-    if has_magic(path) and not filesystem.isdir(path):
+    folders = [path]
+    if has_magic(plain_name(path)) and not filesystem.isdir(path):
         while has_magic(base):
             base = posixpath.dirname(base)
-        matches = filesystem.glob(path, detail=True)
-        folders = [match for match, entry in matches.items() if entry["type"] == "directory"]
-        entries = {match: entry for match, entry in matches.items() if entry["type"] != "directory"}
-    starts = [*folders, *map(posixpath.dirname, entries)]
+        entries = _matching(filesystem, path, base)
+        folders = [m for m, e in entries.items() if _is_folder(e) and not _is_hidden(m, base)]
+    starts = [*folders, *(posixpath.dirname(m) for m in entries if not _is_hidden(m, base))]
     for folder in folders:
-        entries.update(filesystem.find(folder, detail=True))
+        entries.update(_below(filesystem, folder))
+    if path in entries and not _is_folder(entries[path]):  # `isfile` takes any error for a no
+        return {path: ""}, [posixpath.dirname(path)], [path]
     if isinstance(filesystem, LocalFileSystem):
         starts += _follow_links(filesystem, entries, base)
 
+    seen = [name for name in entries if not _is_hidden(posixpath.dirname(name), base)]
     files = {
         file: posixpath.dirname(posixpath.relpath(file, base))
-        for file in sorted(entries, key=_natural_order)
-        if not _is_hidden(file, base) and entries[file]["size"] != 0
+        for file in sorted(seen, key=_natural_order)
+        if not _is_folder(entries[file]) and entries[file]["size"] != 0
+        if not _is_hidden(file, base) and not posixpath.basename(file).startswith("_")
     }
-    return files, starts, list(entries)
+    return files, starts, seen
+
+
+def _is_folder(entry: Mapping[str, Any]) -> bool:
+    return entry.get("type") == "directory"
 
 
 def _is_hidden(path: str, base: str) -> bool:
-    parts = posixpath.relpath(path, base).split("/")
-    return any(part[0] in "._" and "=" not in part for part in parts)
+    """A key's name may start with an underscore."""
+    parts = [] if path == base else posixpath.relpath(path, base).split("/")
+    return any(
+        part[0] == "." or (part[0] == "_" and "=" not in part) or _LITTER.fullmatch(part)
+        for part in parts
+    )
+
+
+def _children(filesystem: fsspec.AbstractFileSystem, folder: str) -> dict[str, Any]:
+    try:
+        return {entry["name"].rstrip("/"): entry for entry in filesystem.ls(folder, detail=True)}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+def _below(filesystem: fsspec.AbstractFileSystem, root: str) -> dict[str, Any]:
+    """fsspec takes a folder that it fails to list for an empty one, so those are asked again."""
+    found = filesystem.find(root, withdirs=True, detail=True)
+    entries = {name.rstrip("/"): entry for name, entry in found.items()}
+    folders = {root, *(name for name, entry in entries.items() if _is_folder(entry))}
+    for folder in folders - set(map(posixpath.dirname, entries)):
+        if not _is_hidden(folder, root):
+            for name, entry in _children(filesystem, folder).items():
+                entries[name] = entry
+                if _is_folder(entry) and name != folder:
+                    entries |= _below(filesystem, name)
+    return entries
+
+
+def _matching(filesystem: fsspec.AbstractFileSystem, pattern: str, base: str) -> dict[str, Any]:
+    """Level by level, because fsspec's `glob` passes over the folders that it fails to list."""
+    is_deep = "/**" in pattern
+    folders = [parent := pattern.partition("/**")[0] if is_deep else posixpath.dirname(pattern)]
+    if has_magic(parent):
+        folders = [
+            name
+            for name, entry in _matching(filesystem, parent, base).items()
+            if (_is_folder(entry) or entry.get("islink")) and not _is_hidden(name, base)
+        ]
+    expression = re.compile(glob_translate(pattern))
+    listed = ((_below if is_deep else _children)(filesystem, folder) for folder in folders)
+    return {name: e for entries in listed for name, e in entries.items() if expression.match(name)}
 
 
 def _follow_links(filesystem: LocalFileSystem, entries: dict[str, Any], base: str) -> list[str]:
     """Put their files in the place of links to folders, and return those links."""
     followed, pending = [], list(entries)
-    real_folders = {os.path.realpath(folder) for folder in set(map(posixpath.dirname, entries))}
+    real_folders: set[str] = set()
+
+    def claim(folders: Iterable[str], link: str) -> None:
+        for folder in map(os.path.realpath, folders):
+            if folder in real_folders:
+                raise ValueError(
+                    f"The link {shown(link)} leads to files that are read already, so their rows "
+                    "would count twice. Remove it, or leave it out with a glob."
+                )
+            real_folders.add(folder)
+
+    # A glob may have gone through links already.
+    for folder in sorted(_folders_of_files(entries), key=os.path.islink):
+        claim([folder], folder)
     while pending:
-        link = pending.pop()
-        if not entries[link].get("islink") or not os.path.isdir(link) or _is_hidden(link, base):
+        entry = entries[link := pending.pop()]
+        is_link = entry.get("islink") and not _is_folder(entry)  # a named folder is listed already
+        if not is_link or not os.path.isdir(link) or _is_hidden(link, base):
             continue
         target = os.path.realpath(link)
-        found = filesystem.find(target, detail=True)
-        if real_folders & (folders := set(map(posixpath.dirname, found))):
-            raise ValueError(
-                f"The link {shown(link)} leads to files that are read already, so their rows would "
-                "count twice. Remove it, or leave it out with a glob."
-            )
-        real_folders |= folders
+        found = _below(filesystem, target)
+        claim(_folders_of_files(found), link)
         del entries[link]
         behind = {link + file.removeprefix(target): entry for file, entry in found.items()}
         entries.update(behind)
@@ -117,17 +175,10 @@ def _follow_links(filesystem: LocalFileSystem, entries: dict[str, Any], base: st
     return followed
 
 
+def _folders_of_files(entries: Mapping[str, Any]) -> set[str]:
+    return {posixpath.dirname(name) for name, entry in entries.items() if not _is_folder(entry)}
+
+
 def _natural_order(path: str) -> list[Any]:
     """part.2 comes before part.10, which is the order in which Dask wrote the rows."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
-
-
-def _hive_keys(folder: str) -> dict[str, str | None]:
-    pairs = (part.split("=", 1) for part in folder.split("/") if "=" in part)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
-
-
-def _typed(values: list[str | None]) -> pa.Array:
-    text = pa.array(values, pa.string())
-    are_integers = all(value is None or _PLAIN_INTEGER.fullmatch(value) for value in values)
-    return text.cast(pa.int64()) if are_integers else text

@@ -26,7 +26,7 @@ def with_trained_types(source: Source, trained: Mapping[str, Trained]) -> Source
     keys = [key for key in parts[0].hive_keys if key in trained]
     retyped = {key: _key_values(key, parts, trained[key]) for key in keys}
     parts = [
-        replace(part, retyped_keys={key: values[index] for key, values in retyped.items()})
+        replace(part, retyped_keys={**part.retyped_keys, **{k: retyped[k][index] for k in keys}})
         for index, part in enumerate(parts)
     ]
     if isinstance(parts[0].rows, Span) and parts[0].rows.columns:

@@ -1,19 +1,50 @@
-"""Keeps the files of Delta and Iceberg tables from being read loose, with their deleted rows."""
+"""Keeps the files of a table from being read loose, with their deleted and replaced rows."""
 
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
+from typing import NamedTuple
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from ..urls import shown
 
-_DELTA = "a Delta", "Pass that folder itself, alone, and pick its rows with filters."
-_ICEBERG = "an Iceberg", "Pass table.scan().to_arrow_batch_reader() from PyIceberg instead."
+
+class _Format(NamedTuple):
+    title: str
+    # A path that only such a table has. The first group is the table's root.
+    sign: str
+    remedy: str
+
+
+_FROM_ITS_READER = "Read it with Spark or its own library, and pass the frame or the Arrow stream."
+_DELTA = _Format(
+    "a Delta",
+    r"(.*)/_delta_log(/.*)?",
+    "Pass that folder itself, alone, and pick its rows with filters.",
+)
+_HUDI = _Format("a Hudi", r"(.*)/\.hoodie(/.*|_partition_metadata.*)?", _FROM_ITS_READER)
+_ICEBERG = _Format(
+    "an Iceberg",
+    r"(.*)/metadata/[^/]*\.metadata\.json(\.gz)?",
+    "Pass table.scan().to_arrow_batch_reader() from PyIceberg instead.",
+)
+_PAIMON = _Format("a Paimon", r"(.*)/snapshot/snapshot-\d+", _FROM_ITS_READER)
+_FORMATS = (
+    _DELTA,
+    _HUDI,
+    _ICEBERG,
+    _PAIMON,
+    _Format("a Lance", r"(.*)/data/[^/]*\.lance", _FROM_ITS_READER),
+    _Format("a DuckLake", r"(.*)/ducklake-[-0-9a-f]{36}(-delete)?\.parquet", _FROM_ITS_READER),
+    _Format(
+        "a transactional Hive", r"(.*)/(delete_)?delta_\d{7,}_\d{7,}(_\w+)?/.*", _FROM_ITS_READER
+    ),
+)
 
 
 def is_delta_table(filesystem: fsspec.AbstractFileSystem, folder: str) -> bool:
@@ -23,43 +54,59 @@ def is_delta_table(filesystem: fsspec.AbstractFileSystem, folder: str) -> bool:
 
 
 def refuse_tables(
-    filesystem: fsspec.AbstractFileSystem, folders: Iterable[str], files: Collection[str]
+    filesystem: fsspec.AbstractFileSystem, folders: Iterable[str], seen: Collection[str]
 ) -> None:
-    """Look for a table at or above the `folders`, and for its metadata among the `files`."""
-    signs = {_DELTA: r"(.*)/_delta_log/.*", _ICEBERG: r"(.*)/metadata/[^/]*\.metadata\.json"}
-    for table, sign in signs.items():
-        for found in filter(None, map(re.compile(sign).fullmatch, files)):
-            _refuse(found[1], *table)
+    """Look for a table at or above the `folders`, and for its signs among the `seen` paths."""
+    _refuse_signs(sorted(seen, key=len))
     above = set()
     for folder in set(folders):
         folder = os.path.realpath(folder) if isinstance(filesystem, LocalFileSystem) else folder
         while folder not in above:
             above.add(folder)
             folder = posixpath.dirname(folder)
+    logs = {(folder, name) for folder in filter(None, above) for name in ("_delta_log", ".hoodie")}
+    for folder in above:
+        if posixpath.basename(folder) == "data":
+            logs.add((posixpath.dirname(folder), "metadata"))
+    if any(re.search(r"/bucket-\d+$", folder) for folder in above):
+        logs |= {(folder, "snapshot") for folder in filter(None, above)}
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(partial(_check_folder, filesystem), sorted(filter(None, above))))
+        for files in pool.map(lambda log: _listed(filesystem, *log), sorted(logs)):
+            _refuse_signs(files)
 
 
-def _check_folder(filesystem: fsspec.AbstractFileSystem, folder: str) -> None:
-    if is_delta_table(filesystem, folder):
-        _refuse(folder, *_DELTA)
-    parent, name = posixpath.split(folder)
-    metadata = _listed(filesystem, parent, "metadata") if name == "data" else []
-    if any(file.endswith(".metadata.json") for file in metadata):
-        _refuse(parent, *_ICEBERG)
+def _refuse_signs(paths: Collection[str]) -> None:
+    for table in _FORMATS:
+        for found in filter(None, map(re.compile(table.sign).fullmatch, paths)):
+            raise ValueError(
+                f"{shown(found[1])} holds {table.title} table. Read as loose files, it would bring "
+                f"back deleted rows. {table.remedy}"
+            )
 
 
 def _listed(filesystem: fsspec.AbstractFileSystem, folder: str, name: str) -> list[str]:
+    """Nothing, if the folder has no log of this name."""
     if "http" in filesystem.protocol:  # a web server has no folders
         return []
+    log = posixpath.join(folder, name)
     try:
-        return list(filesystem.ls(posixpath.join(folder, name), detail=False))
-    except (FileNotFoundError, NotADirectoryError, PermissionError, NotImplementedError):
+        return list(filesystem.ls(log, detail=False))
+    except (FileNotFoundError, NotADirectoryError, NotImplementedError):
         return []
+    except PermissionError as error:
+        # A store also denies what does not exist, above the prefix that a user may read.
+        if not _is_there(filesystem, folder, log):
+            return []
+        raise PermissionError(
+            f"{shown(log)} may not be listed, and only it tells which of the table's files are "
+            "current. Ask for access to it."
+        ) from error
 
 
-def _refuse(root: str, kind: str, remedy: str) -> None:
-    raise ValueError(
-        f"{shown(root)} holds {kind} table. Read as loose files, it would bring back deleted "
-        f"rows. {remedy}"
-    )
+def _is_there(filesystem: fsspec.AbstractFileSystem, folder: str, path: str) -> bool:
+    try:
+        return path in (name.rstrip("/") for name in filesystem.ls(folder, detail=False))
+    except (PermissionError, FileNotFoundError):
+        with suppress(PermissionError):
+            return bool(filesystem.exists(path))
+        return False

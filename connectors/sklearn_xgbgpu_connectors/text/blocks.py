@@ -28,9 +28,13 @@ _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 class Block:
     cells: dict[str, pa.Array]
     line_numbers: np.ndarray
+    # Rows without any value, whether or not they are among the cells.
+    n_empty: int = 0
 
 
-def read_blocks(lines: Lines, dialect: Dialect | None) -> Iterator[Block]:
+def read_blocks(
+    lines: Lines, dialect: Dialect | None, keeps_empty: bool = False
+) -> Iterator[Block]:
     """A file without a dialect is JSON Lines. Reading can begin again where a block ended."""
     for _ in range(lines.position.line, dialect.first_line if dialect else 0):
         next(lines, None)
@@ -38,10 +42,13 @@ def read_blocks(lines: Lines, dialect: Dialect | None) -> Iterator[Block]:
         first = lines.position.line
         if not (text := lines.block(len(dialect.names) if dialect else 0)):
             return
-        yield _csv_block(text, first, lines, dialect) if dialect else _json_block(text, first)
+        if dialect:
+            yield _csv_block(text, first, lines, dialect, keeps_empty)
+        else:
+            yield _json_block(text, first)
 
 
-def _csv_block(text: str, first: int, lines: Lines, dialect: Dialect) -> Block:
+def _csv_block(text: str, first: int, lines: Lines, dialect: Dialect, keeps_empty: bool) -> Block:
     numbers = np.arange(first, lines.position.line)
     fields = _regular_fields(text, len(numbers), dialect)
     if fields is None:
@@ -50,6 +57,12 @@ def _csv_block(text: str, first: int, lines: Lines, dialect: Dialect) -> Block:
     for field in fields:
         if is_skipped.any():
             is_skipped &= _is_blank(field)
+    empty = np.flatnonzero(is_skipped)
+    # A blank line is a row only where a row needs no separator.
+    if len(empty) and len(dialect.names) > 1:
+        written = io.StringIO(text, newline="").readlines()
+        empty = empty[[dialect.separator in written[line - first] for line in numbers[empty]]]
+    is_skipped[empty] = not keeps_empty
     is_skipped |= _repeats_header(fields, dialect.names)
     # A first field without a name is the index that pandas or R wrote.
     for index, (name, field) in enumerate(zip(dialect.names, fields, strict=True)):
@@ -62,7 +75,7 @@ def _csv_block(text: str, first: int, lines: Lines, dialect: Dialect) -> Block:
     cells = {name: field for name, field in zip(dialect.names, fields, strict=True) if name}
     if is_skipped.any():
         cells = {name: field.filter(~is_skipped) for name, field in cells.items()}
-    return Block(cells, numbers[~is_skipped])
+    return Block(cells, numbers[~is_skipped], len(empty))
 
 
 def _repeats_header(fields: list[pa.Array], names: tuple[str, ...]) -> np.ndarray:

@@ -63,6 +63,14 @@ class Columns:
             parsers.converted, options=self.options, has_markers=has_markers, convert=convert
         )
 
+    def may_merge(self, name: str) -> bool:
+        """Whether two spellings could give one number, though nobody asked for numbers."""
+        column = _Column(name, self.evidence.get(name, Evidence()), self)
+        if column.declared or not (column.lacking(Trait.PLAIN) or column.having(Trait.HAS_POINT)):
+            return False
+        kind = self.trained[name].kind if name in self.trained else column.infer()
+        return kind == "number" and not column.having(Trait.BOOLEAN)
+
     @cached_property
     def conventions(self) -> Trait:
         """The decimal marks and date orders that some column of the source proves."""
@@ -134,6 +142,17 @@ class _Column:
         self._refuse_strays("number", _DECIMALS)
         self._check_units()
         decimal = "." if self._decimal() == Trait.POINT else ","
+        if long := self.having(Trait.LONG):
+            if not (others := self.lacking(Trait.INTEGER)):
+                return numbers.parse_integers
+            if not self.declared:
+                problem = f"has {long[0]}, which would be rounded"
+                if Trait.INTEGER in long[0].traits:
+                    problem += f" to fit in with {others[0]}"
+                fix = to_open_source("column_types", {self.name: "number"}) + " to allow that"
+                raise self._error(
+                    problem + ". Write plain digits, or pass " + fix + self._or_as_text()
+                )
         has_points = bool(self.having(Trait.HAS_POINT))
         if self.lacking(Trait.PLAIN) or (has_points and decimal == ","):
             return partial(numbers.parse_numbers, decimal=decimal)

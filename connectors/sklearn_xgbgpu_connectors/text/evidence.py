@@ -30,6 +30,9 @@ class Trait(Flag):
     DIGITS = auto()
     # Digits that a number would lose: leading zeros, or more than an integer holds.
     CODE = auto()
+    # A whole number that a float would change.
+    LONG = auto()
+    INTEGER = auto()
     UNIT = auto()
     # It reads as a number with a decimal point; with a decimal comma; differently with each.
     POINT = auto()
@@ -125,6 +128,8 @@ class Evidence:
             {
                 Trait.NUMBER_LIKE: is_filled(digits),
                 Trait.CODE: matches(digits, r"0\d.*|\d{19,}"),
+                Trait.LONG: numbers.are_long(digits),
+                Trait.INTEGER: matches(values, r"[-+]?\d+"),
                 Trait.UNIT: has_unit,
                 Trait.POINT: point,
                 Trait.COMMA: comma,
@@ -159,6 +164,8 @@ def _plain_traits(values: pa.Array) -> np.ndarray:
     return _bitmask(
         {
             Trait.PLAIN | Trait.NUMBER_LIKE | Trait.POINT: np.ones(len(values), bool),
+            Trait.LONG: numbers.are_long(values),
+            Trait.INTEGER: ~has_point,
             Trait.COMMA: ~has_point | may_be_grouped,
             Trait.TWO_NUMBERS: may_be_grouped,
             Trait.HAS_POINT: has_point,

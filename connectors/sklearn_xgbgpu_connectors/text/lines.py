@@ -9,7 +9,7 @@ import posixpath
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import fsspec
@@ -18,6 +18,9 @@ import pyarrow as pa
 from .options import TextError, to_open_source
 
 _BLOCK_CHARACTERS = 2**22
+# How .xlsx and .ods files begin, and .xls files.
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 def _only_member(handle: IO[bytes]) -> IO[bytes]:
@@ -76,7 +79,7 @@ class Lines(Iterator[str]):
 @dataclass(frozen=True)
 class TextFile:
     filesystem: fsspec.AbstractFileSystem
-    path: str
+    path: str = field(repr=False)
     encoding: str
 
     @property
@@ -87,12 +90,28 @@ class TextFile:
     def can_seek(self) -> bool:
         return not self._decompress and codecs.lookup(self.encoding).name == "utf-8"
 
+    def _check_start(self, first_bytes: bytes) -> None:
+        if first_bytes.startswith(_WORKBOOKS):
+            raise TextError(
+                "it is a spreadsheet workbook or a zip archive, whatever its name says. Save the "
+                "sheet as CSV, or unpack the archive."
+            )
+        own = codecs.lookup(self.encoding).name
+        for mark, marked in _MARKS.items():
+            if first_bytes.startswith(mark) and not own.startswith((marked, "utf-32")):
+                raise TextError(
+                    f"it begins with the byte-order mark of {marked}, but is read as "
+                    f"{self.encoding}. Pass " + to_open_source("encoding", marked) + "."
+                )
+
     @contextmanager
     def lines(self, start: Position) -> Iterator[Lines]:
         with self.filesystem.open(self.path, "rb", block_size=2 * _BLOCK_CHARACTERS) as handle:
             if start.offset:
                 handle.seek(start.offset)
-            stream = self._decompress(handle) if self._decompress else handle
+            stream = io.BufferedReader(self._decompress(handle) if self._decompress else handle)
+            if not start.offset:
+                self._check_start(stream.peek(4))
             try:
                 with io.TextIOWrapper(stream, self.encoding, newline="") as text:
                     yield Lines(text, start)

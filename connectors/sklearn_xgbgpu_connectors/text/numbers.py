@@ -1,5 +1,8 @@
 """The ways in which people spell a number."""
 
+from contextlib import suppress
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -55,3 +58,26 @@ def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
     bare = pc.replace_substring_regex(digits, rf"[^-+\w{decimal}]", "")
     numbers = pc.replace_substring(bare, decimal, ".").cast(pa.float64())
     return pc.if_else(is_negative, pc.negate(numbers), numbers)
+
+
+def are_long(cells: pa.Array) -> np.ndarray:
+    """Which are whole numbers that a float would change."""
+    is_long = np.asarray(pc.binary_length(cells).fill_null(0)) > 15
+    if is_long.any():
+        is_long &= matches(cells, r"-?(?:\d{16,}|\d{1,3}(?:\D\d{3}){5,})(?:[.,]0*)?")
+    if is_long.any():
+        whole = pc.replace_substring_regex(
+            cells.filter(is_long), r"(\d{4})[.,]0*$|[.,]0{0,2}$", r"\1"
+        )
+        texts = pc.replace_substring_regex(whole, r"\D", "").to_pylist()
+        is_long[is_long] = [len(text) > 300 or float(text) != int(text) for text in texts]
+    return is_long
+
+
+def parse_integers(cells: pa.Array) -> pa.Array:
+    """In the narrowest type that keeps every digit."""
+    cells = pc.ascii_ltrim(cells, "+")
+    for kind in (pa.int64(), pa.uint64(), pa.decimal128(38)):
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(kind)
+    return cells.cast(pa.float64())

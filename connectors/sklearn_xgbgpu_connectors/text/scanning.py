@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 
@@ -34,6 +35,17 @@ class Span:
     n_rows: int = 0
     stored: tuple[str, ...] = ()
     columns: Columns | None = None
+    # Rows without any value. They are read only with `keeps_empty`, and then count in `n_rows`.
+    n_empty: int = 0
+    keeps_empty: bool = False
+
+    @property
+    def filesystem(self) -> fsspec.AbstractFileSystem:
+        return self.file.filesystem
+
+    @property
+    def is_empty(self) -> bool:
+        return self.n_rows + self.n_empty == 0
 
     def parser(self, name: str) -> Parser:
         assert self.columns is not None
@@ -46,7 +58,7 @@ class Span:
             raise TextError("it has changed since it was opened. Open it again.")
         n_left = self.n_rows
         with self.file.lines(self.start) as lines:
-            for block in read_blocks(lines, self.dialect):
+            for block in read_blocks(lines, self.dialect, self.keeps_empty):
                 absent = pa.nulls(len(block.line_numbers), pa.string())
                 typed = {
                     name: parse(block.cells.get(normal_name(name), absent))
@@ -88,9 +100,10 @@ def scan(
             for name, cells in block.cells.items():
                 if wanted is None or name in wanted:
                     evidence.setdefault(name, Evidence()).add(cells, options, place)
-            spans[-1] = replace(spans[-1], n_rows=spans[-1].n_rows + len(block.line_numbers))
+            n_rows = spans[-1].n_rows + len(block.line_numbers)
+            spans[-1] = replace(spans[-1], n_rows=n_rows, n_empty=spans[-1].n_empty + block.n_empty)
             if spans[-1].n_rows >= PARTITION_ROWS and file.can_seek:
-                spans.append(replace(spans[-1], start=lines.position, n_rows=0))
+                spans.append(replace(spans[-1], start=lines.position, n_rows=0, n_empty=0))
             last = block if len(block.line_numbers) else last
     if last and is_csv:
         _refuse_totals(last)

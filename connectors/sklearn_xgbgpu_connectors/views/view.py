@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..source import PARTITION_ROWS, Partition, Source, read_table, to_bytes
+from ..text.spellings import warn_of_merged_spellings
 from .cache import Cache
 from .labels import read_labels
 
@@ -43,6 +44,7 @@ class OpenedSource(Source):
             The label of each row.
         """
         self.require([label])
+        warn_of_merged_spellings(self, [label])
         partitions, labels = read_labels(self, label)
         columns = tuple(name for name in self.columns if name != label)
         return View(self.name, columns, partitions, self.is_named, token=uuid.uuid4().hex), labels
@@ -52,6 +54,7 @@ class OpenedSource(Source):
 class View(OpenedSource):
     """The features from `split_label`. Indexing by rows gives another view and reads nothing."""
 
+    has_fixed_rows = True
     # Rows are read as they are stored. For each, its position in the view, if that differs.
     order: np.ndarray | None = None
     # Equal for equal rows of one `split_label`, so that the fits of a sweep can share work.
