@@ -23,7 +23,7 @@ from ._data.matching import matched
 from ._fit.callbacks import Callbacks
 from ._fit.settings import Settings, threads_for
 from ._fit.steps import Fit
-from ._model import saved_arguments, storage
+from ._model import credentials, saved_arguments, storage
 from ._model.model import Model
 from ._predict import lazy
 from ._predict.explanations import contributions
@@ -107,6 +107,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         The seed of the held-out split and of all sampling. None is 0, so fits repeat.
     verbose : bool, default=False
         Show the choices made and a progress bar.
+    checkpoint_storage_options : dict, optional
+        Passed to the fsspec file system of `checkpoint_dir`. No `repr`, pickle or file has them.
 
     Attributes
     ----------
@@ -188,6 +190,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
+        checkpoint_storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
@@ -219,6 +222,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
+        self.checkpoint_storage_options = checkpoint_storage_options
 
     @with_callbacks
     def fit(
@@ -406,6 +410,21 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         data = storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
         storage.write_atomically(url, data, storage_options)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the arguments. Credentials among them are hidden when printed or pickled.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the arguments of arguments that are estimators.
+
+        Returns
+        -------
+        dict
+            The values by name.
+        """
+        return credentials.guarded(super().get_params(deep))
+
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
         prefers_gpu = self.device == "cuda" or (self.device == "auto" and self.device_ == "cuda")
@@ -418,7 +437,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """The model as its file, in place of all that can be read back from it."""
-        state = dict(super().__getstate__())
+        state = credentials.guarded(super().__getstate__())
         if model := state.get("_model"):
             derived = [name for name, v in _fitted(model).items() if _equal(v, state.get(name))]
             state = {name: value for name, value in state.items() if name not in derived}

@@ -33,7 +33,7 @@ def fit(
 ) -> Outcome:
     began, files = time.perf_counter(), Files.taken_from(given)
     try:
-        estimator = _estimator(**given)
+        estimator = _estimator(**given, checkpoint_storage_options=files.storage_options)
     except ValueError as error:
         raise click.UsageError(in_flags(message_of(error))) from error
     files.check_output(output, [*data, *(X_val or [])])

@@ -149,7 +149,7 @@ reading = together(
         parse=_storage_option,
         into=dict,
         metavar="NAME=VALUE",
-        help="For the URLs of data, models and outputs: profile=analytics. Repeatable.",
+        help="For every URL, checkpoints too: profile=analytics. Repeatable.",
     ),
 )
 unlabelled = click.option(

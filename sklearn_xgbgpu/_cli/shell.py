@@ -82,7 +82,7 @@ class Group(click.Group):
 
 def _described(error: Exception) -> str:
     is_for_the_user = isinstance(error, _SPEAK_FOR_THEMSELVES)
-    message = in_flags(message_of(error)) if is_for_the_user else with_public_urls(str(error))
+    message = in_flags(message_of(error)) if is_for_the_user else str(error)
     lines = message.partition("Stack trace:")[0].strip().splitlines()
     if isinstance(error, MemoryError):  # of the plan within it, only the deficit
         lines[1:-1] = [line for line in lines[1:-1] if " short." in line]
@@ -94,7 +94,7 @@ def _described(error: Exception) -> str:
 def _say(kind: str, message: str) -> None:
     # Not click.echo, which would write past a progress bar's hold on standard error.
     line = " ".join(part.strip() for part in message.splitlines())
-    print(f"{kind}: {visible(line)}", file=sys.stderr)
+    print(f"{kind}: {visible(with_public_urls(line))}", file=sys.stderr)
 
 
 @contextmanager

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import fsspec
 import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
@@ -13,7 +13,7 @@ from sklearn_xgbgpu_connectors.urls import shown
 
 from .._boosting.loop import TrainingState
 from .._data.schema import Schema
-from .._model import storage
+from .._model import credentials, storage
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
 
@@ -30,16 +30,19 @@ class ResolvedSettings:
 class Checkpoints:
     _resolved: ResolvedSettings
 
-    def __init__(self, folder: str | None, may_restart: bool) -> None:
+    def __init__(
+        self, folder: str | None, storage_options: Mapping[str, Any] | None, may_restart: bool
+    ) -> None:
+        credentials.check_usable(folder, storage_options)
+        self._storage_options = storage_options
         self.are_kept = folder is not None or may_restart
         # What the fit that wrote the folder's checkpoint had taken.
         self.earlier_seconds = 0.0
         self.latest: TrainingState | None = None
         self._identity: dict[str, str] = {}
-        self._url = None if folder is None else f"{folder.rstrip('/')}/checkpoint.ubj"
+        self._url = None if folder is None else _file_in(folder)
         if folder is not None:
-            filesystem, path = fsspec.url_to_fs(folder)
-            filesystem.makedirs(path, exist_ok=True)
+            storage.make_folder(folder, storage_options)
 
     def begin(
         self, identity: dict[str, Any], resolved: ResolvedSettings, n_rounds: int
@@ -57,7 +60,7 @@ class Checkpoints:
         if self._url is None:
             return resolved
         try:
-            data = storage.read(self._url)
+            data = storage.read(self._url, self._storage_options)
         except FileNotFoundError:
             return resolved
         booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
@@ -94,7 +97,13 @@ class Checkpoints:
             "first_round": state.first_round,
         }
         storage.label(state.booster, "checkpoint", content)
-        storage.write_atomically(self._url, storage.sealed(state.booster))
+        storage.write_atomically(self._url, storage.sealed(state.booster), self._storage_options)
+
+
+def _file_in(folder: str) -> str:
+    """A URL's query, with its signature, stays at the end."""
+    path, mark, query = folder.partition("?") if "://" in folder else (folder, "", "")
+    return f"{path.rstrip('/')}/checkpoint.ubj{mark}{query}"
 
 
 def _digest(value: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._backends.base import Backend, Request
 from .._backends.choosing import BACKENDS
@@ -186,7 +187,8 @@ class Settings:
 def _check(values: Mapping[str, Any], rules: Mapping[str, _Rule]) -> None:
     for name, (test, expected) in rules.items():
         if name in values and not test(values[name]):
-            raise ValueError(argument(name) + f" must be {expected}, not {values[name]!r}.")
+            given = with_public_urls(repr(values[name]))
+            raise ValueError(argument(name) + f" must be {expected}, not {given}.")
 
 
 def _stopping(asked: Any, rounds: int | None) -> Any:

@@ -49,7 +49,11 @@ class Fit:
         self._backend, self._reason = choose_backend(
             settings.backend, engine_of(training.source), settings.request
         )
-        self._checkpoints = Checkpoints(settings.checkpoint_dir, self._backend.max_restarts > 0)
+        self._checkpoints = Checkpoints(
+            settings.checkpoint_dir,
+            settings.arguments["checkpoint_storage_options"],
+            self._backend.max_restarts > 0,
+        )
         self._reporter = Reporter(settings.verbose)
 
     def run(self) -> Model:

@@ -22,6 +22,7 @@ _OF_MACHINES = (
     "n_jobs",
     "memory_limit",
     "checkpoint_dir",
+    "checkpoint_storage_options",
     "verbose",
 )
 _POLICIES = {"Patience": Patience, "TimeBudget": TimeBudget}

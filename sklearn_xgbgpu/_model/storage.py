@@ -1,5 +1,6 @@
 """Sealed XGBoost files: a booster, our JSON in its attributes, a format version and a checksum."""
 
+import errno
 import json
 import os
 import posixpath
@@ -15,11 +16,12 @@ import fsspec
 import xgboost
 from fsspec.implementations.local import LocalFileSystem
 
-from sklearn_xgbgpu_connectors.urls import shown
+from sklearn_xgbgpu_connectors.urls import like, reason_of, redacting, shown
 
 FORMAT_VERSION = 1
 # XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
 _SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_CHECKSUM = "-" * 8
 _SEAL_PATTERN = re.compile(rb"sklearn_xgbgpu (\w+) format (\d+) crc32 ([-0-9a-f]{8})")
 
@@ -55,7 +57,7 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
     data[slice(*seal.span(3))] = _NO_CHECKSUM.encode()
     damaged = ValueError(f"{name} is damaged: it was cut short or changed. Copy or save it again.")
     if checksum not in (_NO_CHECKSUM, f"{zlib.crc32(data):08x}"):
-        raise damaged
+        raise _saved_again(data, name) or damaged
     try:
         booster = xgboost.Booster(model_file=data)
     except xgboost.core.XGBoostError as error:
@@ -63,12 +65,28 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
     return booster, json.loads(booster.attr(_CONTENT) or "")
 
 
+def _saved_again(data: bytearray, name: str) -> ValueError | None:
+    """XGBoost copies the seal with the other attributes, though its own bytes are different."""
+    if b"version" not in data[-64:] or not data.rstrip().endswith(b"}"):
+        return None  # XGBoost's last key is gone
+    cause = "is damaged, or XGBoost saved it again"
+    with suppress(ValueError):
+        json.loads(data)
+        cause = "was saved again by XGBoost, or edited"
+    return ValueError(
+        f"{name} {cause}: its checksum no longer fits. Use the file that sklearn_xgbgpu wrote. "
+        "For another format, load that with load_model and call save_model."
+    )
+
+
 def read(url: str, storage_options: Mapping[str, Any] | None = None) -> bytearray:
-    filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
-    try:
-        return bytearray(filesystem.cat_file(path))
-    except FileNotFoundError:
-        raise FileNotFoundError(f"There is no file {shown(url)}.") from None
+    with redacting([url], storage_options):
+        try:
+            with _naming("read", url):
+                filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
+                return bytearray(filesystem.cat_file(path))
+        except FileNotFoundError:
+            raise FileNotFoundError(f"There is no file {shown(url)}.") from None
 
 
 def write_atomically(
@@ -82,30 +100,64 @@ def write_atomically(
 def replacing(url: str, storage_options: Mapping[str, Any] | None = None) -> Iterator[BinaryIO]:
     """A file to write. Readers see the old one or the new one, never a part."""
     with _beside(url, storage_options) as (filesystem, path, partial):
-        with filesystem.open(partial, "wb") as file:
+        with _naming("write", url):
+            file = filesystem.open(partial, "wb")
+        try:
             yield file
-            if isinstance(filesystem, LocalFileSystem):
-                file.flush()
-                os.fsync(file.fileno())
-        filesystem.mv(partial, path)
+        except BaseException as error:
+            with suppress(Exception):  # closing writes too, and would hide the first error
+                file.close()
+            # Errors of our own, from where the caller reads, have no number and name their file.
+            if isinstance(error, OSError) and error.errno:
+                raise _failure("write", url, error) from error
+            raise
+        with _naming("write", url):
+            with file:
+                if isinstance(filesystem, LocalFileSystem):
+                    file.flush()
+                    os.fsync(file.fileno())
+            filesystem.mv(partial, path)
 
 
 def check_writable(url: str, storage_options: Mapping[str, Any] | None = None) -> None:
     """Fail now, and not after hours of work. A file that is already there is left alone."""
-    with _beside(url, storage_options) as (filesystem, _, partial):
-        try:
-            filesystem.pipe_file(partial, b"")
-        except OSError as error:
-            cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else None
-            raise OSError(
-                f"Cannot write {shown(url)}: {cause or error.strerror or error}."
-            ) from error
+    with _beside(url, storage_options) as (filesystem, _, partial), _naming("write", url):
+        filesystem.pipe_file(partial, b"")
         filesystem.rm_file(partial)
+
+
+def make_folder(url: str, storage_options: Mapping[str, Any] | None) -> None:
+    with redacting([url], storage_options), _naming("make the folder", url):
+        filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
+        filesystem.makedirs(path, exist_ok=True)
+
+
+@contextmanager
+def _naming(action: str, url: str) -> Iterator[None]:
+    """The system's errors name no file, or the temporary one."""
+    try:
+        yield
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each storage client has its own kinds
+        raise _failure(action, url, error) from error
+
+
+def _failure(action: str, url: str, error: Exception) -> Exception:
+    reason = getattr(error, "strerror", None) or reason_of(error)
+    if isinstance(error, FileNotFoundError):
+        reason = "its folder does not exist"
+    elif isinstance(error, OSError) and error.errno in _NO_ROOM:
+        reason = f"{reason}. Make room, or write to another disk"
+    message = f"Cannot {action} {shown(url)}: {reason}."
+    is_ordinary = isinstance(error, OSError | ValueError | TypeError)
+    return like(error, message) if is_ordinary else OSError(message)
 
 
 def located(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
     """The file system and the path on it, with links followed."""
-    filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
+    with redacting([url], storage_options):
+        filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
     if isinstance(filesystem, LocalFileSystem):
         path = Path(path).resolve().as_posix()
     return filesystem, path
@@ -115,15 +167,19 @@ def located(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple
 def _beside(url: str, storage_options: Mapping[str, Any] | None) -> Iterator[tuple[Any, str, str]]:
     """The file system, the path, and a temporary path that does not outlive a failure."""
     filesystem, path = located(url, storage_options)
-    if url.endswith("/") or filesystem.isdir(path):
-        raise IsADirectoryError(f"{shown(url)} is a folder. Name a file.")
-    if filesystem.exists(path) and not filesystem.isfile(path):
-        raise OSError(f"{shown(url)} is a device or a pipe. Name a file.")
-    # Hidden, so that nobody who lists the folder meanwhile takes it for data.
-    partial = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex[:12]}.partial")
-    try:
-        yield filesystem, path, partial
-    except BaseException:
-        with suppress(OSError):
-            filesystem.rm_file(partial)
-        raise
+    with redacting([url], storage_options):
+        with _naming("write", url):
+            is_folder = url.endswith("/") or filesystem.isdir(path)
+            is_special = filesystem.exists(path) and not filesystem.isfile(path)
+        if is_folder:
+            raise IsADirectoryError(f"{shown(url)} is a folder. Name a file.")
+        if is_special:
+            raise OSError(f"{shown(url)} is a device or a pipe. Name a file.")
+        # Hidden, so that nobody who lists the folder meanwhile takes it for data.
+        partial = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex[:12]}.partial")
+        try:
+            yield filesystem, path, partial
+        except BaseException:
+            with suppress(Exception):
+                filesystem.rm_file(partial)
+            raise

@@ -1,5 +1,6 @@
 """Saved models and checkpoints."""
 
+import errno
 import json
 import os
 import pickle
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from fsspec.implementations.local import LocalFileOpener
 from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame, resumable_sampling
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,6 +117,33 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         classifier().fit(FRAME, "label").save_model(tmp_path / "model.ubj")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the old model"]
+
+
+@pytest.mark.parametrize("step", ["write", "fsync"])
+@pytest.mark.parametrize("name", ["model.ubj", "checkpoint.ubj"])
+def test_a_full_disk_is_named_with_the_file(tmp_path, monkeypatch, name, step):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os if step == "fsync" else LocalFileOpener, step, full_disk)
+    model = classifier(n_estimators=1, checkpoint_dir=None if name == "model.ubj" else tmp_path)
+    with pytest.raises(OSError, match=f"write .*{name}': No space.*Make room") as caught:
+        model.fit(FRAME, "label").save_model(tmp_path / name)
+    assert (caught.value.errno, os.listdir(tmp_path)) == (errno.ENOSPC, [])
+
+
+def test_a_copy_that_xgboost_saved_is_told_from_one_cut_short(saved, tmp_path):
+    booster = xgboost.Booster(model_file=bytearray(saved))
+    as_json = booster.save_raw("json")
+    booster.set_attr(owner="payments")
+    for content, message in [
+        (as_json, "was saved again by XGBoost"),
+        (booster.save_raw(), "is damaged, or XGBoost saved it again"),
+        (as_json[:-9], "is damaged: it was cut short"),
+    ]:
+        (tmp_path / "copy").write_bytes(content)
+        with pytest.raises(ValueError, match=f"copy' {message}"):
+            load_model(tmp_path / "copy")
 
 
 def test_no_address_or_credential_reaches_the_file(tmp_path):
