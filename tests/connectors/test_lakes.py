@@ -2,6 +2,7 @@
 
 import json
 import operator
+import shutil
 from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+from clusters import s3_server
 from fsspec.implementations.local import LocalFileSystem
 from helpers import classifier
 
@@ -316,3 +318,22 @@ def test_lists_pass_through(tmp_path, kind, write):
     [batch] = open_source(tmp_path, filters=[("n", "in", [1])]).partitions[0].batches(["v"])
     assert (batch["v"].type, batch["v"].to_pylist()) == (kind, [[3, None]])
     assert read(tmp_path, "k") == [1, 1]
+
+
+@pytest.mark.parametrize("place", ["", "k=1", "*/*.parquet", "**"])
+def test_an_archive_whose_folders_have_entries_of_their_own(tmp_path, place):
+    put(tmp_path / "lake" / "k=1" / "a.parquet", n=[1])
+    archive = shutil.make_archive(tmp_path / "lake", "zip", tmp_path / "lake")
+    assert read(f"zip://{place}::{archive}") == [1]
+
+
+@pytest.mark.slow
+def test_the_objects_that_mark_folders_on_s3(tmp_path):
+    put(tmp_path / "a.parquet", n=[1])
+    with s3_server() as options:
+        s3 = fsspec.filesystem("s3", **options)
+        s3.put_file(tmp_path / "a.parquet", "lake/t/k=1/a.parquet")
+        for marker in ("t/", "t/k=1/", "t/k=2/"):
+            s3.call_s3("put_object", Bucket="lake", Key=marker, Body=b"")
+        for place in ("", "t", "t/*", "t/*/*.parquet", "**/*.parquet"):
+            assert read(f"s3://lake/{place}", storage_options=options) == [1]

@@ -99,24 +99,31 @@ def _is_folder(entry: Mapping[str, Any]) -> bool:
 
 def _is_hidden(path: str, base: str) -> bool:
     """A key's name may start with an underscore."""
-    parts = [] if path == base else posixpath.relpath(path, base).split("/")
+    parts = filter(None, path.removeprefix(base).split("/"))
     return any(
         part[0] == "." or (part[0] == "_" and "=" not in part) or _LITTER.fullmatch(part)
         for part in parts
     )
 
 
+def _by_path(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """S3 lists the empty object that marks a folder as a file."""
+    return {
+        name.rstrip("/"): {"type": "directory"} if name.endswith("/") else entry
+        for name, entry in entries.items()
+    }
+
+
 def _children(filesystem: fsspec.AbstractFileSystem, folder: str) -> dict[str, Any]:
     try:
-        return {entry["name"].rstrip("/"): entry for entry in filesystem.ls(folder, detail=True)}
+        return _by_path({entry["name"]: entry for entry in filesystem.ls(folder, detail=True)})
     except (FileNotFoundError, NotADirectoryError):
         return {}
 
 
 def _below(filesystem: fsspec.AbstractFileSystem, root: str) -> dict[str, Any]:
     """fsspec takes a folder that it fails to list for an empty one, so those are asked again."""
-    found = filesystem.find(root, withdirs=True, detail=True)
-    entries = {name.rstrip("/"): entry for name, entry in found.items()}
+    entries = _by_path(filesystem.find(root, withdirs=True, detail=True))
     folders = {root, *(name for name, entry in entries.items() if _is_folder(entry))}
     for folder in folders - set(map(posixpath.dirname, entries)):
         if not _is_hidden(folder, root):
