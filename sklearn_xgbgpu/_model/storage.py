@@ -92,7 +92,7 @@ def read(url: str, storage_options: Mapping[str, Any] | None = None) -> bytearra
 def write_atomically(
     url: str, data: bytes | bytearray, storage_options: Mapping[str, Any] | None = None
 ) -> None:
-    with replacing(url, storage_options) as file:
+    with replacing(url, storage_options) as file, _naming("write", url):
         file.write(data)
 
 
@@ -107,8 +107,8 @@ def replacing(url: str, storage_options: Mapping[str, Any] | None = None) -> Ite
         except BaseException as error:
             with suppress(Exception):  # closing writes too, and would hide the first error
                 file.close()
-            # Errors of our own, from where the caller reads, have no number and name their file.
-            if isinstance(error, OSError) and error.errno:
+            # Only the system's errors have `strerror`. Our own name their file already.
+            if isinstance(error, OSError) and error.strerror:
                 raise _failure("write", url, error) from error
             raise
         with _naming("write", url):
