@@ -8,6 +8,7 @@ import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
+from sklearn_xgbgpu_connectors.text.spellings import warn_of_merged_spellings
 
 from .._backends.base import Session
 from .._data import classes as labels
@@ -85,6 +86,7 @@ def summarise(
     check_width(training)
     frozen = earlier.schema if earlier else None
     categorical = listed_columns(settings.categorical_features, "categorical_features", training)
+    warn_of_merged_spellings(training.source, filter(None, [training.roles.label, *categorical]))
     listed = tuple(listed_columns(settings.text_features, "text_features", training))
     training = replace(training, roles=replace(training.roles, text=listed))
     if frozen:
