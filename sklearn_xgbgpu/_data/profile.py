@@ -23,6 +23,7 @@ from .value_counts import ValueCounts
 
 MAX_CATEGORIES = 2_000_000
 MAX_CLASSES = 50_000
+HEAVIEST_ROWS = 256
 MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 5_000_000
 _ROWS_FOR_MOMENTS = 2048
 # Two words, or a letter of a script that has no spaces.
@@ -56,10 +57,14 @@ class ColumnProfile:
         return self.n_with_words > self.n_texts / 4
 
     @property
-    def is_open(self) -> bool:
-        """The share of rows that are alone in their category is how many new ones to expect."""
+    def new_share(self) -> float:
+        """The share of later rows to expect a new value in: that of the rows with a lone one."""
         counts = self.categories.counts() if self.categories else np.zeros(0)
-        return self.is_uncounted or bool((counts == 1).sum() > counts.sum() / 2)
+        return 1.0 if self.is_uncounted else float((counts == 1).sum() / max(counts.sum(), 1))
+
+    @property
+    def is_open(self) -> bool:
+        return self.new_share > 0.5
 
     def update(self, other: "ColumnProfile", what: str) -> None:
         if other.family is None:
@@ -103,6 +108,8 @@ class LabelCounts:
     weight: np.ndarray
     # Of all cells, with numbers as floats, and of the exact categories and labels.
     digests: tuple[bytes, ...]
+    # The labels and weights of the heaviest rows, if the rows have weights.
+    heaviest: tuple[pa.Array, np.ndarray] | None = None
 
 
 @dataclass
@@ -221,6 +228,10 @@ def _profile_partition(
         check_labels(counts.labels, roles)
         if batch[roles.label].type == pa.uuid():  # Arrow can count only their bytes
             counts.labels = counts.labels.cast(pa.binary(16)).cast(pa.uuid())
+        if roles.weight is not None:
+            rows = pa.concat_tables(labelled)
+            rows = rows.take(pc.top_k_unstable(rows["weight"], HEAVIEST_ROWS))
+            counts.heaviest = rows["label"].combine_chunks(), rows["weight"].to_numpy()
     profile.partitions.append(counts)
     return profile
 

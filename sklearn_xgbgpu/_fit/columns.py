@@ -7,7 +7,10 @@ from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from .._data import values
 from .._data.inputs import Input
 from .._data.profile import ColumnProfile, Profile, too_many_categories
-from .._data.vocabulary import FEW_CATEGORIES, column_names
+from .._data.vocabulary import MANY_CATEGORIES, column_names
+
+# Of the rows. With more, the words of a name are worth knowing even if there are few names.
+_MOST_NEW_NAMES = 0.02
 
 
 def listed_columns(asked: Sequence[str | int] | None, what: str, training: Input) -> list[str]:
@@ -52,8 +55,10 @@ def text_columns(
 
 
 def _is_text(column: ColumnProfile) -> bool:
-    """Strings that seldom repeat, or many names of several words."""
-    if column.family != values.TEXT:
-        return False
-    has_many = column.categories is None or len(column.categories.counts()) > FEW_CATEGORIES
-    return column.is_open or (column.has_words and has_many)
+    """Strings that seldom repeat, or names of several words that are many or often new."""
+    if column.family != values.TEXT or column.categories is None:
+        return column.is_uncounted
+    if column.has_words:
+        has_many = len(column.categories.counts()) > MANY_CATEGORIES
+        return has_many or column.new_share > _MOST_NEW_NAMES
+    return column.is_open

@@ -52,20 +52,17 @@ def linear_start(
 
 def _candidates(settings: Settings, data: DataSummary) -> list[Candidate]:
     """None if there are only small columns of categories, which the trees handle well."""
-    profiles, candidates = data.tables[0].profile.columns, []
-    is_worth_trying, is_auto = False, settings.text_features is None
-    for position, column in enumerate(data.schema.columns if profiles else ()):
-        profile, n_categories = profiles[column.name], len(column.categories or ())
-        if profile.family == values.VECTOR:
-            candidates.append(Candidate(Vector(column, profile.width), position, "always"))
-        elif column.name in data.text_columns:
-            need = "if it helps" if profile.is_open else "with the others"
-            candidates.append(Candidate(Text(column), position, need if is_auto else "always"))
-        is_worth_trying |= any(each.position == position for each in candidates[-1:])
-        if n_categories:
-            candidates.append(Candidate(Category(column), position, "with the others"))
-            is_worth_trying |= n_categories > MANY_CATEGORIES and settings.text_features != ()
-    return candidates if is_worth_trying else []
+    columns, profiles = data.schema.columns, data.tables[0].profile.columns
+    leading, categories = [], []
+    for position, column in enumerate(columns if profiles else ()):
+        if width := profiles[column.name].width:
+            leading.append(Candidate(Vector(column, width), position, is_required=True))
+        if column.name in data.text_columns:
+            leading.append(Candidate(Text(column), position, settings.text_features is not None))
+        if column.categories:
+            categories.append(Candidate(Category(column), position, is_required=False))
+    has_large = any(len(column.categories or ()) > MANY_CATEGORIES for column in columns)
+    return leading + categories if leading or (has_large and settings.text_features != ()) else []
 
 
 def _sample(

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .compiling import kernel, reordering_kernel
-from .cpu import exp_of_negative
+from .cpu import argmax, exp_of_negative
 
-# Smaller gradients are not written, which spares most classes of most rows.
+# Smaller gradients count as 0, so that most weights stay 0 and a learned row writes nothing.
 _SMALLEST_GRADIENT = np.float32(4e-3)
 
 
@@ -35,10 +35,13 @@ def descend(
     """
     edges, tokens, values, bags_of_rows = bags
     n_classes, state = len(intercept), np.uint64(seed)
-    gradient, active = np.empty(n_classes, np.float32), np.empty(n_classes, np.uint32)
+    gradient, no_offset = np.empty_like(intercept), np.zeros_like(intercept)
     longest = 0
     for row in rows:
-        longest = max(longest, sum([edges[bag + 1] - edges[bag] for bag in bags_of_rows[row]]))
+        size = 0
+        for bag in bags_of_rows[row]:
+            size += edges[bag + 1] - edges[bag]
+        longest = max(longest, size)
     seen, seen_values = np.empty(longest, np.uint32), np.empty(longest, np.float32)
     for row in rows:
         n_seen = 0
@@ -54,38 +57,33 @@ def descend(
         for k in range(n_classes):
             gradient[k] = intercept[k]
         for index in range(n_seen):
-            own, value = weights[seen[index]], seen_values[index]
-            for k in range(n_classes):
-                gradient[k] += value * own[k]
-        gradient[labels[row]] -= lead
-        _softmax(gradient)
-        gradient[labels[row]] -= 1
-
-        n_active, size = 0, np.float32(0)
-        for k in range(n_classes):
-            if abs(gradient[k]) > _SMALLEST_GRADIENT:
-                active[n_active], gradient[n_active] = k, gradient[k] * row_weights[row]
-                size += gradient[n_active] ** 2
-                n_active += 1
-        for index in range(n_seen if n_active else 0):
             token, value = seen[index], seen_values[index]
-            squares[token] += size * value * value
-            own, step = weights[token], np.float32(rate) * value / np.sqrt(squares[token])
-            for j in range(n_active):
-                own[active[j]] -= step * gradient[j]
+            for k in range(n_classes):
+                gradient[k] += value * weights[token, k]
+        gradient[labels[row]] -= lead
+        square = _to_gradient(gradient, no_offset, labels[row], row_weights[row])
+
+        for index in range(n_seen if square else 0):
+            token, value = seen[index], seen_values[index]
+            squares[token] += square * value * value
+            step = np.float32(rate) * value / np.sqrt(squares[token])
+            for k in range(n_classes):
+                weights[token, k] -= step * gradient[k]
 
 
 @reordering_kernel
-def _softmax(margins: np.ndarray) -> None:
-    top, total = margins[0], np.float32(0)
-    for k in range(len(margins)):
-        top = margins[k] if margins[k] > top else top
+def _to_gradient(margins: np.ndarray, no_offset: np.ndarray, label: int, weight: float) -> float:
+    """Overwrite one row's margins with its gradient, and give that gradient's square."""
+    top, total, square = margins[argmax(margins, no_offset)], np.float32(0), np.float32(0)
     for k in range(len(margins)):
         margins[k] = exp_of_negative(margins[k] - top)
         total += margins[k]
-    scale = np.float32(1) / total
+    margins[label] -= total
+    least, scale = _SMALLEST_GRADIENT * total, weight / total
     for k in range(len(margins)):
-        margins[k] *= scale
+        margins[k] = margins[k] * scale if abs(margins[k]) > least else np.float32(0)
+        square += margins[k] * margins[k]
+    return square
 
 
 @kernel

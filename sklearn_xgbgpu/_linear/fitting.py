@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,28 +10,27 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace
 from .._data.inputs import Roles
+from .._data.vocabulary import MANY_CATEGORIES
 from .._planning import host
 from .bags import Bags
 from .folds import N_FOLDS, Folds, Trainer, epochs_for
 from .model import LinearModel, Weights, add_margins, first_tokens
 from .sample import Sample
-from .terms import Term, Vector
+from .terms import Category, Term, Vector
 
-# The share of the log loss that a column must save on held-out rows if the trees cannot use it,
-# and that the others must save together if there is no such column.
-_LEAST_GAIN_OF_ONE, _LEAST_GAIN_OF_CATEGORIES = 0.01, 0.5
-_ROWS_TO_TRY_ONE, _ROWS_TO_TRY_CATEGORIES = 2**15, 2**18
+# The share of the log loss that a text must save on held-out rows. Without a text or a vector,
+# categories must save far more, since the trees can use them too.
+_LEAST_GAIN_OF_TEXT, _LEAST_GAIN_OF_CATEGORIES = 0.01, 0.5
+_ROWS_TO_TRY_TEXT, _ROWS_TO_TRY_CATEGORIES = 2**15, 2**18
 # With fewer rows, one fold's loss is mostly chance.
 _FEWEST_ROWS_FOR_ONE_FOLD = 4000
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`need` is "always", "if it helps" for values that seldom repeat, or "with the others"."""
-
     term: Term
     position: int
-    need: Literal["always", "if it helps", "with the others"]
+    is_required: bool
 
 
 @dataclass(frozen=True)
@@ -128,15 +126,16 @@ def _helpful(
         epochs = max(2, epochs_for(len(few)) * n_fitted // 8)
         return trainer.fit(few, bags, first_tokens(terms)[-1], epochs, n_fitted).gain
 
-    others = [i for i, each in enumerate(candidates) if each.need == "with the others"]
+    categories = [i for i, each in enumerate(candidates) if isinstance(each.term, Category)]
     leading = [
         index
         for index, each in enumerate(candidates)
-        if each.need == "always"
-        or (each.need == "if it helps" and gain([index], _ROWS_TO_TRY_ONE) >= _LEAST_GAIN_OF_ONE)
+        if index not in categories
+        and (each.is_required or gain([index], _ROWS_TO_TRY_TEXT) >= _LEAST_GAIN_OF_TEXT)
     ]
-    if leading or (others and gain(others, _ROWS_TO_TRY_CATEGORIES) >= _LEAST_GAIN_OF_CATEGORIES):
-        return sorted(leading + others)
+    has_large = any(len(candidates[i].term.column.categories or ()) > MANY_CATEGORIES for i in categories)
+    if leading or (has_large and gain(categories, _ROWS_TO_TRY_CATEGORIES) >= _LEAST_GAIN_OF_CATEGORIES):
+        return leading + categories
     return []
 
 

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition, Source, count_rows
+from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 
 from .._backends import trials
 from .._backends.base import Backend, Request, Session, Workspace
@@ -38,6 +39,7 @@ class Predictor:
     prefers_gpu: bool
     threads: int | None
 
+    @explaining_ulimits()
     def predict(self, X: Any, probabilities: bool) -> Any:
         if (output := self._predict_one(X, probabilities)) is None:
             output = self._predict_rows(self.open(X), probabilities)
@@ -72,6 +74,7 @@ class Predictor:
             output = self._predict_here(data, probabilities)
         return np.asarray(data.source.in_given_order(output))
 
+    @explaining_ulimits()
     def accuracy(self, X: Any, y: Any, sample_weight: Any) -> float:
         data = self.open(X, y, sample_weight)
         with self.session(data.source) as session:
@@ -82,6 +85,7 @@ class Predictor:
             raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
         return float(hits / total)
 
+    @explaining_ulimits()
     def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
         data, schema = self.open(X), self.model.schema
         encoded = [self.model.encode(*piece) for piece in self._pieces(data)]
