@@ -27,7 +27,7 @@ from ._fit.steps import Fit
 from ._model import credentials, saved_arguments, storage
 from ._model.model import Model
 from ._predict import lazy
-from ._predict.explanations import contributions
+from ._predict.explanations import contributions, token_weights
 from ._predict.predictor import Predictor
 from ._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from ._stopping.pruning import OptunaPruning
@@ -123,7 +123,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     feature_names_in_ : ndarray of shape (n_features,)
         Their names. Absent if the columns had none.
     feature_importances_ : ndarray of shape (n_features,)
-        Each column's share of the total gain of all splits.
+        Each column's share of the total gain of all splits, and of a linear start's gain.
     text_features_ : list of str
         The columns that are read as text.
     best_iteration_ : int
@@ -373,9 +373,24 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         >>> model.predict_contributions(X[:5], labels=[0, 2]).shape
         (10, 5)
         """
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        rows = self.to_dmatrix(X)
-        return contributions(self._model, rows, labels, index)
+        return contributions(self._predictor(), X, labels)
+
+    def get_token_weights(self, label: Any) -> pd.DataFrame:
+        """Get the tokens of the text columns that speak for a class or against it.
+
+        Parameters
+        ----------
+        label : label
+            One of `classes_`.
+
+        Returns
+        -------
+        DataFrame
+            Each token's `column`, `token` and `weight`, with the largest weight first. A whole
+            word has a space on either side. It is empty if no column is read as text.
+        """
+        check_is_fitted(self)
+        return token_weights(self._model, label)
 
     def get_booster(self) -> xgboost.Booster:
         """Get the model as stock XGBoost sees it.
@@ -399,9 +414,11 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         Returns
         -------
         xgboost.DMatrix
-            All of `X` in memory, with categories and dates turned into numbers.
+            All of `X` in memory, with categories and dates turned into numbers. The margins of a
+            linear start are its `base_margin`.
         """
-        return self._predictor().to_dmatrix(X)
+        predictor = self._predictor()
+        return predictor.to_dmatrix(predictor.open(X))
 
     def save_model(
         self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None

@@ -34,6 +34,7 @@ def main() -> None:
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @options.weight
 @options.categorical
+@options.text
 @options.repeated(
     "--validation", "X_val", metavar="DATA", help="Rows to stop on. By default, some of DATA."
 )

@@ -77,6 +77,7 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
         "n_rows": sum(estimator.rows_per_worker_),
         "n_classes": len(estimator.classes_),
         "features": estimator.feature_names_in_.tolist(),
+        "text_features": estimator.text_features_,
         "n_rounds": estimator.best_iteration_ + 1,
         "strategy": estimator.strategy_,
         "backend": estimator.backend_,

@@ -329,7 +329,7 @@ def _row_hashes(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
             cells = names.as_text(array).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
         elif family == values.VECTOR:
             matrix = vectors.as_matrix(array, vectors.width_of(array), name, "X").view(np.uint32)
-            mix = np.arange(1, 2 * matrix.shape[1], 2, np.uint32)
+            mix = np.arange(1, 2 * matrix.shape[1], 2, dtype=np.uint32)
             cells = (matrix * mix).sum(axis=1, dtype=float)
             cells[np.asarray(array.is_null())] = np.nan  # as in a batch where all are null
         else:

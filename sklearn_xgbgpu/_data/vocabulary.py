@@ -76,9 +76,7 @@ def _column(name: str, profile: ColumnProfile, is_text: bool) -> Column:
         return Column(name, family=None)
     if profile.categories is not None:
         categories = profile.categories.sorted()[0]
-        # Later rows may have only new texts, and their tokens still count.
-        is_open = is_text or profile.is_open
-        return Column(name, profile.family, categories=categories, is_open=is_open)
+        return Column(name, profile.family, categories=categories, is_open=profile.is_open)
     if profile.family not in (values.DATE, values.ZONED_DATE) or np.isinf(profile.smallest):
         return Column(name, profile.family)
     parts = calendar.repeating_parts(profile.largest - profile.smallest, profile.has_times)

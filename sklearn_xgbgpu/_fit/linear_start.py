@@ -3,7 +3,6 @@
 import numpy as np
 
 from .._backends.base import Job, Session
-from .._data import values
 from .._data.classes import ClassTotals
 from .._data.vocabulary import MANY_CATEGORIES
 from .._linear import fitting

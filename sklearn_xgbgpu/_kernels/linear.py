@@ -52,7 +52,7 @@ def descend(
             for at in range(first, end):
                 state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
                 seen[n_seen], seen_values[n_seen] = tokens[at], values[at] * boost
-                n_seen += np.int64((state >> np.uint64(32)) < threshold)
+                n_seen += int((state >> np.uint64(32)) < threshold)
 
         for k in range(n_classes):
             gradient[k] = intercept[k]
@@ -65,7 +65,7 @@ def descend(
 
         for index in range(n_seen if square else 0):
             token, value = seen[index], seen_values[index]
-            squares[token] += square * value * value
+            squares[token] += np.float32(square) * value * value
             step = np.float32(rate) * value / np.sqrt(squares[token])
             for k in range(n_classes):
                 weights[token, k] -= step * gradient[k]
@@ -83,7 +83,7 @@ def _to_gradient(margins: np.ndarray, no_offset: np.ndarray, label: int, weight:
     for k in range(len(margins)):
         margins[k] = margins[k] * scale if abs(margins[k]) > least else np.float32(0)
         square += margins[k] * margins[k]
-    return square
+    return float(square)
 
 
 @kernel

@@ -94,7 +94,9 @@ def fit(
     folds, peak_bytes = _fit_all(sample, terms, bags, trainer)
     positions = tuple(candidate.position for candidate in kept)
     weights = folds.mean(n_classes)
-    model = LinearModel(terms, positions, weights, n_classes, (budget, sample.checksum))
+    model = LinearModel(
+        terms, positions, folds.gains, weights, n_classes, (budget, sample.checksum)
+    )
     return LinearStart(model, sample.ids, folds.of_rows, folds.weights, peak_bytes)
 
 
@@ -124,7 +126,7 @@ def _helpful(
         terms, bags = _learn(few, [candidates[index] for index in indices], trainer, budget)
         n_fitted = N_FOLDS if len(few) < _FEWEST_ROWS_FOR_ONE_FOLD else 1
         epochs = max(2, epochs_for(len(few)) * n_fitted // 8)
-        return trainer.fit(few, bags, first_tokens(terms)[-1], epochs, n_fitted).gain
+        return sum(trainer.fit(few, bags, first_tokens(terms)[-1], epochs, n_fitted).gains)
 
     categories = [i for i, each in enumerate(candidates) if isinstance(each.term, Category)]
     leading = [
@@ -133,8 +135,12 @@ def _helpful(
         if index not in categories
         and (each.is_required or gain([index], _ROWS_TO_TRY_TEXT) >= _LEAST_GAIN_OF_TEXT)
     ]
-    has_large = any(len(candidates[i].term.column.categories or ()) > MANY_CATEGORIES for i in categories)
-    if leading or (has_large and gain(categories, _ROWS_TO_TRY_CATEGORIES) >= _LEAST_GAIN_OF_CATEGORIES):
+    has_large = any(
+        len(candidates[i].term.column.categories or ()) > MANY_CATEGORIES for i in categories
+    )
+    if leading or (
+        has_large and gain(categories, _ROWS_TO_TRY_CATEGORIES) >= _LEAST_GAIN_OF_CATEGORIES
+    ):
         return leading + categories
     return []
 

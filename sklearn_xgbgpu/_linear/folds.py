@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -37,16 +39,17 @@ class Folds:
     ----------
     of_rows : each row's fold
     weights : for each fold that was fitted, from the rows of the others, and times the scale
-    gain : how much less log loss they give on their own folds than the class shares, as a share
+    gains : by term; their sum is the share of the class shares' log loss that the weights save
     """
 
     of_rows: np.ndarray
     weights: list[Weights]
-    gain: float
+    gains: tuple[float, ...]
 
     def mean(self, n_classes: int) -> Weights:
         """In the precision of the model file."""
-        mean = sum(each.matrix(n_classes) for each in self.weights) / len(self.weights)
+        mean = reduce(add, (each.matrix(n_classes) for each in self.weights))
+        mean.data /= len(self.weights)
         mean.data[np.abs(mean.data) < _SMALLEST_WEIGHT / 4] = 0
         mean.eliminate_zeros()
         values = mean.data.astype(np.float16).astype(np.float32)
@@ -88,14 +91,19 @@ class Trainer:
         fitted = list(ordered_map(fit_without, range(n_fitted), self.threads))
         held = rng.permutation(np.flatnonzero(of_rows < n_fitted))
         held = held[: max(1000, _CELLS_FOR_THE_SCALE // self.n_classes)]
-        margins = np.zeros((len(held), self.n_classes), np.float32)
-        few = bags._replace(of_rows=bags.of_rows[held])
-        for fold, weights in enumerate(fitted):
-            add_margins(few, np.flatnonzero(of_rows[held] == fold), weights, 0, margins)
+        margins, favour = np.zeros((len(held), self.n_classes), np.float32), [0.0]
+        for column in bags.of_rows[held].T:
+            few = bags._replace(of_rows=column.reshape(-1, 1).copy())
+            for fold, weights in enumerate(fitted):
+                add_margins(few, np.flatnonzero(of_rows[held] == fold), weights, 0, margins)
+            # How far the terms so far raise the rows' own classes above the average class.
+            own = margins[np.arange(len(held)), labels[held]] - margins @ np.exp(intercept)
+            favour.append(own @ plain[held])
         scale, gain = _best_scale(margins, intercept, labels[held], plain[held])
+        parts = np.maximum(np.diff(favour), 1e-9)
         for weights in fitted:
             weights.values[:] *= np.float32(scale)
-        return Folds(of_rows, fitted, gain)
+        return Folds(of_rows, fitted, tuple((max(gain, 0) * parts / parts.sum()).round(6).tolist()))
 
 
 def _best_scale(

@@ -43,11 +43,13 @@ class LinearModel:
     Attributes
     ----------
     positions : of each term's column in the schema
+    gains : of each term, its part in the share of the log loss that the model saves
     sample : the most values that its sample could have, and a checksum of that sample
     """
 
     terms: tuple[Term, ...]
     positions: tuple[int, ...]
+    gains: tuple[float, ...]
     weights: Weights
     n_classes: int
     sample: tuple[int, int]
@@ -103,8 +105,8 @@ class LinearModel:
         )
         return {
             "terms": [
-                {"kind": term.kind, "column": position, **term.to_json()}
-                for term, position in zip(self.terms, self.positions, strict=True)
+                {"kind": term.kind, "column": position, "gain": gain, **term.to_json()}
+                for term, position, gain in zip(self.terms, self.positions, self.gains, strict=True)
             ],
             "weights": dict(zip(Weights._fields, stored, strict=True)),
             "sample": self.sample,
@@ -114,17 +116,17 @@ class LinearModel:
     def from_json(cls, stored: dict[str, Any] | None, schema: Schema) -> "LinearModel | None":
         if stored is None:
             return None
-        terms, positions = [], []
+        described = []
         for fields in map(dict, stored["terms"]):
-            kind, position = KINDS[fields.pop("kind")], fields.pop("column")
-            terms.append(kind(schema.columns[position], **fields))
-            positions.append(position)
+            kind, position, gain = map(fields.pop, ("kind", "column", "gain"))
+            described.append((KINDS[kind](schema.columns[position], **fields), position, gain))
+        terms, positions, gains = zip(*described, strict=True)
         arrays = (
             np.frombuffer(base64.b64decode(stored["weights"][name]), in_file).astype(in_memory)
             for name, (in_file, in_memory) in zip(Weights._fields, _TYPES, strict=True)
         )
         sizes = len(schema.classes), tuple(stored["sample"])
-        return cls(tuple(terms), tuple(positions), Weights(*arrays), *sizes)
+        return cls(terms, positions, gains, Weights(*arrays), *sizes)
 
 
 def first_tokens(terms: Sequence[Term]) -> list[int]:

@@ -141,9 +141,12 @@ class Model:
             yield self.output(*encoded, probabilities, on_gpu)
 
     def importances(self) -> np.ndarray:
-        """Each column's share of the total gain of all splits."""
+        """The splits' gains share what a linear start leaves of the log loss."""
         gains = self.booster.get_score(importance_type="total_gain")
         names = self.schema.feature_names or [f"f{i}" for i in range(self.schema.n_features)]
         by_feature = [gains.get(name, 0.0) for name in names]
         by_column = np.bincount(self.schema.column_of_feature, by_feature)
+        if self.linear:
+            by_column *= (1 - sum(self.linear.gains)) / (by_column.sum() or 1)
+            by_column += np.bincount(self.linear.positions, self.linear.gains, len(by_column))
         return np.asarray(by_column / (by_column.sum() or 1))

@@ -86,9 +86,9 @@ class Predictor:
         return float(hits / total)
 
     @explaining_ulimits()
-    def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
-        data, schema = self.open(X), self.model.schema
-        encoded = [self.model.encode(*piece) for piece in self._pieces(data)]
+    def to_dmatrix(self, data: Input) -> xgboost.DMatrix:
+        schema = self.model.schema
+        encoded = [self.model.encode(*piece) for piece in self.pieces(data)]
         blocks = [features for features, _ in encoded] or [np.zeros((0, schema.n_features))]
         rows = sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks)
         margins = [margin for _, margin in encoded if margin is not None]
@@ -100,7 +100,7 @@ class Predictor:
             enable_categorical=True,
         )
 
-    def _pieces(self, data: Input) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
+    def pieces(self, data: Input) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
         partitions, roles = data.source.partitions, data.roles
         batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
         return self.model.pieces(batches, roles)
