@@ -24,10 +24,10 @@ from ._data.matching import matched
 from ._fit.callbacks import Callbacks
 from ._fit.settings import Settings, threads_for
 from ._fit.steps import Fit
-from ._model import saved_arguments, storage
+from ._model import credentials, saved_arguments, storage
 from ._model.model import Model
 from ._predict import lazy
-from ._predict.explanations import contributions
+from ._predict.explanations import contributions, token_weights
 from ._predict.predictor import Predictor
 from ._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from ._stopping.pruning import OptunaPruning
@@ -88,7 +88,10 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     validation_fraction : float, default=0.1
         The share of each class to hold out when there is no validation data.
     categorical_features : "auto" or list of column names or positions, default="auto"
-        Text and categorical columns are always categories. A list adds others, such as codes.
+        Strings and categorical columns are categories. A list adds others, such as codes.
+    text_features : "auto" or list of column names or positions, default="auto"
+        The columns to read as words, with a linear model that the trees start from. "auto" takes
+        those that look like text and help on held-out rows. `[]` takes none.
     backend : str, DaskBackend, RayBackend or SparkBackend, default="auto"
         Where to train: "auto", "local", "dask", "ray" or "spark". An object also carries settings.
     device : {"auto", "cpu", "cuda"}, default="auto"
@@ -108,6 +111,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         The seed of the held-out split and of all sampling. None is 0, so fits repeat.
     verbose : bool, default=False
         Show the choices made and a progress bar.
+    checkpoint_storage_options : dict, optional
+        Passed to the fsspec file system of `checkpoint_dir`. No `repr`, pickle or file has them.
 
     Attributes
     ----------
@@ -118,7 +123,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     feature_names_in_ : ndarray of shape (n_features,)
         Their names. Absent if the columns had none.
     feature_importances_ : ndarray of shape (n_features,)
-        Each column's share of the total gain of all splits.
+        Each column's share of the total gain of all splits, and of a linear start's gain.
+    text_features_ : list of str
+        The columns that are read as text.
     best_iteration_ : int
         The last round that the model keeps, from 0.
     best_score_ : float or None
@@ -180,6 +187,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
         categorical_features: str | Sequence[str | int] = "auto",
+        text_features: str | Sequence[str | int] = "auto",
         backend: str | Backend = "auto",
         device: str = "auto",
         n_workers: int | None = None,
@@ -189,6 +197,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
+        checkpoint_storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
@@ -211,6 +220,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.early_stopping_rounds = early_stopping_rounds
         self.validation_fraction = validation_fraction
         self.categorical_features = categorical_features
+        self.text_features = text_features
         self.backend = backend
         self.device = device
         self.n_workers = n_workers
@@ -220,6 +230,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
+        self.checkpoint_storage_options = checkpoint_storage_options
 
     @with_callbacks
     @explaining_ulimits()
@@ -362,9 +373,24 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         >>> model.predict_contributions(X[:5], labels=[0, 2]).shape
         (10, 5)
         """
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        rows = self.to_dmatrix(X)
-        return contributions(self._model, rows, labels, index)
+        return contributions(self._predictor(), X, labels)
+
+    def get_token_weights(self, label: Any) -> pd.DataFrame:
+        """Get the tokens of the text columns that speak for a class or against it.
+
+        Parameters
+        ----------
+        label : label
+            One of `classes_`.
+
+        Returns
+        -------
+        DataFrame
+            Each token's `column`, `token` and `weight`, with the largest weight first. A whole
+            word has a space on either side. It is empty if no column is read as text.
+        """
+        check_is_fitted(self)
+        return token_weights(self._model, label)
 
     def get_booster(self) -> xgboost.Booster:
         """Get the model as stock XGBoost sees it.
@@ -388,9 +414,11 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         Returns
         -------
         xgboost.DMatrix
-            All of `X` in memory, with categories and dates turned into numbers.
+            All of `X` in memory, with categories and dates turned into numbers. The margins of a
+            linear start are its `base_margin`.
         """
-        return self._predictor().to_dmatrix(X)
+        predictor = self._predictor()
+        return predictor.to_dmatrix(predictor.open(X))
 
     def save_model(
         self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
@@ -408,6 +436,21 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         data = storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
         storage.write_atomically(url, data, storage_options)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the arguments. Credentials among them are hidden when printed or pickled.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the arguments of arguments that are estimators.
+
+        Returns
+        -------
+        dict
+            The values by name.
+        """
+        return credentials.guarded(super().get_params(deep))
+
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
         prefers_gpu = self.device == "cuda" or (self.device == "auto" and self.device_ == "cuda")
@@ -420,7 +463,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """The model as its file, in place of all that can be read back from it."""
-        state = dict(super().__getstate__())
+        state = credentials.guarded(super().__getstate__())
         if model := state.get("_model"):
             derived = [name for name, v in _fitted(model).items() if _equal(v, state.get(name))]
             state = {name: value for name, value in state.items() if name not in derived}
@@ -480,6 +523,7 @@ def _fitted(model: Model) -> dict[str, Any]:
         "classes_": model.classes,
         "n_features_in_": len(schema.columns),
         "feature_importances_": model.importances(),
+        "text_features_": model.linear.text_columns if model.linear else [],
         "best_iteration_": model.booster.num_boosted_rounds() - 1,
         "history_": pd.DataFrame(record.history),
         "class_report_": report,

@@ -33,7 +33,7 @@ def fit(
 ) -> Outcome:
     began, files = time.perf_counter(), Files.taken_from(given)
     try:
-        estimator = _estimator(**given)
+        estimator = _estimator(**given, checkpoint_storage_options=files.storage_options)
     except ValueError as error:
         raise click.UsageError(in_flags(message_of(error))) from error
     files.check_output(output, [*data, *(X_val or [])])
@@ -77,6 +77,7 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
         "n_rows": sum(estimator.rows_per_worker_),
         "n_classes": len(estimator.classes_),
         "features": estimator.feature_names_in_.tolist(),
+        "text_features": estimator.text_features_,
         "n_rounds": estimator.best_iteration_ + 1,
         "strategy": estimator.strategy_,
         "backend": estimator.backend_,

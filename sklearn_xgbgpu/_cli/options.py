@@ -149,7 +149,7 @@ reading = together(
         parse=_storage_option,
         into=dict,
         metavar="NAME=VALUE",
-        help="For the URLs of data, models and outputs: profile=analytics. Repeatable.",
+        help="For every URL, checkpoints too: profile=analytics. Repeatable.",
     ),
 )
 unlabelled = click.option(
@@ -161,6 +161,12 @@ categorical = repeated(
     "categorical_features",
     metavar="NAME",
     help="Treat this column of numbers as categories. Repeatable.",
+)
+text = repeated(
+    "--text",
+    "text_features",
+    metavar="NAME",
+    help="Read this column as text, and no other. Repeatable. By default, text is found.",
 )
 trees = together(
     click.option(

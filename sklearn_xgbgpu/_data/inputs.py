@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from sklearn_xgbgpu_connectors.frames import engines, spark_frames
+from sklearn_xgbgpu_connectors.frames import engines, matrices, spark_frames
 from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
 from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
+from sklearn_xgbgpu_connectors.text.empty_rows import with_empty_rows
 
 from .._backends.base import Session, Workspace
 from . import values
@@ -28,6 +30,8 @@ class Roles:
     matrix_width: int | None
     label: str | None = None
     weight: str | None = None
+    # The features that the user calls text.
+    text: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -36,6 +40,12 @@ class Roles:
     @property
     def label_name(self) -> str:
         return "y" if self.label == LABEL else f"The label column {self.label!r}"
+
+    def feature(self, batch: pa.RecordBatch, index: int) -> pa.Array:
+        if self.matrix_width is None:
+            return batch[self.features[index]]
+        cells = matrices.from_batch(batch, self.matrix_width)[:, index]
+        return to_column(cells.toarray().ravel() if sparse.issparse(cells) else cells, "X")
 
     def labels(self, batch: pa.RecordBatch) -> pa.Array:
         return values.decoded(batch[self.label])
@@ -116,6 +126,7 @@ def open_input(
         spark_frames.columns_of(X, f"X{suffix}").require(named)
     source = as_source(X, f"X{suffix}", None if wanted is None else [*wanted, *named])
     source.require(named)
+    source = source if isinstance(y, str) else with_empty_rows(source)
     features = tuple(name for name in source.columns if name not in named)
     if not features:
         raise ValueError(f"{source.name} has no feature columns.")

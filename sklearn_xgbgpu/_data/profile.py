@@ -17,7 +17,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
 from .._utils.threads import ordered_map
-from . import values
+from . import names, values, vectors
 from .inputs import Input, Roles
 from .value_counts import ValueCounts
 
@@ -26,6 +26,9 @@ MAX_CLASSES = 50_000
 HEAVIEST_ROWS = 256
 MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 5_000_000
 _ROWS_FOR_MOMENTS = 2048
+# Two words, or a letter of a script that has no spaces.
+_WORDS = r"\S\s+\S|[\x{0E00}-\x{109F}\x{1780}-\x{17FF}\x{3040}-\x{9FFF}]"
+_MOST_BYTES_OF_TEXTS = 2**28
 
 
 @dataclass
@@ -36,8 +39,32 @@ class ColumnProfile:
     smallest: float = np.inf
     largest: float = -np.inf
     has_times: bool = False
+    # Whether categories or labels are floats that several integers round to.
+    has_long_floats: bool = False
     # The count, sum and sum of squares of a sample of the numbers.
     moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    # Of text: its cells, those of them with several words, and their size.
+    n_texts: int = 0
+    n_with_words: int = 0
+    n_text_bytes: int = 0
+    # Text with too many distinct values to go on counting them. It then has no `categories`.
+    is_uncounted: bool = False
+    # Of a vector.
+    width: int = 0
+
+    @property
+    def has_words(self) -> bool:
+        return self.n_with_words > self.n_texts / 4
+
+    @property
+    def new_share(self) -> float:
+        """The share of later rows to expect a new value in: that of the rows with a lone one."""
+        counts = self.categories.counts() if self.categories else np.zeros(0)
+        return 1.0 if self.is_uncounted else float((counts == 1).sum() / max(counts.sum(), 1))
+
+    @property
+    def is_open(self) -> bool:
+        return self.new_share > 0.5
 
     def update(self, other: "ColumnProfile", what: str) -> None:
         if other.family is None:
@@ -50,7 +77,11 @@ class ColumnProfile:
                 f"{what} is {self.family} in {self.seen_in} but {other.family} in "
                 f"{other.seen_in}. Store it with one type."
             )
-        if (self.categories is None) != (other.categories is None):
+        if self.width and other.width and self.width != other.width:
+            raise vectors.unequal_lengths(f"{what} in {other.seen_in}", self.width, other.width)
+        if self.is_uncounted or other.is_uncounted:
+            self.is_uncounted, self.categories = True, None
+        elif (self.categories is None) != (other.categories is None):
             raise ValueError(
                 f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. "
                 + remedy("Name it in {categorical_features}, or store it with one type.")
@@ -60,7 +91,12 @@ class ColumnProfile:
         self.smallest = min(self.smallest, other.smallest)
         self.largest = max(self.largest, other.largest)
         self.has_times |= other.has_times
+        self.has_long_floats |= other.has_long_floats
         self.moments = self.moments + other.moments
+        self.n_texts += other.n_texts
+        self.n_with_words += other.n_with_words
+        self.n_text_bytes += other.n_text_bytes
+        self.width = self.width or other.width
 
 
 @dataclass
@@ -70,7 +106,8 @@ class LabelCounts:
     labels: pa.Array
     rows: np.ndarray
     weight: np.ndarray
-    digest: bytes
+    # Of all cells, with numbers as floats, and of the exact categories and labels.
+    digests: tuple[bytes, ...]
     # The labels and weights of the heaviest rows, if the rows have weights.
     heaviest: tuple[pa.Array, np.ndarray] | None = None
 
@@ -93,12 +130,23 @@ class Profile:
         for name, column in other.columns.items():
             own = self.columns.setdefault(name, ColumnProfile())
             own.update(column, f"Column {name!r}")
-            if own.categories is not None and own.categories.at_least > MAX_CATEGORIES:
-                raise ValueError(
-                    f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, which "
-                    "looks like an ID. "
-                    + remedy("Drop it, for example with {open_source(columns=...)}.")
-                )
+            if own.categories is None:
+                continue
+            has_too_many = own.categories.at_least > MAX_CATEGORIES
+            if own.family == values.TEXT and (own.has_words or name in roles.text):
+                if has_too_many or own.categories.n_bytes > _MOST_BYTES_OF_TEXTS:
+                    own.is_uncounted, own.categories = True, None
+            elif has_too_many:
+                raise too_many_categories(name)
+
+
+def too_many_categories(name: str) -> ValueError:
+    return ValueError(
+        f"Column {name!r} has too many distinct values to be categories, and looks like an ID. "
+        f"The limit is {MAX_CATEGORIES:,}. "
+        + remedy("Drop it, for example with {open_source(columns=...)}, or if it is text, ")
+        + remedy("name it in {text_features}.")
+    )
 
 
 def check_width(data: Input) -> None:
@@ -149,32 +197,37 @@ def _profile_share(
 def _profile_partition(
     partition: Partition, roles: Roles, categorical: Collection[str], with_digest: bool
 ) -> Profile:
-    profile, digest = Profile(), hashlib.sha256()
+    profile, digests = Profile(), (hashlib.sha256(), hashlib.sha256())
     labelled, n_null_labels = [], 0
     for batch in partition.batches(roles.columns):
         labels = roles.labels(batch)
         n_null_labels += labels.null_count
         label = ColumnProfile(values.family_of(labels, roles.label_name), partition.name)
         part = _profile_features(batch, roles, categorical, partition.name)
+        label.has_long_floats = len(names.long_floats(labels)) > 0
         part.label = label
         profile.update(part, roles)
         weights = roles.weights(batch, partition.name).astype(np.float64)
         # A copy: buffers that came over a network may be unaligned, which Arrow complains of.
         labelled.append(pa.table({"label": pa.concat_arrays([labels]), "weight": weights}))
         if with_digest:
-            digest.update(_row_hashes(batch, roles).tobytes())
+            digests[0].update(_row_hashes(batch, roles).tobytes())
+            digests[1].update(_name_hashes(batch, roles, part).tobytes())
     if n_null_labels:
         raise ValueError(
             f"{roles.label_name} has {n_null_labels:,} missing value(s) (null or NaN) in "
             f"{partition.name}. " + remedy("{Drop those rows or} give them a label.")
         )
-    counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digest.digest())
+    digested = tuple(digest.digest() for digest in digests)
+    counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digested)
     if labelled:
         table = pa.concat_tables(labelled).group_by("label", use_threads=False)
         sums = table.aggregate([("weight", "count"), ("weight", "sum")])
         counts.labels = sums["label"].combine_chunks()
         counts.rows, counts.weight = sums["weight_count"].to_numpy(), sums["weight_sum"].to_numpy()
         check_labels(counts.labels, roles)
+        if batch[roles.label].type == pa.uuid():  # Arrow can count only their bytes
+            counts.labels = counts.labels.cast(pa.binary(16)).cast(pa.uuid())
         if roles.weight is not None:
             rows = pa.concat_tables(labelled)
             rows = rows.take(pc.top_k_unstable(rows["weight"], HEAVIEST_ROWS))
@@ -222,6 +275,10 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
     column = ColumnProfile(values.family_of(array, f"Column {name!r} in {where}"), where)
     if column.family is None:
         return column
+    if column.family == values.VECTOR:
+        column.width = vectors.width_of(array)
+        vectors.as_matrix(array, column.width, name, where)  # for its errors
+        return column
     if (
         is_listed
         or pa.types.is_dictionary(array.type)
@@ -230,11 +287,17 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
         counted = pc.value_counts(
             array if pa.types.is_dictionary(array.type) else values.decoded(array)
         )
-        names = values.as_text(counted.field("values"))
+        text = names.as_text(counted.field("values"))
+        column.has_long_floats = len(names.long_floats(counted.field("values"))) > 0
+        text, counts = text.drop_null(), counted.field("counts").filter(text.is_valid())
         column.categories = ValueCounts()
-        column.categories.add_counts(
-            names.drop_null(), counted.field("counts").filter(names.is_valid())
-        )
+        column.categories.add_counts(text, counts)
+        if column.family == values.TEXT:
+            measures = pc.match_substring_regex(text, _WORDS), pc.binary_length(text)
+            column.n_with_words, column.n_text_bytes = (
+                int(np.dot(np.asarray(each), counts)) for each in measures
+            )
+            column.n_texts = pc.sum(counts).as_py()
         return column
     numbers = values.as_numbers(array)
     extremes = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], np.float64)
@@ -261,11 +324,33 @@ def _row_hashes(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
             matrix = sparse.csr_matrix(matrices.from_batch(batch, roles.matrix_width), dtype=float)
             matrix.data = np.nan_to_num(matrix.data, nan=np.pi)
             cells = matrix @ mix
-        elif values.family_of(array, name) in (values.TEXT, values.BYTES):
-            cells = values.as_text(array).to_numpy(zero_copy_only=False)
+        elif (family := values.family_of(array, name)) in (values.TEXT, values.BYTES):
+            # The same hashes as of the text, which may not be valid UTF-8.
+            cells = names.as_text(array).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+        elif family == values.VECTOR:
+            matrix = vectors.as_matrix(array, vectors.width_of(array), name, "X").view(np.uint32)
+            mix = np.arange(1, 2 * matrix.shape[1], 2, dtype=np.uint32)
+            cells = (matrix * mix).sum(axis=1, dtype=float)
+            cells[np.asarray(array.is_null())] = np.nan  # as in a batch where all are null
         else:
             cells = values.as_numbers(
                 array if len(array) > array.null_count else pa.nulls(len(array))
             )
         hashes = hashes * np.uint64(1_000_003) + pd.util.hash_array(cells)
+    return hashes
+
+
+def _name_hashes(batch: pa.RecordBatch, roles: Roles, profile: Profile) -> np.ndarray:
+    """Of the label and the categories that `_row_hashes` rounds."""
+    arrays = {-1: roles.labels(batch)} | {
+        index: roles.feature(batch, index)
+        for index, column in enumerate(profile.columns.values())
+        if column.categories is not None and column.family not in (values.TEXT, values.BYTES)
+    }
+    hashes = np.zeros(len(batch), np.uint64)
+    for index, array in arrays.items():
+        text = names.as_text(array)
+        own = pd.util.hash_array(text.to_numpy(zero_copy_only=False))
+        # A null adds nothing, as in a batch where the whole column is null.
+        hashes += own * np.uint64(2 * index + 3) * np.asarray(text.is_valid())
     return hashes

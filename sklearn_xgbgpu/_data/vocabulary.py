@@ -5,19 +5,18 @@ like a good split, even on noise, and it is slow. Such a column is given to XGBo
 instead: its alphabetical position, and its positions when sorted by the classes that it favours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._backends.base import Session, Workspace
 from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
 from .._utils.threads import ordered_map
-from . import calendar, values
+from . import calendar, values, vectors
 from .column import Column
 from .inputs import Input
 from .profile import ColumnProfile, Profile
@@ -43,10 +42,13 @@ def freeze_schema(
     reader: Reader,
     marks: Sequence[Bookmark],
     has_category_splits: bool,
+    text_columns: Collection[str],
 ) -> Schema:
     source = data.source
     columns = [
-        _column(name, profile.columns[name]) if name in profile.columns else Column(name)
+        _column(name, profile.columns[name], name in text_columns)
+        if name in profile.columns
+        else Column(name)
         for name in column_names(source, data.roles.features)
     ]
     most = MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES
@@ -62,14 +64,19 @@ def freeze_schema(
             _ranked(c, pairs[c.name], n_classes, prefers_sets) if c.name in pairs else c
             for c in columns
         ]
-    return Schema(
-        tuple(columns), reader.classes, source.is_named, source.is_sparse, has_category_splits
-    )
+    flags = source.is_named, source.is_sparse, has_category_splits, source.is_numbered
+    return Schema(tuple(columns), reader.classes, *flags)
 
 
-def _column(name: str, profile: ColumnProfile) -> Column:
+def _column(name: str, profile: ColumnProfile, is_text: bool) -> Column:
+    if profile.family == values.VECTOR:
+        is_short = profile.width <= vectors.WIDEST_FOR_TREES
+        return Column(name, family=None, width=profile.width * is_short)
+    if profile.is_uncounted or (is_text and profile.has_words and profile.is_open):
+        return Column(name, family=None)
     if profile.categories is not None:
-        return Column(name, profile.family, categories=profile.categories.sorted()[0])
+        categories = profile.categories.sorted()[0]
+        return Column(name, profile.family, categories=categories, is_open=profile.is_open)
     if profile.family not in (values.DATE, values.ZONED_DATE) or np.isinf(profile.smallest):
         return Column(name, profile.family)
     parts = calendar.repeating_parts(profile.largest - profile.smallest, profile.has_times)
@@ -96,12 +103,10 @@ def _count_pairs(
         for batch, codes, held in reader.batches(partition, mark, roles.columns, mark.n_rows):
             counts = ~held & (roles.weights(batch, partition.name) > 0)
             for column in columns:
-                if roles.matrix_width is None:
-                    array = batch[column.name]
-                else:
-                    matrix = matrices.from_batch(batch, roles.matrix_width)
-                    array = pa.array(matrix[:, int(column.name)], from_pandas=True)
-                category = column.encode(array, partition.name)
+                index = (
+                    int(column.name) if roles.matrix_width else roles.features.index(column.name)
+                )
+                category = column.encode(roles.feature(batch, index), partition.name)
                 keep = counts & ~np.isnan(category)
                 keys = category[keep].astype(np.int64) * len(reader.classes) + codes[keep]
                 pairs[column.name].add(pa.array(keys))

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import fsspec
 import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
@@ -13,9 +13,13 @@ from sklearn_xgbgpu_connectors.urls import shown
 
 from .._boosting.loop import TrainingState
 from .._data.schema import Schema
-from .._model import storage
+from .._linear.model import LinearModel
+from .._model import credentials, storage
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
+
+# A part of the identity that older checkpoints lack.
+EXACT_VALUES = "categories or labels"
 
 
 @dataclass(frozen=True)
@@ -25,21 +29,25 @@ class ResolvedSettings:
     strategy: str
     params: dict[str, Any]
     schema: Schema
+    linear: LinearModel | None
 
 
 class Checkpoints:
     _resolved: ResolvedSettings
 
-    def __init__(self, folder: str | None, may_restart: bool) -> None:
+    def __init__(
+        self, folder: str | None, storage_options: Mapping[str, Any] | None, may_restart: bool
+    ) -> None:
+        credentials.check_usable(folder, storage_options)
+        self._storage_options = storage_options
         self.are_kept = folder is not None or may_restart
         # What the fit that wrote the folder's checkpoint had taken.
         self.earlier_seconds = 0.0
         self.latest: TrainingState | None = None
         self._identity: dict[str, str] = {}
-        self._url = None if folder is None else f"{folder.rstrip('/')}/checkpoint.ubj"
+        self._url = None if folder is None else _file_in(folder)
         if folder is not None:
-            filesystem, path = fsspec.url_to_fs(folder)
-            filesystem.makedirs(path, exist_ok=True)
+            storage.make_folder(folder, storage_options)
 
     def begin(
         self, identity: dict[str, Any], resolved: ResolvedSettings, n_rounds: int
@@ -57,12 +65,13 @@ class Checkpoints:
         if self._url is None:
             return resolved
         try:
-            data = storage.read(self._url)
+            data = storage.read(self._url, self._storage_options)
         except FileNotFoundError:
             return resolved
         booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
-        before = stored["identity"]
+        before = {EXACT_VALUES: hashes[EXACT_VALUES]} | stored["identity"]
         differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
+        differences += resolved.schema.other_types_than(Schema.from_json(stored["schema"]))
         if len(stored["history"]) > n_rounds:
             differences.append("n_estimators")
         if differences:
@@ -75,10 +84,14 @@ class Checkpoints:
         history = records_from_json(stored["history"])
         self.latest = TrainingState(booster, history, counts, stored["first_round"])
         self.earlier_seconds = history[-1]["seconds"]
-        self._resolved = ResolvedSettings(
-            stored["strategy"], stored["params"], Schema.from_json(stored["schema"])
-        )
+        schema = Schema.from_json(stored["schema"])
+        linear = LinearModel.from_json(stored.get("linear"), schema)
+        self._resolved = ResolvedSettings(stored["strategy"], stored["params"], schema, linear)
         return self._resolved
+
+    def keep_linear(self, linear: LinearModel) -> None:
+        if self.are_kept:
+            self._resolved = replace(self._resolved, linear=linear)
 
     def save(self, state: TrainingState) -> None:
         self.latest = state
@@ -89,12 +102,19 @@ class Checkpoints:
             "strategy": self._resolved.strategy,
             "params": plain(self._resolved.params),
             "schema": self._resolved.schema.to_json(),
+            "linear": self._resolved.linear and self._resolved.linear.json,
             "history": records_to_json(state.history),
             "counts": {index: sums.tolist() for index, sums in state.counts.items()},
             "first_round": state.first_round,
         }
         storage.label(state.booster, "checkpoint", content)
-        storage.write_atomically(self._url, storage.sealed(state.booster))
+        storage.write_atomically(self._url, storage.sealed(state.booster), self._storage_options)
+
+
+def _file_in(folder: str) -> str:
+    """A URL's query, with its signature, stays at the end."""
+    path, mark, query = folder.partition("?") if "://" in folder else (folder, "", "")
+    return f"{path.rstrip('/')}/checkpoint.ubj{mark}{query}"
 
 
 def _digest(value: Any) -> str:

@@ -8,12 +8,15 @@ import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
+from sklearn_xgbgpu_connectors.text.spellings import warn_of_merged_spellings
 
 from .._backends.base import Session
 from .._data import classes as labels
 from .._data.holdout import Holdout
 from .._data.inputs import Input
 from .._data.matching import matched
+from .._data.names import KEEP_EXACT
+from .._data.novelty import warn_if_all_new
 from .._data.profile import Profile, check_width, profile_input
 from .._data.reading import Bookmark, Reader, bookmarks
 from .._data.reuse import Reuse
@@ -22,6 +25,7 @@ from .._data.vocabulary import column_names, freeze_schema
 from .._data.weighing import Weighing, warn_of_outliers, weigh
 from .._model.model import Model
 from .._planning import parameters
+from .columns import listed_columns, text_columns
 from .settings import Settings
 
 
@@ -37,10 +41,12 @@ class Table:
         return sum(self.profile.row_counts)
 
     @property
-    def digest(self) -> str:
-        return hashlib.sha256(
-            b"".join(p.digest for p in self.profile.partitions if len(p.rows))
-        ).hexdigest()
+    def digests(self) -> list[str]:
+        """Those of `LabelCounts`, over all partitions."""
+        of_each = [
+            partition.digests for partition in self.profile.partitions if len(partition.rows)
+        ]
+        return [hashlib.sha256(b"".join(own)).hexdigest() for own in zip(*of_each, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class DataSummary:
     weighing: Weighing
     n_rows: int
     n_val_rows: int
+    text_columns: tuple[str, ...]
     # For what follows from the training table and the schema.
     reuse: Reuse
 
@@ -78,14 +85,26 @@ def summarise(
     """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
     check_width(training)
     frozen = earlier.schema if earlier else None
-    categorical = _categorical_columns(settings, training)
+    categorical = listed_columns(settings.categorical_features, "categorical_features", training)
+    warn_of_merged_spellings(training.source, filter(None, [training.roles.label, *categorical]))
+    listed = tuple(listed_columns(settings.text_features, "text_features", training))
+    training = replace(training, roles=replace(training.roles, text=listed))
+    if frozen:
+        categorical += _categories_of(frozen, training)
     training = training.staged(session)
     reuse = Reuse() if earlier else Reuse.of(training.source)
     reuse = reuse.given(training.roles, tuple(categorical), with_digest)
     profile = reuse.remembered(lambda: profile_input(session, training, categorical, with_digest))
+    _warn_of_long_floats(profile, training)
+    text: tuple[str, ...] = ()
     if frozen is None:
+        text = text_columns(
+            profile, None if settings.text_features is None else listed, categorical
+        )
         classes = labels.training_classes(profile, training.roles)
     else:
+        _warn_if_retyped(frozen, training, profile)
+        _warn_of_new_categories(frozen, training, profile)
         classes, found = frozen.classes, labels.distinct_labels(profile, training.roles)
         if len(new := found.filter(labels.codes_of(found, classes) < 0)):
             raise ValueError(
@@ -94,46 +113,53 @@ def summarise(
     totals = labels.ClassTotals.of(profile, classes)
     weighing = weigh(profile, classes, settings.class_weight)
 
-    n_rows, n_val_rows, holdout = int(totals.rows.sum()), 0, None
-    if validation is None and settings.holds_out(n_rows):
-        holdout = Holdout.of(totals.rows, settings.validation_fraction, settings.seed)
-        n_val_rows = int(holdout.held_rows.sum())
-        if not n_val_rows:
-            raise ValueError(
-                f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
-                + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
-                + remedy("without early stopping and {prior_correction}.", prior_correction="auto")
-            )
-        if earlier:
-            _warn_if_split_moved(earlier, holdout)
+    n_rows = int(totals.rows.sum())
+    holdout = _holdout(settings, totals.rows) if validation is None else None
+    n_val_rows = int(holdout.held_rows.sum()) if holdout else 0
+    if earlier and holdout:
+        _warn_if_split_moved(earlier, holdout)
     reader = Reader(training.roles, classes, holdout)
     marks = bookmarks(profile, classes, holdout)
     tables = [Table(training.source.partitions, reader, marks, profile)]
     strategy = _strategy(settings, len(classes), earlier)
     has_sets = strategy == "per_class"
     reuse = reuse.given(has_sets, holdout and (settings.validation_fraction, settings.seed))
+    reuse = reuse.given(text, settings.text_features)
     schema = frozen or reuse.remembered(
-        lambda: freeze_schema(session, training, profile, reader, marks, has_sets)
+        lambda: freeze_schema(session, training, profile, reader, marks, has_sets, text)
     )
-    data = DataSummary(strategy, schema, tables, weighing, n_rows - n_val_rows, n_val_rows, reuse)
-    return (
-        data
-        if validation is None
-        else _with_validation(data, session, validation, categorical, with_digest)
-    )
+    sizes = n_rows - n_val_rows, n_val_rows
+    data = DataSummary(strategy, schema, tables, weighing, *sizes, text, reuse)
+    return data if validation is None else _with_validation(data, session, validation, with_digest)
+
+
+def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
+    if not settings.holds_out(int(class_rows.sum())):
+        return None
+    holdout = Holdout.of(class_rows, settings.validation_fraction, settings.seed)
+    if settings.stopping == "auto" and settings.prior_correction != "auto":
+        return holdout if holdout.is_representative else None
+    if not holdout.held_rows.any():
+        raise ValueError(
+            f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
+            + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
+            + remedy("without early stopping and {prior_correction}.", prior_correction="auto")
+        )
+    return holdout
 
 
 def _with_validation(
-    data: DataSummary,
-    session: Session,
-    validation: Input,
-    categorical: list[str],
-    with_digest: bool,
+    data: DataSummary, session: Session, validation: Input, with_digest: bool
 ) -> DataSummary:
     schema, [training] = data.schema, data.tables
     classes, profile = schema.classes, training.profile
     validation = matched(validation, schema).staged(session)
+    pairs = zip(training.reader.roles.features, validation.roles.features, strict=False)
+    text = tuple(name for own, name in pairs if own in training.reader.roles.text)
+    validation = replace(validation, roles=replace(validation.roles, text=text))
+    categorical = _categories_of(schema, validation)
     val_profile = profile_input(session, validation, categorical, with_digest)
+    _warn_of_new_categories(schema, validation, val_profile)
     codes = labels.with_unseen(classes, labels.distinct_labels(val_profile, validation.roles))
     if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
         raise ValueError("sample_weight_val is zero on every row of a known class.")
@@ -165,20 +191,43 @@ def _warn_if_split_moved(earlier: Model, holdout: Holdout) -> None:
         )
 
 
-def _categorical_columns(settings: Settings, training: Input) -> list[str]:
-    source, asked = training.source, settings.categorical_features
-    if not asked:
-        return []
-    if source.is_sparse:
-        raise ValueError("A sparse matrix cannot have categorical_features. Pass a data frame.")
-    names = column_names(source, training.roles.features)
-    for entry in asked:
-        if isinstance(entry, str) and source.is_named:
-            source.require([entry])
-        if entry not in (names if isinstance(entry, str) else range(len(names))):
-            problem = f" has {entry!r}, which is none of the {len(names)} features."
-            raise ValueError(argument("categorical_features") + problem)
-    return [entry if isinstance(entry, str) else names[entry] for entry in asked]
+def _categories_of(schema: Schema, data: Input) -> list[str]:
+    """The names, in rows that are `matched` with the schema, of its columns of categories."""
+    names = column_names(data.source, data.roles.features)
+    return [name for name, column in zip(names, schema.columns, strict=True) if column.categories]
+
+
+def _warn_of_new_categories(schema: Schema, data: Input, profile: Profile) -> None:
+    for index, found in enumerate(profile.columns.values()):
+        if column := schema.closed_columns.get(index):
+            warn_if_all_new(column, found, data.source.name)
+
+
+def _warn_of_long_floats(profile: Profile, data: Input) -> None:
+    columns = {f"Column {name!r}": column for name, column in profile.columns.items()}
+    for what, column in {data.roles.label_name: profile.label, **columns}.items():
+        if column.has_long_floats:
+            warnings.warn(
+                f"{what} in {data.source.name} holds floats so large that different values may "
+                f"have been rounded to one. {KEEP_EXACT}",
+                stacklevel=2,
+            )
+
+
+def _warn_if_retyped(schema: Schema, data: Input, profile: Profile) -> None:
+    """A warm start reads its rows as the earlier fit did, which a fresh one would not."""
+    kept = [
+        f"column {column.name!r} as {column.family} and not as categories"
+        for column, found in zip(schema.columns, profile.columns.values(), strict=False)
+        if found.family == column.family and found.categories and not column.categories
+    ]
+    if schema.is_sparse and not data.source.is_sparse:
+        kept.append("zeros as missing, since the earlier rows were sparse")
+    if kept:
+        warnings.warn(
+            f"warm_start goes on reading {'; '.join(kept)}. Fit afresh to change that.",
+            stacklevel=2,
+        )
 
 
 def _warn_if_untransformed(training: Profile, validation: Profile) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._backends.base import Backend, Request
 from .._backends.choosing import BACKENDS
@@ -86,6 +87,7 @@ _RULES: dict[str, _Rule] = {
     "categorical_features": _either(
         _one_of("auto"), (_is_names, "a list of column names or positions")
     ),
+    "text_features": _either(_one_of("auto"), (_is_names, "a list of column names or positions")),
     "backend": _either(_one_of("auto", *BACKENDS), _instance(Backend, "a backend object")),
     "device": _one_of("auto", "cpu", "cuda"),
     "n_workers": _either(_whole(1), _NONE),
@@ -121,6 +123,8 @@ class Settings:
     stopping: Any
     validation_fraction: float
     categorical_features: tuple[str | int, ...]
+    # None for "auto".
+    text_features: tuple[str | int, ...] | None
     backend: str | Backend
     request: Request
     memory_limit: float | None
@@ -142,7 +146,7 @@ class Settings:
             raise ValueError(problem + remedy(" Use {strategy}.", strategy="per_class"))
         state, limit = arguments["random_state"], arguments["memory_limit"]
         categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
-        threads = threads_for(arguments["n_jobs"])
+        threads, text = threads_for(arguments["n_jobs"]), arguments["text_features"]
         return cls(
             arguments=arguments,
             n_estimators=arguments["n_estimators"],
@@ -153,6 +157,7 @@ class Settings:
             stopping=_stopping(arguments["early_stopping"], arguments["early_stopping_rounds"]),
             validation_fraction=arguments["validation_fraction"],
             categorical_features=() if isinstance(categorical, str) else tuple(categorical),
+            text_features=None if isinstance(text, str) else tuple(text),
             backend=arguments["backend"],
             request=Request(arguments["device"], arguments["n_workers"], threads),
             memory_limit=None if limit is None else parse_size(limit, "memory_limit"),
@@ -186,7 +191,8 @@ class Settings:
 def _check(values: Mapping[str, Any], rules: Mapping[str, _Rule]) -> None:
     for name, (test, expected) in rules.items():
         if name in values and not test(values[name]):
-            raise ValueError(argument(name) + f" must be {expected}, not {values[name]!r}.")
+            given = with_public_urls(repr(values[name]))
+            raise ValueError(argument(name) + f" must be {expected}, not {given}.")
 
 
 def _stopping(asked: Any, rounds: int | None) -> Any:

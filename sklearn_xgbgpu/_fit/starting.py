@@ -9,7 +9,7 @@ from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
 from .._stopping.policies import StoppingPolicy, Tracked
-from .checkpoints import Checkpoints, ResolvedSettings
+from .checkpoints import EXACT_VALUES, Checkpoints, ResolvedSettings
 from .profiling import DataSummary
 from .settings import Settings
 
@@ -40,12 +40,16 @@ def starting_point(
                 f"With warm_start, n_estimators must be at least the {n_kept} rounds so far."
             )
         state = TrainingState(earlier.booster, earlier.record.history[:n_kept], {}, n_kept - 1)
-    sizes = data.n_rows, len(data.schema.columns), len(data.schema.classes)
+    n_columns = sum(column.width or 1 for column in data.schema.columns)
+    sizes = data.n_rows, n_columns, len(data.schema.classes)
     params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
-    resolved = ResolvedSettings(data.strategy, params, data.schema)
+    resolved = ResolvedSettings(
+        data.strategy, params, data.schema, earlier.linear if earlier else None
+    )
     if checkpoints.are_kept:
         identity = {
-            "data": [table.digest for table in data.tables],
+            "data": [table.digests[0] for table in data.tables],
+            EXACT_VALUES: [table.digests[1] for table in data.tables],
             "columns": data.schema.names,
             "categorical_features": plain(settings.categorical_features),
             "strategy": settings.strategy,
@@ -57,6 +61,8 @@ def starting_point(
             "random_state": settings.seed,
             "warm_start": len(state.history),
         }
+        if settings.text_features is not None:  # older checkpoints have no such key
+            identity["text_features"] = plain(settings.text_features)
         resolved, state = (
             checkpoints.begin(identity, resolved, n_rounds),
             checkpoints.latest or state,

@@ -1,11 +1,13 @@
 """Mapping a model over rows: here or on a cluster."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 from scipy import sparse
 
@@ -20,10 +22,14 @@ from .._backends.local import local_session
 from .._data.classes import codes_of
 from .._data.inputs import Input, Roles, open_input
 from .._data.matching import matched
-from .._data.one_row import encode_row
+from .._data.novelty import Novelty
+from .._data.one_row import cell_as_column, cells_of, encode_row
 from .._model.model import Model
 from .._planning import devices
 from .._utils.threads import openmp_threads
+
+# A partition's array, and its worker's warnings, which the user would not see there.
+_Result = tuple[np.ndarray, list[str]]
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,23 @@ class Predictor:
 
     @explaining_ulimits()
     def predict(self, X: Any, probabilities: bool) -> Any:
-        if (row := encode_row(X, self.model.schema)) is not None:
-            with self._limit_threads():
-                output = self.model.output(row, probabilities)
-        else:
+        if (output := self._predict_one(X, probabilities)) is None:
             output = self._predict_rows(self.open(X), probabilities)
         return output if probabilities else self.model.classes[output]
+
+    def _predict_one(self, X: Any, probabilities: bool) -> np.ndarray | None:
+        """None unless X is one plain row."""
+        model, base_margin = self.model, None
+        cells = cells_of(X, model.schema)
+        if cells is None or (row := encode_row(cells, model.schema)) is None:
+            return None
+        if model.linear:
+            arrays = [
+                cell_as_column(cells[at], model.schema.names[at]) for at in model.linear.positions
+            ]
+            base_margin = model.base_margin(arrays, "X")
+        with self._limit_threads():
+            return model.output(row, base_margin, probabilities)
 
     def _limit_threads(self) -> AbstractContextManager[Any]:
         threads = self.threads or trials.thread_share()
@@ -51,7 +68,7 @@ class Predictor:
             with self.session(data.source) as session:
                 partitions = data.staged(session).source.partitions
                 arguments = self.model, data.roles, probabilities, self.prefers_gpu
-                pieces = session.map(_predict_share, partitions, *arguments)
+                pieces = _heard(session.map(_predict_share, partitions, *arguments))
             output = self._joined(iter(pieces), None, probabilities)
         else:
             output = self._predict_here(data, probabilities)
@@ -63,26 +80,30 @@ class Predictor:
         with self.session(data.source) as session:
             partitions = data.staged(session).source.partitions
             sums = session.map(_count_hits, partitions, self.model, data.roles, self.prefers_gpu)
-        hits, total = np.sum([(0, 0), *sums], axis=0)
+        hits, total = np.sum([(0, 0), *_heard(sums)], axis=0)
         if not total:
             raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
         return float(hits / total)
 
     @explaining_ulimits()
-    def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
-        data, schema = self.open(X), self.model.schema
-        blocks = [
-            schema.encode(batch, data.roles, partition.name)
-            for partition in data.source.partitions
-            for batch in partition.batches(data.roles.features)
-        ] or [np.zeros((0, schema.n_features))]
+    def to_dmatrix(self, data: Input) -> xgboost.DMatrix:
+        schema = self.model.schema
+        encoded = [self.model.encode(*piece) for piece in self.pieces(data)]
+        blocks = [features for features, _ in encoded] or [np.zeros((0, schema.n_features))]
         rows = sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+        margins = [margin for _, margin in encoded if margin is not None]
         return xgboost.DMatrix(
             data.source.in_given_order(rows),
+            base_margin=data.source.in_given_order(np.concatenate(margins)) if margins else None,
             feature_names=schema.feature_names,
             feature_types=schema.feature_types,
             enable_categorical=True,
         )
+
+    def pieces(self, data: Input) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
+        partitions, roles = data.source.partitions, data.roles
+        batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
+        return self.model.pieces(batches, roles)
 
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         schema = self.model.schema
@@ -141,10 +162,21 @@ def _empty(model: Model, n_rows: int, probabilities: bool) -> np.ndarray:
 
 
 def _outputs(
-    model: Model, partitions: Sequence[Partition], roles: Roles, probabilities: bool, device: str
+    model: Model,
+    partitions: Sequence[Partition],
+    roles: Roles,
+    probabilities: bool,
+    device: str,
+    novelty: Novelty | None = None,
 ) -> Iterator[np.ndarray]:
     batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
-    return model.outputs(batches, roles, probabilities, device)
+    return model.outputs(batches, roles, probabilities, device, novelty)
+
+
+def _heard(results: Sequence[_Result]) -> list[np.ndarray]:
+    for message in dict.fromkeys(message for _, messages in results for message in messages):
+        warnings.warn(message, stacklevel=2)
+    return [array for array, _ in results]
 
 
 def _predict_share(
@@ -155,14 +187,16 @@ def _predict_share(
     roles: Roles,
     probabilities: bool,
     prefers_gpu: bool,
-) -> list[np.ndarray]:
-    results = []
+) -> list[_Result]:
+    results, device = [], device_for(prefers_gpu)
+    messages: list[str] = []
+    novelty = Novelty(model.schema, messages.append)
     with openmp_threads(threads):
         for partition in partitions:
             workspace.raise_if_cancelled()
-            pieces = _outputs(model, [partition], roles, probabilities, device_for(prefers_gpu))
+            pieces = _outputs(model, [partition], roles, probabilities, device, novelty)
             results.append(np.concatenate([_empty(model, 0, probabilities), *pieces]))
-    return results
+    return [(result, messages) for result in results]
 
 
 def _count_hits(
@@ -172,15 +206,17 @@ def _count_hits(
     model: Model,
     roles: Roles,
     prefers_gpu: bool,
-) -> list[np.ndarray]:
-    sums = np.zeros((len(partitions), 2))
+) -> list[_Result]:
+    sums, device = np.zeros((len(partitions), 2)), device_for(prefers_gpu)
+    messages: list[str] = []
+    novelty = Novelty(model.schema, messages.append)
     with openmp_threads(threads):
         for partition, own in zip(partitions, sums, strict=True):
             workspace.raise_if_cancelled()
             for batch in partition.batches(roles.columns):
                 labels, where = roles.labels_to_score(batch, partition.name), partition.name
-                pieces = model.outputs([(batch, where)], roles, False, device_for(prefers_gpu))
+                pieces = model.outputs([(batch, where)], roles, False, device, novelty)
                 is_hit = np.concatenate(list(pieces)) == codes_of(labels, model.schema.classes)
                 weights = roles.weights(batch, where).astype(np.float64)
                 own += weights[is_hit].sum(), weights.sum()
-    return list(sums)
+    return [(own, messages) for own in sums]
