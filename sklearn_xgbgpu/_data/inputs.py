@@ -141,7 +141,8 @@ def open_input(
             source = engines.attach_dask_column(source, name, given, what + suffix)
         else:
             loose.append((name, _one_column(given, what + suffix), what + suffix))
-    return Input(source, Roles(features, source.matrix_width, *names), tuple(loose))
+    label, weight = names
+    return Input(source, Roles(features, source.matrix_width, label, weight), tuple(loose))
 
 
 def _one_column(given: Any, what: str) -> pa.Array:

@@ -23,6 +23,7 @@ X, y = make_arrays(600, 3)
 """
 _AFTER_THREADS = """
 import dask.array as da
+import polars
 
 def fit(strategy, rows=X):
     return classifier(strategy=strategy, n_jobs=2, backend="local").fit(rows, y)
@@ -30,10 +31,12 @@ def fit(strategy, rows=X):
 def work(_):
     models = [first, pickle.loads(pickle.dumps(first)), fit("shared")]
     models.append(fit("per_class", da.from_array(X, 200)))
+    models.append(fit("per_class", polars.DataFrame(X)))
     explained = first.predict_contributions(X).to_numpy()
     return np.hstack([explained, *(model.predict_proba(X) for model in models)])
 
 first = fit("per_class")
+polars.DataFrame(X).to_arrow()  # starts its threads
 expected = work(0)
 for found in [*in_children(work), work(0)]:
     np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -43,7 +43,7 @@ def test_a_heavy_class_of_one_row(strategy):
 @pytest.mark.parametrize("arguments", [{"class_weight": "balanced"}, {"class_weight": {1: 200}}])
 def test_a_small_class_that_is_weighted_up_has_no_outliers(arguments):
     y = np.arange(2010) < 10
-    model = classifier(n_estimators=1, **arguments).fit(np.zeros((len(y), 1)), y.astype(int))
+    model = classifier(n_estimators=1, **arguments).fit(y[:, None] * 1.0, y.astype(int))
     assert model.params_["base_score"] == pytest.approx(0.5)
 
 
