@@ -142,8 +142,8 @@ class Profile:
 
 def too_many_categories(name: str) -> ValueError:
     return ValueError(
-        f"Column {name!r} has too many distinct values to be categories, and looks like an ID. "
-        f"The limit is {MAX_CATEGORIES:,}. "
+        f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, or "
+        f"{_MOST_BYTES_OF_TEXTS // 2**20} MiB of them, which looks like an ID. "
         + remedy("Drop it, for example with {open_source(columns=...)}, or if it is text, ")
         + remedy("name it in {text_features}.")
     )

@@ -18,7 +18,7 @@ from .._model import credentials, storage
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
 
-# A part of the identity that older checkpoints lack.
+# Checkpoints of version 1 lack this part of the identity, and "text_features".
 EXACT_VALUES = "categories or labels"
 
 
@@ -69,7 +69,9 @@ class Checkpoints:
         except FileNotFoundError:
             return resolved
         booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
-        before = {EXACT_VALUES: hashes[EXACT_VALUES]} | stored["identity"]
+        before = {name: hashes[name] for name in (EXACT_VALUES, "text_features")} | stored[
+            "identity"
+        ]
         differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
         differences += resolved.schema.other_types_than(Schema.from_json(stored["schema"]))
         if len(stored["history"]) > n_rounds:

@@ -52,6 +52,7 @@ def starting_point(
             EXACT_VALUES: [table.digests[1] for table in data.tables],
             "columns": data.schema.names,
             "categorical_features": plain(settings.categorical_features),
+            "text_features": plain(settings.text_features),
             "strategy": settings.strategy,
             **plain(settings.given),
             "class_weight": data.weighing.class_weights.round(6).tolist(),
@@ -61,8 +62,6 @@ def starting_point(
             "random_state": settings.seed,
             "warm_start": len(state.history),
         }
-        if settings.text_features is not None:  # older checkpoints have no such key
-            identity["text_features"] = plain(settings.text_features)
         resolved, state = (
             checkpoints.begin(identity, resolved, n_rounds),
             checkpoints.latest or state,

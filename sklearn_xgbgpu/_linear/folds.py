@@ -17,8 +17,8 @@ from .sample import Sample
 
 N_FOLDS = 4
 # Adagrad's first rate, which falls to nothing, and what its sums start from.
-_RATE, _FIRST_SQUARES = 10.0, 1.0
-_LEAD, _DROPOUT = 3.0, 0.5
+_RATE, _FIRST_SQUARES = 8.0, 2.0
+_LEAD, _DROPOUT = 5.0, 0.5
 # A row's weight falls with this power of its class's size, and passes the median by at most this.
 _RARITY_POWER, _HEAVIEST = 0.5, 30.0
 _SMALLEST_WEIGHT = 0.15

@@ -23,7 +23,8 @@ from .bags import Bags
 _FEWEST_ROWS_A_TOKEN = 2
 # In standard deviations, so that one wild number cannot decide a row.
 _LARGEST_COMPONENT = 8
-_CATEGORY_VALUE = 0.5
+# About that of one token of a short text. With more, rare categories are learned by heart.
+_CATEGORY_VALUE = 0.15
 
 
 def _commonest(rows: np.ndarray, most: int) -> np.ndarray:

@@ -59,7 +59,8 @@ def test_two_classes_are_stock_logistic_trees_in_a_softprob_model():
     assert "multi:softprob" in model.get_booster().save_config()
 
 
-def test_shared_leaves_match_a_plain_reference():
+@pytest.mark.parametrize("text_features", [[], ["card"]])
+def test_shared_leaves_match_a_plain_reference(text_features):
     """Rebuilds every leaf value in NumPy, from nothing but XGBoost's leaf of each row."""
     frame = make_frame(9000)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(frame))
@@ -71,14 +72,21 @@ def test_shared_leaves_match_a_plain_reference():
         reg_lambda=smoothing,
         max_delta_step=limit,
         gamma=0,  # no lookups, which take bolder steps
-    ).fit(frame, "label", weights)
+        text_features=text_features,
+        warm_start=True,
+    )
+    if text_features:  # on other rows, so that these start from the margins that it predicts
+        model.set_params(n_estimators=1).fit(frame[1:], "label", weights[1:])
+    model.set_params(n_estimators=4).fit(frame, "label", weights)
 
     onehot = pd.get_dummies(frame["label"]).to_numpy(float)
     margins = np.tile(np.log(weights @ onehot / weights.sum()), (len(frame), 1))
     booster = model.get_booster()
+    if text_features:
+        margins = booster[:1].predict(model.to_dmatrix(frame), output_margin=True).astype(float)
     forest = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     leaves_by_tree = booster.predict(model.to_dmatrix(frame), pred_leaf=True).T.astype(int)
-    for tree, leaves in zip(forest, leaves_by_tree, strict=True):
+    for tree, leaves in list(zip(forest, leaves_by_tree, strict=True))[len(text_features) :]:
         p, below = softmax(margins, axis=1), defaultdict(list)
         for leaf in np.unique(leaves):
             node = leaf

@@ -81,7 +81,8 @@ def test_a_large_shuffled_view_lines_up_with_labels_weights_and_predictions(lake
     X, y = open_source(lake).split_label("label")
     rows = np.random.default_rng(0).integers(900, size=700)
     weights, frame = 1.0 + rows % 3, FEATURES.iloc[rows]
-    lazy, eager = (classifier(max_depth=3).fit(f, y[rows], weights) for f in (X[rows], frame))
+    plain = {"max_depth": 3, "text_features": []}  # a linear start depends on the rows' order
+    lazy, eager = (classifier(**plain).fit(f, y[rows], weights) for f in (X[rows], frame))
     np.testing.assert_allclose(lazy.predict_proba(X[rows]), eager.predict_proba(frame), atol=1e-5)
     assert lazy.score(X[rows], y[rows]) == eager.score(frame, y[rows])
     assert (lazy.to_dmatrix(X[rows]).get_data() != lazy.to_dmatrix(frame).get_data()).nnz == 0
@@ -144,7 +145,8 @@ def work(monkeypatch):
 
 def test_candidates_share_a_folds_profile_rows_and_matrix(lake, work, strategy, monkeypatch):
     grid = {"colsample_bytree": [None, 0.5], "max_bin": [8, 64]}
-    search = GridSearchCV(classifier(n_estimators=3, strategy=strategy), grid, cv=2, refit=False)
+    model = classifier(n_estimators=3, strategy=strategy, text_features=[])
+    search = GridSearchCV(model, grid, cv=2, refit=False)
     shared = search.fit(*open_source(lake).split_label("label")).cv_results_["mean_test_score"]
     assert work == {"profile_input": 2, "encoded": 2, "build": 4}
     monkeypatch.setattr(cache, "MOST_BYTES", 0)

@@ -11,7 +11,7 @@ import pytest
 from helpers import classifier, make_arrays, make_frame
 
 from sklearn_xgbgpu import load_model
-from sklearn_xgbgpu._data.one_row import encode_row
+from sklearn_xgbgpu._data.one_row import cells_of, encode_row
 
 CODES = np.arange(90) % 3
 START = pd.Timestamp("2024-03-01 12:00:00")
@@ -57,7 +57,7 @@ def test_one_row_is_encoded_as_in_a_batch(strategy):
     predictor = model._predictor()
     data, schema = predictor.open(new), predictor.model.schema
     [batch] = data.source.partitions[0].batches(data.roles.features)
-    alone = [encode_row(new[row : row + 1], schema) for row in range(len(new))]
+    alone = [encode_row(cells_of(new[row : row + 1], schema), schema) for row in range(len(new))]
     np.testing.assert_array_equal(np.concatenate(alone), schema.encode(batch, data.roles, "X"))
     for change, message in (({"c": "text"}, "was a number"), ({"c": np.inf}, "infinity")):
         with pytest.raises(ValueError, match=message):

@@ -37,7 +37,8 @@ IDS = 7_100_000_000_000_000_001 + Y
     ],
     ids=["predict", "categorical", "small batches", "score", "dmatrix", "validation", "warm start"],
 )
-def test_a_column_with_no_known_value_warns_once(call):
+def test_a_column_with_no_known_value_warns_once(call, monkeypatch):
+    monkeypatch.setattr("sklearn_xgbgpu._fit.chance._FEWEST_VALIDATION_ROWS", np.inf)
     model = classifier().fit(TOWNS, "label")
     with pytest.warns(UserWarning, match=ALL_NEW) as caught:
         call(model)

@@ -40,6 +40,7 @@ def _unwrapped(value):
 def on_device(function, *arguments, **options):
     if function.__name__ in _WAITING:
         traffic.waits.append(function.__name__)
+    options = {name: _unwrapped(value) for name, value in options.items()}
     return DeviceArray(function(*_unwrapped(arguments), **options))
 
 
@@ -54,7 +55,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.cells.copy()
 
     def __getattr__(self, name):
-        if name not in ("argmax", "astype", "clip", "reshape", "sum", "view"):
+        if name not in ("argmax", "astype", "clip", "max", "reshape", "sum", "view"):
             raise AttributeError(f"The stand-in for CuPy has no {name}.")
         return partial(on_device, getattr(self.cells, name))
 
@@ -72,7 +73,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=None):
         assert method == "__call__"
-        return on_device(ufunc, *inputs, out=_unwrapped(out))
+        return on_device(ufunc, *inputs, out=out)
 
     def __array_function__(self, function, types, arguments, options):
         if function is not np.concatenate:

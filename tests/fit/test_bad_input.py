@@ -53,7 +53,7 @@ def with_cell(column, value):
             "'4' in X contains inf",
         ),
         ((with_cell("amount", "12,50"), "label"), {}, "'amount' holds float and str"),
-        ((FRAME.assign(tags=[[1]] * 300), "label"), {}, "'tags' in X has the type list"),
+        ((FRAME.assign(tags=[["a"]] * 300), "label"), {}, "'tags' in X has the type list"),
         ((FRAME.rename(columns={"b": "c"}), "label"), {}, "two columns named 'c'"),
         ((X, Y[1:]), {}, "300 rows but y has 299"),
         ((X, Y, -np.ones(300)), {}, "sample_weight.*not negative"),

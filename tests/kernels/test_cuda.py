@@ -170,9 +170,11 @@ def test_prediction(cuda, seed, n_rows, n_classes, n_leaves):
     documents = [each.to_document(np.float32(own)) for each, own in zip(grown, values, strict=True)]
     model = document.assemble(documents, -rng.integers(3, size=n_classes).astype(np.float32), 3)
     features, on_card = draw_features(rng, n_rows), cuda.upload_forest(*document.read_forest(model))
+    start = np.float32(rng.integers(-9, 9, (n_rows, n_classes))) if seed % 2 else None
+    start_on_card = None if start is None else cuda.xp.asarray(start)
     for probabilities in (False, True):
-        found = cuda.predict(cuda.xp.asarray(features), on_card, probabilities).get()
-        expected = forest.Forest(model).outputs(features, probabilities)
+        found = cuda.predict(cuda.xp.asarray(features), on_card, probabilities, start_on_card).get()
+        expected = forest.Forest(model).outputs(features, probabilities, start)
         np.testing.assert_allclose(found, expected, rtol=1e-5 * probabilities)
 
 

@@ -97,7 +97,10 @@ def test_any_damage_is_refused(saved, data):
 def test_other_files_are_refused_by_name(saved, tmp_path):
     plain = xgboost.train({}, xgboost.DMatrix([[0]], [0]), 1).save_raw()
     for content, message in [
-        (saved.replace(b"format 1", b"format 9"), "format version 9.*Upgrade"),
+        (
+            saved.replace(b"format %d" % storage.FORMAT_VERSION, b"format 9"),
+            "format version 9.*Upgrade",
+        ),
         (plain, "not a sklearn_xgbgpu model"),
         (pickle.dumps([]), "not a sklearn_xgbgpu model"),
     ]:
@@ -161,9 +164,9 @@ def test_predict_works_in_batches(monkeypatch):
     model, sizes = classifier().fit(FRAME, "label"), []
     expected, predict = model.predict(FRAME), model_module.Forest.outputs
 
-    def spy(forest, rows, probabilities):
+    def spy(forest, rows, *others):
         sizes.append(len(rows))
-        return predict(forest, rows, probabilities)
+        return predict(forest, rows, *others)
 
     monkeypatch.setitem(model_module._CELLS_AT_ONCE, "cpu", 12 * 1300)
     monkeypatch.setattr(model_module.Forest, "outputs", spy)
@@ -226,3 +229,4 @@ def test_files_of_every_format_version_open(version, strategy, tmp_path):
     model.set_params(checkpoint_dir=tmp_path, n_estimators=3).fit(rows, "label")
     assert model.history_["seconds"].tolist()[:2] == seconds
     assert len(model.history_) == 3
+    assert model.text_features_ == ([] if version == 1 else ["note"])
