@@ -48,7 +48,7 @@ def blobs(n_rows, n_features, n_classes, draw=0):
 def macro_recall(truth, predicted, known):
     """Over the classes that occur both in `truth` and in `known`."""
     recall = pd.Series(np.asarray(truth) == np.asarray(predicted)).groupby(np.asarray(truth)).mean()
-    return float(recall[recall.index.isin(known)].mean())
+    return float(recall[recall.index.isin(set(known))].mean())
 
 
 def in_new_process(function, *arguments):

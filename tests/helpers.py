@@ -54,6 +54,18 @@ def make_shops(n_rows, seed=0):
     return pd.DataFrame({"shop": shops.astype(str), "amount": amounts, "label": labels})
 
 
+def make_notes(n_rows=900, n_classes=12, seed=0):
+    """Texts that never repeat name a pair of classes, and only the amount tells those two apart."""
+    words = ["".join(each) for each in np.random.default_rng(0).choice(list("aeioubkrst"), (99, 6))]
+    rng = np.random.default_rng(seed + 1)
+    y = rng.integers(n_classes, size=n_rows)
+    notes = [
+        f"{words[k // 2 * 3 + rng.integers(3)]} {words[rng.integers(60, 99)]} {seed}{index:05d}"
+        for index, k in enumerate(y)
+    ]
+    return pd.DataFrame({"note": notes, "amount": y % 2 + rng.random(n_rows) / 2, "label": y})
+
+
 def classifier(**arguments):
     return XGBGPUClassifier(**{"n_estimators": 6, **arguments})
 

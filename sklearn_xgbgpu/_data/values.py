@@ -56,7 +56,8 @@ def _type_family(kind: pa.DataType) -> str | None:
     if pa.types.is_dictionary(kind):
         return _type_family(kind.value_type)
     if isinstance(lists := getattr(kind, "storage_type", kind), _LISTS):
-        return VECTOR if _type_family(lists.value_type) == NUMBER else None
+        has_numbers = lists.value_type == pa.null() or _type_family(lists.value_type) == NUMBER
+        return VECTOR if has_numbers else None
     if isinstance(kind, pa.BaseExtensionType):
         return _EXTENSIONS.get(kind.extension_name)
     if getattr(kind, "tz", None):

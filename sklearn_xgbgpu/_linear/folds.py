@@ -19,8 +19,8 @@ N_FOLDS = 4
 # Adagrad's first rate, which falls to nothing, and what its sums start from.
 _RATE, _FIRST_SQUARES = 8.0, 2.0
 _LEAD, _DROPOUT = 5.0, 0.5
-# A row's weight falls with this power of its class's size, and passes the median by at most this.
-_RARITY_POWER, _HEAVIEST = 0.5, 30.0
+# A row's weight falls with this power of its class's size.
+_RARITY_POWER = 0.5
 _SMALLEST_WEIGHT = 0.15
 _ROWS_A_CALL = 2**14
 # Of rows x classes, on which the scale is fitted.
@@ -68,7 +68,7 @@ class Trainer:
         labels, rng = sample.labels, np.random.default_rng(self.seed)
         of_rows = np.empty(len(labels), np.int8)
         of_rows[np.lexsort((rng.random(len(labels)), labels))] = np.arange(len(labels)) % N_FOLDS
-        plain = np.minimum(sample.weights / np.median(sample.weights), _HEAVIEST).astype(float)
+        plain = _tempered(sample.weights.astype(float))
         sizes = np.bincount(labels, plain, self.n_classes)
         row_weights = plain * sizes[labels] ** -_RARITY_POWER
         row_weights = (row_weights / row_weights.mean()).astype(np.float32)
@@ -104,6 +104,12 @@ class Trainer:
         for weights in fitted:
             weights.values[:] *= np.float32(scale)
         return Folds(of_rows, fitted, tuple((max(gain, 0) * parts / parts.sum()).round(6).tolist()))
+
+
+def _tempered(weights: np.ndarray) -> np.ndarray:
+    """One huge gradient would stop Adagrad from ever moving that row's tokens again."""
+    capped = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
+    return np.asarray(capped / capped.mean())
 
 
 def _best_scale(
