@@ -86,7 +86,14 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     early_stopping_rounds : int, optional
         XGBoost's spelling of `early_stopping=Patience(rounds)`.
     validation_fraction : float, default=0.1
-        The share of each class to hold out when there is no validation data.
+        The share of the rows to hold out when there is no validation data: by default, at random
+        from each class.
+    validation_by_time : str or int, optional
+        Hold out the latest rows by this column of dates or numbers. It stays a feature.
+    validation_by_group : str or int, optional
+        Hold out whole groups of the rows that share a value in this column. It is not a feature.
+    refit : bool, default=False
+        Once the rounds and the correction are chosen, train again with the held-out rows too.
     categorical_features : "auto" or list of column names or positions, default="auto"
         Strings and categorical columns are categories. A list adds others, such as codes.
     text_features : "auto" or list of column names or positions, default="auto"
@@ -106,7 +113,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     checkpoint_dir : path or URL, optional
         A fit with the same data and settings resumes from the checkpoint kept here.
     warm_start : bool, default=False
-        Go on from the fitted model, up to `n_estimators` rounds in all.
+        Go on from the fitted model, up to `n_estimators` rounds in all. The rows may bring new
+        classes and categories.
     random_state : int or RandomState, optional
         The seed of the held-out split and of all sampling. None is 0, so fits repeat.
     verbose : bool, default=False
@@ -186,6 +194,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         early_stopping: str | bool | StoppingPolicy = "auto",
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
+        validation_by_time: str | int | None = None,
+        validation_by_group: str | int | None = None,
+        refit: bool = False,
         categorical_features: str | Sequence[str | int] = "auto",
         text_features: str | Sequence[str | int] = "auto",
         backend: str | Backend = "auto",
@@ -219,6 +230,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.early_stopping = early_stopping
         self.early_stopping_rounds = early_stopping_rounds
         self.validation_fraction = validation_fraction
+        self.validation_by_time = validation_by_time
+        self.validation_by_group = validation_by_group
+        self.refit = refit
         self.categorical_features = categorical_features
         self.text_features = text_features
         self.backend = backend

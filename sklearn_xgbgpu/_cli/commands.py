@@ -41,6 +41,9 @@ def main() -> None:
 @click.option(
     "--validation-fraction", type=float, metavar="SHARE", help="The share to hold out: 0.1."
 )
+@click.option("--validation-by-time", metavar="COLUMN", help="Hold out the latest rows.")
+@click.option("--validation-by-group", metavar="COLUMN", help="Hold out whole groups of rows.")
+@click.option("--refit", is_flag=True, help="Then train again, with the held-out rows too.")
 @click.option("--n-estimators", type=int, metavar="N", help="The most rounds.")
 @click.option("--learning-rate", type=float, metavar="RATE", help="As in XGBoost.")
 @options.trees

@@ -52,7 +52,7 @@ class Files:
         return open_source(list(urls), **were_given(self.options | changes))
 
     def narrowed(self, source: Source, *kept: str | None) -> Source:
-        """After --column and --drop. `kept` are the label and the weights, which always stay."""
+        """After --column and --drop. `kept`, such as the label and the weights, always stay."""
         needed = [name for name in kept if name is not None]
         source.require([*needed, *(self.columns or []), *self.drop])
         chosen = [name for name in self.columns or source.columns if name not in self.drop]

@@ -37,7 +37,8 @@ def fit(
     except ValueError as error:
         raise click.UsageError(in_flags(message_of(error))) from error
     files.check_output(output, [*data, *(X_val or [])])
-    training = files.labelled(files.narrowed(files.open(data), label, weight), label)
+    kept = label, weight, given["validation_by_time"], given["validation_by_group"]
+    training = files.labelled(files.narrowed(files.open(data), *kept), label)
     validation = files.labelled(files.open(X_val, version=None), label) if X_val else None
     val_weight = weight if validation and weight in validation.columns else None
     estimator.fit(training, label, weight, X_val=validation, sample_weight_val=val_weight)

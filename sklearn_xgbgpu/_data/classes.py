@@ -24,6 +24,10 @@ _FEWEST_IDS, _ID_SHARE = 100, 0.8
 
 def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
     found = [partition.labels for partition in profile.partitions if len(partition.labels)]
+    return _distinct(found, roles)
+
+
+def _distinct(found: list[pa.Array], roles: Roles) -> pa.Array:
     joined = _joined(found, roles.label_name)
     labels = values.decoded(joined).unique().sort()
     if joined.type == pa.uuid():
@@ -32,17 +36,23 @@ def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
     return labels
 
 
-def training_classes(profile: Profile, roles: Roles) -> pa.Array:
-    classes = distinct_labels(profile, roles)
+def training_classes(profile: Profile, roles: Roles, earlier: pa.Array | None = None) -> pa.Array:
+    """In order, together with the `earlier` ones of a warm start."""
+    classes, n_rows = distinct_labels(profile, roles), sum(profile.row_counts)
+    n_new = len(classes)
+    if earlier is not None:
+        new = classes.filter(codes_of(classes, earlier) < 0)
+        if not (n_new := len(new)):
+            return earlier
+        classes = _distinct([earlier, new], roles)
     if len(classes) < 2:
         raise ValueError(
             f"{roles.label_name} has only one class, {classes[0].as_py()!r}. A classifier needs "
             "at least two."
         )
-    n_rows = sum(profile.row_counts)
-    if len(classes) > max(_FEWEST_IDS, _ID_SHARE * n_rows):
+    if n_new > max(_FEWEST_IDS, _ID_SHARE * n_rows):
         raise ValueError(
-            f"{roles.label_name} has {len(classes):,} different values in {n_rows:,} rows, which "
+            f"{roles.label_name} has {n_new:,} different values in {n_rows:,} rows, which "
             "looks like an ID or an amount. Check that it is the right column."
         )
     if classes.type == pa.large_string():

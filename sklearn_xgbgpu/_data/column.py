@@ -25,7 +25,7 @@ class Column:
     family: str | None = values.NUMBER
     # Subtracted from dates, so that float32 can tell seconds apart.
     origin: float = 0.0
-    # In alphabetical order; a category's code is its position.
+    # In alphabetical order, but for those that a warm start added. A code is a position.
     categories: pa.Array | None = None
     # For large columns: the categories' positions in each order of `RANKS`, or -1.
     # It has no rows if the categories say nothing about the class.

@@ -38,19 +38,20 @@ class Novelty:
                 del self._watched[index]
 
 
-def warn_if_all_new(column: Column, profile: ColumnProfile, where: str) -> None:
-    """For rows that were profiled: a warm start's, or validation rows."""
+def warn_if_all_new(column: Column, profile: ColumnProfile, where: str, learns: bool) -> None:
+    """For rows that were profiled: validation rows, or a warm start's, which `learns` them."""
     if profile.categories is None or profile.family != column.family or column.has_rounded_names:
         return
     found, counts = profile.categories.sorted()
     if counts.sum() >= FEWEST_VALUES and not pc.is_in(found, column.categories).true_count:
-        warnings.warn(_message(column, where, values.first_value(found)), stacklevel=2)
+        warnings.warn(_message(column, where, values.first_value(found), learns), stacklevel=2)
 
 
-def _message(column: Column, where: str, example: str) -> str:
+def _message(column: Column, where: str, example: str, learns: bool = False) -> str:
     assert column.categories is not None
+    outcome = "all are learned anew" if learns else "it counts as missing"
     return (
-        f"Column {column.name!r} in {where} has no value that occurs in training, so it counts as "
-        f"missing. It has {example} where training has {values.first_value(column.categories)}. "
+        f"Column {column.name!r} in {where} has no value that occurs in training, so {outcome}. "
+        f"It has {example} where training has {values.first_value(column.categories)}. "
         "Write the values as in training, or fit afresh."
     )

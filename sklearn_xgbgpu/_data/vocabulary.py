@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
@@ -17,7 +18,7 @@ from .._backends.base import Session, Workspace
 from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
 from .._utils.threads import ordered_map
 from . import calendar, values, vectors
-from .column import Column
+from .column import RANKS, Column
 from .inputs import Input
 from .profile import ColumnProfile, Profile
 from .reading import Bookmark, Reader
@@ -43,6 +44,7 @@ def freeze_schema(
     marks: Sequence[Bookmark],
     has_category_splits: bool,
     text_columns: Collection[str],
+    ignored: str | None,
 ) -> Schema:
     source = data.source
     columns = [
@@ -51,13 +53,11 @@ def freeze_schema(
         else Column(name)
         for name in column_names(source, data.roles.features)
     ]
+    columns = [Column(c.name, family=None) if c.name == ignored else c for c in columns]
     most = MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES
     large = [c for c in columns if c.categories and len(c.categories) > most]
     if large:
-        pairs = {column.name: ValueCounts() for column in large}
-        for counted in session.map(_count_pairs, source.partitions, reader, large, notes=marks):
-            for name, value_counts in counted.items():
-                pairs[name].update(value_counts)
+        pairs = _pairs(session, source, reader, marks, large)
         n_classes = len(reader.classes)
         prefers_sets = has_category_splits and n_classes < FEWEST_CLASSES_TO_SHARE
         columns = [
@@ -66,6 +66,59 @@ def freeze_schema(
         ]
     flags = source.is_named, source.is_sparse, has_category_splits, source.is_numbered
     return Schema(tuple(columns), reader.classes, *flags)
+
+
+def grow_schema(
+    session: Session,
+    data: Input,
+    profile: Profile,
+    reader: Reader,
+    marks: Sequence[Bookmark],
+    earlier: Schema,
+) -> Schema:
+    """A warm start's, with the reader's classes and the categories that are new."""
+    news = []
+    for column, (name, own) in zip(earlier.columns, profile.columns.items(), strict=False):
+        is_alike = own.family == column.family and not column.has_rounded_names
+        if is_alike and column.categories and own.categories:
+            seen, rows = own.categories.sorted()
+            is_known = np.asarray(pc.is_in(seen, column.categories))
+            if len(new := seen.filter(~is_known & (rows >= FEWEST_ROWS_A_CATEGORY))):
+                news.append((column, Column(name, column.family, categories=new)))
+    grown = {}
+    if news:
+        pairs = _pairs(session, data.source, reader, marks, [new for _, new in news])
+        for column, new in news:
+            ranked = _ranked(new, pairs[new.name], len(reader.classes), prefers_sets=False)
+            grown[column.name] = _extended(column, ranked)
+    columns = tuple(grown.get(column.name, column) for column in earlier.columns)
+    return replace(earlier, columns=columns, classes=reader.classes)
+
+
+def _extended(column: Column, new: Column) -> Column:
+    """In a large column, new codes and ranks come first, beside the -1 that they have had.
+
+    So the trees need only move their thresholds to treat them as before. Elsewhere they come last,
+    which keeps XGBoost's sets of categories as they are.
+    """
+    if new.categories is None or new.ranks is None:
+        return column
+    if column.ranks is None:
+        return replace(column, categories=pa.concat_arrays([column.categories, new.categories]))
+    n_new = len(new.categories)
+    first = new.ranks if len(new.ranks) else np.full((len(RANKS), n_new), -1, np.int32)
+    moved = np.where(column.ranks < 0, -1, column.ranks + n_new)
+    categories = pa.concat_arrays([new.categories, column.categories])
+    return replace(column, categories=categories, ranks=np.hstack([first[: len(moved)], moved]))
+
+
+def shifts(earlier: Schema, grown: Schema) -> np.ndarray:
+    """(features,): how far `grow_schema` has moved the earlier codes and ranks up."""
+    of_columns = [
+        (len(now.categories or ()) - len(before.categories or ())) * before.is_large
+        for before, now in zip(earlier.columns, grown.columns, strict=True)
+    ]
+    return np.array(of_columns)[grown.column_of_feature]
 
 
 def _column(name: str, profile: ColumnProfile, is_text: bool) -> Column:
@@ -81,6 +134,20 @@ def _column(name: str, profile: ColumnProfile, is_text: bool) -> Column:
         return Column(name, profile.family)
     parts = calendar.repeating_parts(profile.largest - profile.smallest, profile.has_times)
     return Column(name, profile.family, float(np.floor(profile.smallest)), calendar_parts=parts)
+
+
+def _pairs(
+    session: Session,
+    source: Source,
+    reader: Reader,
+    marks: Sequence[Bookmark],
+    columns: Sequence[Column],
+) -> dict[str, ValueCounts]:
+    pairs = {column.name: ValueCounts() for column in columns}
+    for counted in session.map(_count_pairs, source.partitions, reader, columns, notes=marks):
+        for name, value_counts in counted.items():
+            pairs[name].update(value_counts)
+    return pairs
 
 
 def _count_pairs(

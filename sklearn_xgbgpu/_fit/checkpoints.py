@@ -36,7 +36,11 @@ class Checkpoints:
     _resolved: ResolvedSettings
 
     def __init__(
-        self, folder: str | None, storage_options: Mapping[str, Any] | None, may_restart: bool
+        self,
+        folder: str | None,
+        storage_options: Mapping[str, Any] | None,
+        may_restart: bool,
+        name: str = "checkpoint",
     ) -> None:
         credentials.check_usable(folder, storage_options)
         self._storage_options = storage_options
@@ -45,7 +49,7 @@ class Checkpoints:
         self.earlier_seconds = 0.0
         self.latest: TrainingState | None = None
         self._identity: dict[str, str] = {}
-        self._url = None if folder is None else _file_in(folder)
+        self._url = None if folder is None else _file_in(folder, name)
         if folder is not None:
             storage.make_folder(folder, storage_options)
 
@@ -113,10 +117,10 @@ class Checkpoints:
         storage.write_atomically(self._url, storage.sealed(state.booster), self._storage_options)
 
 
-def _file_in(folder: str) -> str:
+def _file_in(folder: str, name: str) -> str:
     """A URL's query, with its signature, stays at the end."""
     path, mark, query = folder.partition("?") if "://" in folder else (folder, "", "")
-    return f"{path.rstrip('/')}/checkpoint.ubj{mark}{query}"
+    return f"{path.rstrip('/')}/{name}.ubj{mark}{query}"
 
 
 def _digest(value: Any) -> str:

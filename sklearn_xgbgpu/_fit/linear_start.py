@@ -1,15 +1,20 @@
 """The driver's side of the linear start: which columns to offer it, and from how many rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._backends.base import Job, Session
-from .._data.classes import ClassTotals
-from .._data.vocabulary import MANY_CATEGORIES
-from .._linear import fitting
+from .._data.classes import ClassTotals, codes_of
+from .._data.schema import Schema
+from .._data.vocabulary import MANY_CATEGORIES, shifts
+from .._linear import fitting, growing
 from .._linear.fitting import Candidate, LinearStart
+from .._linear.model import LinearModel
 from .._linear.sample import Sample, class_rates, draw
 from .._linear.terms import Category, Term, Text, Vector
 from .._linear.tokens import MOST_BYTES
+from .._model.model import Model
 from .profiling import DataSummary
 from .settings import Settings
 from .starting import Start
@@ -18,23 +23,17 @@ from .starting import Start
 _BUDGET, _BYTES_OF_ONE = 2**27, 32
 # What a row of the sample costs beside its tokens.
 _TOKENS_A_ROW = 32
+# With this share of the earlier fit's rows, class by class, a warm start is taken to include them.
+_MOST_EARLIER_ROWS = 0.8
 
 
 def linear_start(
-    session: Session, settings: Settings, data: DataSummary, start: Start
+    session: Session, settings: Settings, data: DataSummary, start: Start, earlier: Model | None
 ) -> LinearStart | None:
-    """A fit that goes on keeps the linear model that it had, or keeps doing without."""
+    """A fit that goes on reads the columns that it did, or keeps doing without."""
     arguments = settings.seed, session.workers[0].threads
     if start.linear is not None:
-        model, (budget, checksum) = start.linear, start.linear.sample
-        sample = _sample(
-            session, data, list(zip(model.terms, model.positions, strict=True)), budget
-        )
-        if sample.checksum != checksum:
-            return LinearStart.on_new_rows(model)
-        job = Job(0, fitting.refit_folds, (), (sample, model, *arguments))
-        refitted: LinearStart = session.run([job])[0]
-        return refitted
+        return _continued(session, data, start, earlier, arguments)
     if start.state.history or not (candidates := _candidates(settings, data)):
         return None
     limit = settings.memory_limit if session.device == "cpu" else None
@@ -47,6 +46,46 @@ def linear_start(
         return fitted
 
     return data.reuse.given("linear start", budget, settings.seed).remembered(fit)
+
+
+def _continued(
+    session: Session,
+    data: DataSummary,
+    start: Start,
+    earlier: Model | None,
+    arguments: tuple[int, int],
+) -> LinearStart:
+    """A warm start that resumes does this again, since no checkpoint has the folds' weights."""
+    model = _under(start.schema, earlier) if earlier else start.linear
+    assert model is not None
+    budget, checksum = model.sample
+    sample = _sample(session, data, list(zip(model.terms, model.positions, strict=True)), budget)
+    job = Job(0, fitting.refit_folds, (), (sample, model, *arguments))
+    if earlier and (sample.checksum != checksum or _size(earlier.schema) < _size(start.schema)):
+        places = codes_of(earlier.schema.classes, start.schema.classes)
+        before = np.array([row["training_rows"] for row in earlier.record.class_report])
+        again = np.minimum(before[: len(places)], data.class_rows[places])
+        has_earlier_rows = again.sum() >= _MOST_EARLIER_ROWS * before.sum()
+        job = Job(0, growing.grow, (), (sample, model, places, has_earlier_rows, *arguments))
+    elif sample.checksum != checksum:
+        return LinearStart.on_new_rows(model)
+    continued: LinearStart = session.run([job])[0]
+    return continued
+
+
+def _size(schema: Schema) -> int:
+    return len(schema.classes) + sum(len(column.categories or ()) for column in schema.columns)
+
+
+def _under(schema: Schema, earlier: Model) -> LinearModel:
+    """With the terms and the number of classes of the grown schema, and the weights as they are."""
+    assert earlier.linear is not None
+    moved, terms = shifts(earlier.schema, schema), []
+    for term, position in zip(earlier.linear.terms, earlier.linear.positions, strict=True):
+        if isinstance(term, Category):
+            term = replace(term, codes=[code + int(moved[position]) for code in term.codes])
+        terms.append(replace(term, column=schema.columns[position]))
+    return replace(earlier.linear, terms=tuple(terms), n_classes=len(schema.classes))
 
 
 def _candidates(settings: Settings, data: DataSummary) -> list[Candidate]:

@@ -21,12 +21,14 @@ from .._data.profile import Profile, check_width, profile_input
 from .._data.reading import Bookmark, Reader, bookmarks
 from .._data.reuse import Reuse
 from .._data.schema import Schema
-from .._data.vocabulary import column_names, freeze_schema
+from .._data.splitting import BY_GROUP, BY_TIME, Key, find_cut
+from .._data.vocabulary import column_names, freeze_schema, grow_schema
 from .._data.weighing import Weighing, warn_of_outliers, weigh
 from .._model.model import Model
 from .._planning import parameters
 from .columns import listed_columns, text_columns
 from .settings import Settings
+from .validation import split_key, staged_with_key, without_groups
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,13 @@ class DataSummary:
         )
 
     @property
+    def class_rows(self) -> np.ndarray:
+        """(classes,), less those that are held out."""
+        training = self.tables[0]
+        rows = labels.ClassTotals.of(training.profile, self.schema.classes).rows
+        return rows - (holdout.held_rows if (holdout := training.reader.holdout) else 0)
+
+    @property
     def density(self) -> float:
         training = self.tables[0]
         return training.profile.n_stored_values / (training.n_rows * len(self.schema.columns))
@@ -82,55 +91,63 @@ def summarise(
     earlier: Model | None,
     with_digest: bool,
 ) -> DataSummary:
-    """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
+    """After `earlier`, the model of a warm start, the schema only gains classes and categories."""
     check_width(training)
-    frozen = earlier.schema if earlier else None
+    frozen, key = earlier.schema if earlier else None, split_key(settings, training)
+    training = training if earlier else without_groups(training, key)
     categorical = listed_columns(settings.categorical_features, "categorical_features", training)
     warn_of_merged_spellings(training.source, filter(None, [training.roles.label, *categorical]))
     listed = tuple(listed_columns(settings.text_features, "text_features", training))
     training = replace(training, roles=replace(training.roles, text=listed))
     if frozen:
         categorical += _categories_of(frozen, training)
-    training = training.staged(session)
+    training = staged_with_key(session, training, key)
     reuse = Reuse() if earlier else Reuse.of(training.source)
+    held: Input | None = None
+    if key and settings.validation_fraction:
+        reuse = reuse.given(key, settings.validation_fraction)
+        whole, fraction = training, settings.validation_fraction
+        cut = reuse.remembered(lambda: find_cut(session, whole, key, fraction))
+        training, held = cut.sides(whole)
     reuse = reuse.given(training.roles, tuple(categorical), with_digest)
     profile = reuse.remembered(lambda: profile_input(session, training, categorical, with_digest))
     _warn_of_long_floats(profile, training)
+    groups = key.name if key and key.by == BY_GROUP else None
     text: tuple[str, ...] = ()
     if frozen is None:
-        text = text_columns(
-            profile, None if settings.text_features is None else listed, categorical
-        )
-        classes = labels.training_classes(profile, training.roles)
+        asked = None if settings.text_features is None else listed
+        text = tuple(name for name in text_columns(profile, asked, categorical) if name != groups)
     else:
         _warn_if_retyped(frozen, training, profile)
-        _warn_of_new_categories(frozen, training, profile)
-        classes, found = frozen.classes, labels.distinct_labels(profile, training.roles)
-        if len(new := found.filter(labels.codes_of(found, classes) < 0)):
-            raise ValueError(
-                f"warm_start cannot add classes, and {new[:3].to_pylist()} are new. Fit afresh."
-            )
+        _warn_of_new_categories(frozen, training, profile, learns=True)
+    classes = labels.training_classes(profile, training.roles, frozen.classes if frozen else None)
     totals = labels.ClassTotals.of(profile, classes)
     weighing = weigh(profile, classes, settings.class_weight)
 
     n_rows = int(totals.rows.sum())
-    holdout = _holdout(settings, totals.rows) if validation is None else None
+    holdout = None if validation or key else _holdout(settings, totals.rows)
     n_val_rows = int(holdout.held_rows.sum()) if holdout else 0
-    if earlier and holdout:
-        _warn_if_split_moved(earlier, holdout)
     reader = Reader(training.roles, classes, holdout)
     marks = bookmarks(profile, classes, holdout)
     tables = [Table(training.source.partitions, reader, marks, profile)]
     strategy = _strategy(settings, len(classes), earlier)
     has_sets = strategy == "per_class"
     reuse = reuse.given(has_sets, holdout and (settings.validation_fraction, settings.seed))
-    reuse = reuse.given(text, settings.text_features)
-    schema = frozen or reuse.remembered(
-        lambda: freeze_schema(session, training, profile, reader, marks, has_sets, text)
-    )
+    reuse = reuse.given(text, settings.text_features, groups)
+    given = session, training, profile, reader, marks
+    if frozen:
+        schema = grow_schema(*given, frozen)
+    else:
+        schema = reuse.remembered(lambda: freeze_schema(*given, has_sets, text, groups))
     sizes = n_rows - n_val_rows, n_val_rows
     data = DataSummary(strategy, schema, tables, weighing, *sizes, text, reuse)
-    return data if validation is None else _with_validation(data, session, validation, with_digest)
+    if validation:
+        held = matched(validation, schema).staged(session)
+    if held:
+        data = _with_validation(data, session, held, with_digest, is_given=validation is not None)
+    if earlier and data.n_val_rows and not validation:
+        _warn_if_split_moved(earlier, data, key)
+    return data
 
 
 def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
@@ -149,22 +166,24 @@ def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
 
 
 def _with_validation(
-    data: DataSummary, session: Session, validation: Input, with_digest: bool
+    data: DataSummary, session: Session, validation: Input, with_digest: bool, is_given: bool
 ) -> DataSummary:
+    """`validation` is staged, and matched with the schema."""
     schema, [training] = data.schema, data.tables
     classes, profile = schema.classes, training.profile
-    validation = matched(validation, schema).staged(session)
     pairs = zip(training.reader.roles.features, validation.roles.features, strict=False)
     text = tuple(name for own, name in pairs if own in training.reader.roles.text)
     validation = replace(validation, roles=replace(validation.roles, text=text))
     categorical = _categories_of(schema, validation)
     val_profile = profile_input(session, validation, categorical, with_digest)
-    _warn_of_new_categories(schema, validation, val_profile)
+    if is_given:
+        _warn_of_new_categories(schema, validation, val_profile, learns=False)
+        _warn_if_untransformed(profile, val_profile)
     codes = labels.with_unseen(classes, labels.distinct_labels(val_profile, validation.roles))
     if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
-        raise ValueError("sample_weight_val is zero on every row of a known class.")
+        where = "sample_weight_val is zero on every" if is_given else "No weight is on any held-out"
+        raise ValueError(f"{where} row of a known class.")
     warn_of_outliers(val_profile, codes)
-    _warn_if_untransformed(profile, val_profile)
     reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
     table = Table(validation.source.partitions, reader, marks, val_profile)
     return replace(data, tables=[training, table], n_val_rows=table.n_rows)
@@ -180,10 +199,17 @@ def _strategy(settings: Settings, n_classes: int, earlier: Model | None) -> str:
     return strategy
 
 
-def _warn_if_split_moved(earlier: Model, holdout: Holdout) -> None:
-    before = [(r["training_rows"], r["validation_rows"]) for r in earlier.record.class_report]
-    now = np.column_stack([holdout.class_rows - holdout.held_rows, holdout.held_rows])
-    if not np.array_equal(before, now):
+def _warn_if_split_moved(earlier: Model, data: DataSummary, key: Key | None) -> None:
+    before = [r["training_rows"] for r in earlier.record.class_report]
+    held_before = sum(r["validation_rows"] for r in earlier.record.class_report)
+    has_moved = data.n_val_rows != held_before or not np.array_equal(
+        before[: len(earlier.classes)], data.class_rows
+    )
+    if (
+        key and key.by == BY_TIME
+    ):  # with as many rows before the cut, it lies after the earlier ones
+        has_moved = data.n_rows < sum(before)
+    if has_moved:
         warnings.warn(
             "warm_start holds out other rows than the earlier fit did. If that fit trained on "
             "them, the validation scores are too high. Pass X_val and y_val.",
@@ -197,10 +223,10 @@ def _categories_of(schema: Schema, data: Input) -> list[str]:
     return [name for name, column in zip(names, schema.columns, strict=True) if column.categories]
 
 
-def _warn_of_new_categories(schema: Schema, data: Input, profile: Profile) -> None:
+def _warn_of_new_categories(schema: Schema, data: Input, profile: Profile, learns: bool) -> None:
     for index, found in enumerate(profile.columns.values()):
         if column := schema.closed_columns.get(index):
-            warn_if_all_new(column, found, data.source.name)
+            warn_if_all_new(column, found, data.source.name, learns)
 
 
 def _warn_of_long_floats(profile: Profile, data: Input) -> None:

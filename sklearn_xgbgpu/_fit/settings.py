@@ -14,6 +14,7 @@ from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._backends.base import Backend, Request
 from .._backends.choosing import BACKENDS
+from .._data.splitting import BY_GROUP, BY_TIME
 from .._planning import host, parameters
 from .._planning.sizes import parse_size
 from .._stopping.policies import Patience, PatienceUntilOverfit, StoppingPolicy, Tracked
@@ -84,6 +85,11 @@ _RULES: dict[str, _Rule] = {
     ),
     "early_stopping_rounds": _either(_whole(1), _NONE),
     "validation_fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
+    **dict.fromkeys(
+        (BY_TIME, BY_GROUP),
+        _either((lambda v: _is_names([v]), "a column's name or position"), _NONE),
+    ),
+    "refit": _FLAG,
     "categorical_features": _either(
         _one_of("auto"), (_is_names, "a list of column names or positions")
     ),
@@ -121,7 +127,11 @@ class Settings:
     prior_correction: float | str
     # None, "auto" or a policy.
     stopping: Any
+    # 0 in a refit.
     validation_fraction: float
+    # The argument that names a column to hold rows out by, and that column.
+    split_by: tuple[str, str | int] | None
+    refit: bool
     categorical_features: tuple[str | int, ...]
     # None for "auto".
     text_features: tuple[str | int, ...] | None
@@ -144,6 +154,9 @@ class Settings:
         if arguments["strategy"] == "shared" and (beyond := parameters.beyond_shared(given)):
             problem = argument("strategy", "shared") + f" cannot honour {', '.join(beyond)}."
             raise ValueError(problem + remedy(" Use {strategy}.", strategy="per_class"))
+        splits = [(by, arguments[by]) for by in (BY_TIME, BY_GROUP) if arguments[by] is not None]
+        if len(splits) > 1:
+            raise ValueError(remedy("Set {validation_by_time} or {validation_by_group}, not both."))
         state, limit = arguments["random_state"], arguments["memory_limit"]
         categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
         threads, text = threads_for(arguments["n_jobs"]), arguments["text_features"]
@@ -156,6 +169,8 @@ class Settings:
             prior_correction=arguments["prior_correction"],
             stopping=_stopping(arguments["early_stopping"], arguments["early_stopping_rounds"]),
             validation_fraction=arguments["validation_fraction"],
+            split_by=splits[0] if splits else None,
+            refit=bool(arguments["refit"]),
             categorical_features=() if isinstance(categorical, str) else tuple(categorical),
             text_features=None if isinstance(text, str) else tuple(text),
             backend=arguments["backend"],

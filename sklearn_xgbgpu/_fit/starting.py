@@ -5,10 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._boosting.loop import TrainingState
+from .._boosting.scoring import SMALLEST_SHARE
+from .._data.classes import ClassTotals, codes_of
+from .._data.vocabulary import shifts
 from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
 from .._stopping.policies import StoppingPolicy, Tracked
+from .._trees.growing import grown
 from .checkpoints import EXACT_VALUES, Checkpoints, ResolvedSettings
 from .profiling import DataSummary
 from .settings import Settings
@@ -39,7 +43,17 @@ def starting_point(
             raise ValueError(
                 f"With warm_start, n_estimators must be at least the {n_kept} rounds so far."
             )
-        state = TrainingState(earlier.booster, earlier.record.history[:n_kept], {}, n_kept - 1)
+        booster, places = earlier.booster, codes_of(earlier.schema.classes, data.schema.classes)
+        moved, has_new = shifts(earlier.schema, data.schema), len(places) < len(data.schema.classes)
+        if has_new and n_rounds == n_kept:
+            raise ValueError(
+                f"With warm_start, new classes need n_estimators above the {n_kept} rounds so far."
+            )
+        if has_new:
+            intercept = _with_new_classes(earlier, data, places)
+        if has_new or moved.any():
+            booster = grown(booster, places, intercept, moved)
+        state = TrainingState(booster, earlier.record.history[:n_kept], {}, n_kept - 1)
     n_columns = sum(column.width or 1 for column in data.schema.columns)
     sizes = data.n_rows, n_columns, len(data.schema.classes)
     params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
@@ -62,6 +76,8 @@ def starting_point(
             "random_state": settings.seed,
             "warm_start": len(state.history),
         }
+        if settings.split_by:  # absent otherwise, as in older checkpoints
+            identity[settings.split_by[0]] = plain(settings.split_by[1])
         resolved, state = (
             checkpoints.begin(identity, resolved, n_rounds),
             checkpoints.latest or state,
@@ -69,3 +85,13 @@ def starting_point(
     return Start(
         **vars(resolved), policy=policy, n_rounds=n_rounds, state=state, intercept=intercept
     )
+
+
+def _with_new_classes(earlier: Model, data: DataSummary, places: np.ndarray) -> np.ndarray:
+    """The intercept. The earlier classes stand for their rows then or now, whichever are more."""
+    weights = ClassTotals.of(data.tables[0].profile, data.schema.classes).weight
+    rows = weights * data.weighing.class_weights
+    rows *= data.n_rows / rows.sum()
+    n_old = max(rows[places].sum(), sum(earlier.record.rows_per_worker))
+    rows[places] = n_old * np.exp(earlier.record.intercept.astype(float))
+    return np.log(np.maximum(rows / rows.sum(), SMALLEST_SHARE)).astype(np.float32)

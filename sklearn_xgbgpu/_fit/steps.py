@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn_xgbgpu_connectors.frames.engines import engine_of
 
-from .._backends.base import Session, WorkerLostError
+from .._backends.base import Request, Session, WorkerLostError
 from .._backends.choosing import choose_backend
 from .._boosting.loop import TrainingState, TrainTask, best_round
 from .._data.inputs import Input
@@ -25,9 +25,11 @@ from .linear_start import linear_start
 from .planning import explaining_oom, make_plan
 from .profiling import summarise
 from .ranks import load_ranks
+from .refitting import refit_settings, with_scores
 from .settings import Settings
 from .starting import starting_point
 from .training import train_ranks, train_task
+from .validation import check_no_validation_rows
 
 
 class _StoppedError(Exception):
@@ -51,32 +53,50 @@ class Fit:
         self._backend, self._reason = choose_backend(
             settings.backend, engine_of(training.source), settings.request
         )
-        self._checkpoints = Checkpoints(
-            settings.checkpoint_dir,
-            settings.arguments["checkpoint_storage_options"],
-            self._backend.max_restarts > 0,
-        )
+        if validation:
+            check_no_validation_rows(settings)
+        self._checkpoints = self._checkpoints_named("checkpoint")
         self._reporter = Reporter(settings.verbose)
+        self._is_refitting = False
+
+    def _checkpoints_named(self, name: str) -> Checkpoints:
+        settings = self._settings
+        options = settings.arguments["checkpoint_storage_options"]
+        return Checkpoints(settings.checkpoint_dir, options, self._backend.max_restarts > 0, name)
 
     def run(self) -> Model:
         xgboost_version.warn_if_untested()
         sources = [data.source for data in self._inputs if data]
-        request, n_restarts = replace(self._settings.request, sources=sources), 0
+        request = replace(self._settings.request, sources=sources)
         with self._reporter, self._backend.connect(request) as open_session:
-            while True:
-                try:
-                    with open_session(request) as session:
-                        return self._steps(session)
-                except WorkerLostError as error:
-                    if n_restarts == self._backend.max_restarts:
-                        raise WorkerLostError(
-                            f"{error} The fit gave up after {n_restarts} restart(s). The usual "
-                            "cause is a worker that ran out of memory: see its log."
-                        ) from error
-                    n_restarts += 1
-                    n_rounds = len((self._checkpoints.latest or TrainingState()).history)
-                    warnings.warn(f"{error} Restarting from round {n_rounds}.", stacklevel=2)
-                    request = replace(request, accepts_fewer=True)
+            model, request = self._with_restarts(open_session, request)
+            has_held_out = any(row["validation_rows"] for row in model.record.class_report)
+            if not (self._settings.refit and has_held_out):
+                return model
+            self._settings, self._is_refitting = refit_settings(self._settings, model), True
+            # A first fit that resumes with more rounds may choose others, so they are in the name.
+            self._checkpoints = self._checkpoints_named(f"refit-{self._settings.n_estimators}")
+            return with_scores(self._with_restarts(open_session, request)[0], model)
+
+    def _with_restarts(
+        self, open_session: Callable[[Request], Any], request: Request
+    ) -> tuple[Model, Request]:
+        """The model, and the request that the workers who are left can meet."""
+        n_restarts = 0
+        while True:
+            try:
+                with open_session(request) as session:
+                    return self._steps(session), request
+            except WorkerLostError as error:
+                if n_restarts == self._backend.max_restarts:
+                    raise WorkerLostError(
+                        f"{error} The fit gave up after {n_restarts} restart(s). The usual "
+                        "cause is a worker that ran out of memory: see its log."
+                    ) from error
+                n_restarts += 1
+                n_rounds = len((self._checkpoints.latest or TrainingState()).history)
+                warnings.warn(f"{error} Restarting from round {n_rounds}.", stacklevel=2)
+                request = replace(request, accepts_fewer=True)
 
     def _steps(self, session: Session) -> Model:
         settings, backend, checkpoints = self._settings, self._backend, self._checkpoints
@@ -87,7 +107,7 @@ class Fit:
         # 3. Decide where the large buffers live, or refuse.
         plan = make_plan(session.workers, data, start, settings.memory_limit)
         # 4. Fit a linear model to text, vectors and categories, for the trees to go on from.
-        if linear := linear_start(session, settings, data, start):
+        if linear := linear_start(session, settings, data, start, self._earlier):
             checkpoints.keep_linear(linear.model)
             start = replace(start, linear=linear.model)
             plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
@@ -106,7 +126,7 @@ class Fit:
             ranks = load_ranks(session, backend, data, start, plan, linear)
             # 6. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
             seconds = time.perf_counter() - self._began + checkpoints.earlier_seconds
-            need_models = self._callbacks.need_models
+            need_models = self._callbacks.need_models and not self._is_refitting
             task = train_task(settings, data, start, plan, ranks, checkpoints, need_models, seconds)
             to_model = partial(assemble, settings, backend.name, data, start, plan, ranks, task)
             try:
@@ -134,5 +154,5 @@ class Fit:
         self._reporter.update(message)
         if task.policy and (score := message.get(Tracked.of(task.policy).name)) is not None:
             task.policy._on_driver(message["round"], score)
-        if not task.sends_every_model:
+        if not task.sends_every_model and not self._is_refitting:
             self._callbacks.after_round(None)

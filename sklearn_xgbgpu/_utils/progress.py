@@ -43,6 +43,8 @@ class Reporter:
             self._bar = Progress(*columns, console=self._console, refresh_per_second=4)
             self._bar.add_task("", total=total)
             self._bar.start()
+        elif self._bar:  # a restart or a refit
+            self._bar.update(self._bar.task_ids[0], total=total)
 
     def update(self, record: dict[str, float]) -> None:
         score = f"{self._metric} {record[self._metric]:.4f}" if self._metric in record else ""
