@@ -146,8 +146,6 @@ def test_warm_start_equals_one_longer_fit(strategy, correction):
 def test_warm_start_refuses_what_it_cannot_continue():
     frame = make_frame()
     model = classifier(warm_start=True).fit(frame, "label")
-    with pytest.raises(ValueError, match="cannot add classes.*'new'"):
-        model.fit(frame.replace({"label": {"class 00": "new"}}), "label")
     with pytest.raises(ValueError, match="at least the 6 rounds"):
         model.set_params(n_estimators=2).fit(frame, "label")
     with pytest.raises(ValueError, match="must go on with strategy='shared'"):

@@ -36,6 +36,8 @@ def fit(
         estimator = _estimator(**given, checkpoint_storage_options=files.storage_options)
     except ValueError as error:
         raise click.UsageError(in_flags(message_of(error))) from error
+    if given["validation_by_time"] in files.drop:
+        raise click.UsageError("The column of --validation-by-time is a feature. Do not --drop it.")
     files.check_output(output, [*data, *(X_val or [])])
     kept = label, weight, given["validation_by_time"], given["validation_by_group"]
     training = files.labelled(files.narrowed(files.open(data), *kept), label)

@@ -130,7 +130,7 @@ def check_label_type(labels: pa.Array, classes: pa.Array) -> None:
         )
 
 
-def with_unseen(classes: pa.Array, scored: pa.Array) -> pa.Array:
+def with_unseen(classes: pa.Array, scored: pa.Array, note: str = "") -> pa.Array:
     """The classes, followed by the labels of validation or test rows that are not among them."""
     unseen = scored.filter(codes_of(scored, classes) < 0)
     if not len(unseen):
@@ -138,11 +138,11 @@ def with_unseen(classes: pa.Array, scored: pa.Array) -> pa.Array:
     if len(unseen) == len(scored):
         raise ValueError(
             f"No label of the rows to score occurs in training. They have {unseen[:3].to_pylist()} "
-            f"and training has {classes[:3].to_pylist()}."
+            f"and training has {classes[:3].to_pylist()}." + note
         )
     warnings.warn(
         f"{len(unseen):,} label(s) of the rows to score never occur in training, such as "
-        f"{unseen[:3].to_pylist()}. Their rows count as misses.",
+        f"{unseen[:3].to_pylist()}. Their rows count as misses." + note,
         stacklevel=2,
     )
     return _joined([classes, unseen], "The label")

@@ -57,12 +57,12 @@ def weigh(profile: Profile, classes: pa.Array, class_weight: Any) -> Weighing:
     return Weighing(factors, ceilings, ceiling, heaviest, total / int(rows.sum()), total)
 
 
-def warn_of_outliers(validation: Profile, labels: pa.Array) -> None:
+def warn_of_outliers(validation: Profile, labels: pa.Array, what: str) -> None:
     """Rows that are passed for validation keep their weights, so that the scores are exact."""
     _, weights, rows = _groups(validation, labels)
     if weights[0] > max(_ceiling(weights, rows), weights @ rows / 2):
         warnings.warn(
-            "One row has more of sample_weight_val than all the others together, so it may decide "
+            f"One row has more of {what} than all the others together, so it may decide "
             "the scores and the best round. Lower its weight if that is not meant.",
             stacklevel=2,
         )

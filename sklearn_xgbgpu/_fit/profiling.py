@@ -104,7 +104,7 @@ def summarise(
     training = staged_with_key(session, training, key)
     reuse = Reuse() if earlier else Reuse.of(training.source)
     held: Input | None = None
-    if key and settings.validation_fraction:
+    if key and not settings.is_refit:
         reuse = reuse.given(key, settings.validation_fraction)
         whole, fraction = training, settings.validation_fraction
         cut = reuse.remembered(lambda: find_cut(session, whole, key, fraction))
@@ -144,7 +144,7 @@ def summarise(
     if validation:
         held = matched(validation, schema).staged(session)
     if held:
-        data = _with_validation(data, session, held, with_digest, is_given=validation is not None)
+        data = _with_validation(data, session, held, with_digest, key)
     if earlier and data.n_val_rows and not validation:
         _warn_if_split_moved(earlier, data, key)
     return data
@@ -166,9 +166,9 @@ def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
 
 
 def _with_validation(
-    data: DataSummary, session: Session, validation: Input, with_digest: bool, is_given: bool
+    data: DataSummary, session: Session, validation: Input, with_digest: bool, key: Key | None
 ) -> DataSummary:
-    """`validation` is staged, and matched with the schema."""
+    """`validation` is staged, and matched with the schema. With a `key`, it was held out."""
     schema, [training] = data.schema, data.tables
     classes, profile = schema.classes, training.profile
     pairs = zip(training.reader.roles.features, validation.roles.features, strict=False)
@@ -176,14 +176,20 @@ def _with_validation(
     validation = replace(validation, roles=replace(validation.roles, text=text))
     categorical = _categories_of(schema, validation)
     val_profile = profile_input(session, validation, categorical, with_digest)
-    if is_given:
+    if key is None:
         _warn_of_new_categories(schema, validation, val_profile, learns=False)
         _warn_if_untransformed(profile, val_profile)
-    codes = labels.with_unseen(classes, labels.distinct_labels(val_profile, validation.roles))
+    weights, note = "sample_weight_val", ""
+    if key:
+        weights = "sample_weight (among the held-out rows)"
+        note = f" They were held out by column {key.name!r}. " + remedy(
+            "Only with {refit} does the model learn such a class."
+        )
+    found = labels.distinct_labels(val_profile, validation.roles)
+    codes = labels.with_unseen(classes, found, note)
     if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
-        where = "sample_weight_val is zero on every" if is_given else "No weight is on any held-out"
-        raise ValueError(f"{where} row of a known class.")
-    warn_of_outliers(val_profile, codes)
+        raise ValueError(f"{weights} is zero on every row of a known class.")
+    warn_of_outliers(val_profile, codes, weights)
     reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
     table = Table(validation.source.partitions, reader, marks, val_profile)
     return replace(data, tables=[training, table], n_val_rows=table.n_rows)

@@ -127,7 +127,6 @@ class Settings:
     prior_correction: float | str
     # None, "auto" or a policy.
     stopping: Any
-    # 0 in a refit.
     validation_fraction: float
     # The argument that names a column to hold rows out by, and that column.
     split_by: tuple[str, str | int] | None
@@ -180,6 +179,11 @@ class Settings:
             seed=int(state.randint(2**31) if hasattr(state, "randint") else (state or 0) % 2**31),
             verbose=bool(arguments["verbose"]),
         )
+
+    @property
+    def is_refit(self) -> bool:
+        """Whether these are for the second of `refit`'s fits, which holds nothing out."""
+        return not self.validation_fraction
 
     def holds_out(self, n_rows: int) -> bool:
         """Whether to hold rows out when there is no validation data."""

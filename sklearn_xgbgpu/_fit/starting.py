@@ -45,7 +45,8 @@ def starting_point(
             )
         booster, places = earlier.booster, codes_of(earlier.schema.classes, data.schema.classes)
         moved, has_new = shifts(earlier.schema, data.schema), len(places) < len(data.schema.classes)
-        if has_new and n_rounds == n_kept:
+        # `shared` gives new classes values in the trees that it has.
+        if has_new and n_rounds == n_kept and data.strategy != "shared" and not settings.is_refit:
             raise ValueError(
                 f"With warm_start, new classes need n_estimators above the {n_kept} rounds so far."
             )

@@ -57,7 +57,6 @@ class Fit:
             check_no_validation_rows(settings)
         self._checkpoints = self._checkpoints_named("checkpoint")
         self._reporter = Reporter(settings.verbose)
-        self._is_refitting = False
 
     def _checkpoints_named(self, name: str) -> Checkpoints:
         settings = self._settings
@@ -73,7 +72,7 @@ class Fit:
             has_held_out = any(row["validation_rows"] for row in model.record.class_report)
             if not (self._settings.refit and has_held_out):
                 return model
-            self._settings, self._is_refitting = refit_settings(self._settings, model), True
+            self._settings = refit_settings(self._settings, model)
             # A first fit that resumes with more rounds may choose others, so they are in the name.
             self._checkpoints = self._checkpoints_named(f"refit-{self._settings.n_estimators}")
             return with_scores(self._with_restarts(open_session, request)[0], model)
@@ -126,7 +125,7 @@ class Fit:
             ranks = load_ranks(session, backend, data, start, plan, linear)
             # 6. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
             seconds = time.perf_counter() - self._began + checkpoints.earlier_seconds
-            need_models = self._callbacks.need_models and not self._is_refitting
+            need_models = self._callbacks.need_models and not settings.is_refit
             task = train_task(settings, data, start, plan, ranks, checkpoints, need_models, seconds)
             to_model = partial(assemble, settings, backend.name, data, start, plan, ranks, task)
             try:
@@ -154,5 +153,5 @@ class Fit:
         self._reporter.update(message)
         if task.policy and (score := message.get(Tracked.of(task.policy).name)) is not None:
             task.policy._on_driver(message["round"], score)
-        if not task.sends_every_model and not self._is_refitting:
+        if not task.sends_every_model and not self._settings.is_refit:
             self._callbacks.after_round(None)

@@ -85,6 +85,27 @@ def test_a_fit_gives_the_model_of_one_process(cluster, kind, tmp_path):
     assert model.best_score_ == pytest.approx(exact, abs=1e-9)
 
 
+def by_time(model, frame, _):
+    model.set_params(strategy="shared", validation_by_time="day", refit=True, n_estimators=2)
+    return model.fit(frame, "label", "w")
+
+
+def by_group(model, frame, _):
+    return model.set_params(validation_by_group="card", n_estimators=2).fit(frame, "label", "w")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*never occur in training")
+def test_the_same_times_and_groups_are_held_out(cluster, kind, tmp_path):
+    table = table_of(kind, FRAME, tmp_path)
+    for fit in (by_time, by_group):
+        model = fit(on_cluster(cluster, kind), table, None)
+        pd.testing.assert_frame_equal(model.class_report_, expected(fit).class_report_)
+        np.testing.assert_allclose(
+            model.predict_proba(FRAME), expected(fit).predict_proba(FRAME), atol=1e-4
+        )
+
+
 def collected(kind, result):
     if kind in ("pandas", "path"):
         return pd.DataFrame(result)

@@ -482,3 +482,16 @@ def test_a_signal_ends_a_fit_cleanly(number):
         process.kill()
     assert "Traceback" not in Path("log").read_text()
     assert sorted(os.listdir()) == ["log", "model.ubj", "rows.parquet"]
+
+
+@pytest.mark.filterwarnings("ignore:.*never occur in training")
+def test_fit_holds_out_by_time_or_group_and_refits():
+    timed = facts(f"{FIT} -o new.ubj --validation-by-time day --column amount --refit")
+    assert (timed["n_rows"], timed["features"]) == (len(FRAME), ["amount", "day"])
+    assert timed["validation"]
+    grouped = facts(f"{FIT} -o new.ubj --validation-by-group card --drop card")
+    assert grouped["n_rows"] < len(FRAME)
+    assert "card" not in grouped["features"]
+    both = run(f"{FIT} -o new.ubj --validation-by-time day --validation-by-group card", 2)
+    assert "--validation-by-time or --validation-by-group" in both.output
+    assert "--drop" in run(f"{FIT} -o new.ubj --validation-by-time day --drop day", 2).output
