@@ -4,7 +4,6 @@ import numpy as np
 
 from .._backends.base import Job, Session
 from .._data.classes import ClassTotals
-from .._data.vocabulary import MANY_CATEGORIES
 from .._linear import fitting
 from .._linear.fitting import Candidate, LinearStart
 from .._linear.sample import Sample, class_rates, draw
@@ -60,7 +59,7 @@ def _candidates(settings: Settings, data: DataSummary) -> list[Candidate]:
             leading.append(Candidate(Text(column), position, settings.text_features is not None))
         if column.categories:
             categories.append(Candidate(Category(column), position, is_required=False))
-    has_large = any(len(column.categories or ()) > MANY_CATEGORIES for column in columns)
+    has_large = any(each.is_large for each in categories)
     return leading + categories if leading or (has_large and settings.text_features != ()) else []
 
 

@@ -16,7 +16,7 @@ from .bags import Bags
 from .folds import N_FOLDS, Folds, Trainer, epochs_for
 from .model import LinearModel, Weights, add_margins, first_tokens
 from .sample import Sample
-from .terms import Category, Term, Vector
+from .terms import Category, Term
 
 # The share of the log loss that a text must save on held-out rows. Without a text or a vector,
 # categories must save far more, since the trees can use them too.
@@ -31,6 +31,10 @@ class Candidate:
     term: Term
     position: int
     is_required: bool
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.term.column.categories or ()) > MANY_CATEGORIES
 
 
 @dataclass(frozen=True)
@@ -135,29 +139,21 @@ def _helpful(
         if index not in categories
         and (each.is_required or gain([index], _ROWS_TO_TRY_TEXT) >= _LEAST_GAIN_OF_TEXT)
     ]
-    has_large = any(
-        len(candidates[i].term.column.categories or ()) > MANY_CATEGORIES for i in categories
-    )
-    if leading or (
-        has_large and gain(categories, _ROWS_TO_TRY_CATEGORIES) >= _LEAST_GAIN_OF_CATEGORIES
-    ):
+    if leading:
         return leading + categories
-    return []
+    has_large = any(candidates[index].is_large for index in categories)
+    is_enough = has_large and gain(categories, _ROWS_TO_TRY_CATEGORIES) >= _LEAST_GAIN_OF_CATEGORIES
+    return categories if is_enough else []
 
 
 def _learn(
     sample: Sample, candidates: Sequence[Candidate], trainer: Trainer, budget: int
 ) -> tuple[tuple[Term, ...], Bags]:
     """Columns with few distinct cells go first, and leave what they do not need to the others."""
-    sizes = [
-        0 if isinstance(c.term, Vector) else len(cells.unique())
-        for c, cells in zip(candidates, sample.cells, strict=True)
-    ]
-    room, learned = budget // trainer.n_classes, {}
-    for n_left, index in zip(
-        range(len(sizes), 0, -1), np.argsort(sizes, kind="stable").tolist(), strict=True
-    ):
-        most = max(room // n_left, 0)
+    sizes = [0 if pa.types.is_nested(each.type) else len(each.unique()) for each in sample.cells]
+    room, learned = budget // trainer.n_classes, dict[int, tuple[Term, Bags]]()
+    for index in np.argsort(sizes, kind="stable").tolist():
+        most = max(room // (len(sizes) - len(learned)), 0)
         learned[index] = candidates[index].term.learned(sample.cells[index], most, trainer.threads)
         room -= len(learned[index][0].names)
     terms = tuple(learned[index][0] for index in range(len(sizes)))

@@ -18,7 +18,8 @@ from .sample import Sample
 N_FOLDS = 4
 # Adagrad's first rate, which falls to nothing, and what its sums start from.
 _RATE, _FIRST_SQUARES = 8.0, 2.0
-_LEAD, _DROPOUT = 5.0, 0.5
+# Both guard against learning rows by heart, and so are weaker with fewer epochs than the third.
+_LEAD, _DROPOUT, _MANY_EPOCHS = 5.0, 0.5, 12
 # A row's weight falls with this power of its class's size.
 _RARITY_POWER = 0.5
 _SMALLEST_WEIGHT = 0.15
@@ -74,6 +75,8 @@ class Trainer:
         row_weights = (row_weights / row_weights.mean()).astype(np.float32)
         intercept = np.log(np.maximum(sizes / sizes.sum(), 1e-12)).astype(np.float32)
 
+        guard = min(1, epochs / _MANY_EPOCHS)
+
         def fit_without(fold: int) -> Weights:
             rng, rows = np.random.default_rng([self.seed, fold]), np.flatnonzero(of_rows != fold)
             weights = np.zeros((n_tokens, self.n_classes), np.float32)
@@ -84,7 +87,7 @@ class Trainer:
                     self.raise_if_cancelled()
                     given = rows[start : start + _ROWS_A_CALL], labels, row_weights, intercept
                     rate = _RATE * (1 - (epoch + start / len(rows)) / epochs)
-                    how = rate, _LEAD, _DROPOUT, rng.integers(2**62)
+                    how = rate, guard * _LEAD, guard * _DROPOUT, rng.integers(2**62)
                     kernels.descend(tuple(bags), *given, weights, squares, *how)
             return Weights(*kernels.pruned(weights, _SMALLEST_WEIGHT))
 

@@ -24,7 +24,7 @@ _FEWEST_ROWS_A_TOKEN = 2
 # In standard deviations, so that one wild number cannot decide a row.
 _LARGEST_COMPONENT = 8
 # About that of one token of a short text. With more, rare categories are learned by heart.
-_CATEGORY_VALUE = 0.15
+_CATEGORY_VALUE = 0.25
 
 
 def _commonest(rows: np.ndarray, most: int) -> np.ndarray:
