@@ -7,7 +7,7 @@ import numpy as np
 from .._backends.base import Job, Session
 from .._data.classes import ClassTotals, codes_of
 from .._data.schema import Schema
-from .._data.vocabulary import MANY_CATEGORIES, shifts
+from .._data.vocabulary import shifts
 from .._linear import fitting, growing
 from .._linear.fitting import Candidate, LinearStart
 from .._linear.model import LinearModel
@@ -99,7 +99,7 @@ def _candidates(settings: Settings, data: DataSummary) -> list[Candidate]:
             leading.append(Candidate(Text(column), position, settings.text_features is not None))
         if column.categories:
             categories.append(Candidate(Category(column), position, is_required=False))
-    has_large = any(len(column.categories or ()) > MANY_CATEGORIES for column in columns)
+    has_large = any(each.is_large for each in categories)
     return leading + categories if leading or (has_large and settings.text_features != ()) else []
 
 
