@@ -1,5 +1,6 @@
 """What a fit starts from: its defaults, a warm start's model, or a checkpoint."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,9 @@ from .._trees.growing import grown
 from .checkpoints import EXACT_VALUES, Checkpoints, ResolvedSettings
 from .profiling import DataSummary
 from .settings import Settings
+
+# Rare classes are absent from any later rows by chance.
+_MOST_ABSENT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ def starting_point(
                 f"With warm_start, new classes need n_estimators above the {n_kept} rounds so far."
             )
         if has_new:
+            _warn_of_absent_classes(earlier, data, places)
             intercept = _with_new_classes(earlier, data, places)
         if has_new or moved.any():
             booster = grown(booster, places, intercept, moved)
@@ -86,6 +91,18 @@ def starting_point(
     return Start(
         **vars(resolved), policy=policy, n_rounds=n_rounds, state=state, intercept=intercept
     )
+
+
+def _warn_of_absent_classes(earlier: Model, data: DataSummary, places: np.ndarray) -> None:
+    """It is tempting to pass only the rows of the new classes."""
+    shares = np.exp(earlier.record.intercept) * (data.class_rows[places] == 0)
+    if shares.sum() > _MOST_ABSENT_SHARE:
+        warnings.warn(
+            f"warm_start has no rows of classes that had {shares.sum():.0%} of the earlier ones, "
+            f"such as {earlier.schema.classes[int(shares.argmax())].as_py()!r}, and will unlearn "
+            "them. Pass earlier rows together with the new ones.",
+            stacklevel=2,
+        )
 
 
 def _with_new_classes(earlier: Model, data: DataSummary, places: np.ndarray) -> np.ndarray:

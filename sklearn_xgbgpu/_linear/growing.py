@@ -40,9 +40,9 @@ def grow(
     folds only add the tokens and classes that they lack.
     """
     n_classes, budget = earlier.n_classes, earlier.sample[0]
-    most = budget // n_classes // len(earlier.terms)
+    room = max(budget // n_classes - earlier.first_tokens[-1], 0) // len(earlier.terms)
     pairs = zip(earlier.terms, sample.cells, strict=True)
-    terms = tuple(_with_new_tokens(term, cells, most, threads) for term, cells in pairs)
+    terms = tuple(_with_new_tokens(term, cells, room, threads) for term, cells in pairs)
     firsts = first_tokens(terms)
     columns = [term.bags(cells) for term, cells in zip(terms, sample.cells, strict=True)]
     bags = Bags.joined(columns, firsts)
@@ -75,11 +75,11 @@ def grow(
     return LinearStart(model, sample.ids, folds.of_rows, fitted, peak_bytes)
 
 
-def _with_new_tokens(term: Term, cells: pa.Array, most: int, threads: int) -> Term:
-    """After the earlier ones, as far as there is room for `most` in all."""
+def _with_new_tokens(term: Term, cells: pa.Array, room: int, threads: int) -> Term:
+    """After the earlier ones, and at most `room` of them."""
     if isinstance(term, Vector):
         return term
-    room = max(most - len(term.names), 0)
+    most = len(term.names) + room
     if isinstance(term, Text):
         names = pd.Index(term.learned(cells, most, threads)[0].names, object)
         return replace(term, names=[*term.names, *names[~names.isin(term.names)][:room]])

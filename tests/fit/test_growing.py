@@ -46,6 +46,14 @@ def test_new_classes_take_their_places_and_are_learned(strategy):
     np.testing.assert_allclose(model.predict_proba(TEST), expected, atol=1e-5)
 
 
+def test_rows_of_only_the_new_classes_get_a_warning(strategy):
+    is_new = FRAME["label"].isin(NEW)
+    model = classifier(strategy=strategy, warm_start=True, n_estimators=1)
+    model.fit(FRAME[~is_new], "label").set_params(n_estimators=2)
+    with pytest.warns(UserWarning, match="100% of the earlier ones, such as 'class 00'"):
+        model.fit(FRAME[is_new], "label")
+
+
 def test_two_classes_become_three(strategy):
     frame = make_frame(n_classes=3)
     model = classifier(strategy=strategy, warm_start=True)
@@ -98,7 +106,7 @@ def test_the_linear_start_learns_new_words_and_keeps_the_old(strategy, with_earl
     old, later, test = notes(1200, 1).query("label != 2"), notes(400, 2), notes(600, 3)
     model = classifier(strategy=strategy, warm_start=True, text_features=["note"], n_estimators=2)
     model.fit(old, "label").set_params(n_estimators=4)
-    model.fit(pd.concat([old, later]) if with_earlier_rows else later.query("label < 4"), "label")
+    model.fit(pd.concat([old, later]) if with_earlier_rows else later, "label")
     model = pickle.loads(pickle.dumps(model))
     for rows in (test.query("label == 2"), test.query("label >= 4")):
         assert recall(model, rows) > 0.55
