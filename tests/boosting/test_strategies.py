@@ -75,8 +75,8 @@ def test_shared_leaves_match_a_plain_reference(text_features):
         text_features=text_features,
         warm_start=True,
     )
-    if text_features:  # on other rows, so that these start from the margins that it predicts
-        model.set_params(n_estimators=1).fit(frame[1:], "label", weights[1:])
+    if text_features:  # on more rows, so that these start from the margins that it predicts
+        model.set_params(n_estimators=1).fit(pd.concat([frame] * 2), "label", np.tile(weights, 2))
     model.set_params(n_estimators=4).fit(frame, "label", weights)
 
     onehot = pd.get_dummies(frame["label"]).to_numpy(float)

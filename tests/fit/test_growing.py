@@ -104,11 +104,12 @@ def test_new_categories_are_told_apart(strategy, n_shops):
 @pytest.mark.parametrize("with_earlier_rows", [True, False])
 def test_the_linear_start_learns_new_words_and_keeps_the_old(strategy, with_earlier_rows):
     old, later, test = notes(1200, 1).query("label != 2"), notes(400, 2), notes(600, 3)
-    model = classifier(strategy=strategy, warm_start=True, text_features=["note"], n_estimators=2)
+    arguments = {"strategy": strategy, "text_features": ["note"], "prior_correction": 1.0}
+    model = classifier(**arguments, warm_start=True, n_estimators=2)
     model.fit(old, "label").set_params(n_estimators=4)
     model.fit(pd.concat([old, later]) if with_earlier_rows else later, "label")
     model = pickle.loads(pickle.dumps(model))
-    for rows in (test.query("label == 2"), test.query("label >= 4")):
+    for rows in (test.query("label == 2"), test.query("label != 2")):
         assert recall(model, rows) > 0.55
 
 

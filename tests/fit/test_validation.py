@@ -102,6 +102,7 @@ def test_the_group_is_no_feature():
     assert (model.n_features_in_, model.feature_importances_[2]) == (6, 0)
 
 
+@pytest.mark.slow
 def test_the_candidates_of_a_sweep_do_not_share_a_split():
     X, y = open_source(FRAME).split_label("label")
     for arguments in ({}, {"validation_fraction": 0.3}, {"refit": True}):
