@@ -36,13 +36,13 @@ def descend(
     edges, tokens, values, bags_of_rows = bags
     n_classes, state = len(intercept), np.uint64(seed)
     gradient, no_offset = np.empty_like(intercept), np.zeros_like(intercept)
-    longest = 0
+    active, longest = np.empty(n_classes, np.uint32), 0
     for row in rows:
         size = 0
         for bag in bags_of_rows[row]:
             size += edges[bag + 1] - edges[bag]
         longest = max(longest, size)
-    seen, seen_values = np.empty(longest, np.uint32), np.empty(longest, np.float32)
+    seen, seen_values = np.zeros(longest + 3, np.uint32), np.empty(longest + 3, np.float32)
     for row in rows:
         n_seen = 0
         for bag in bags_of_rows[row]:
@@ -56,19 +56,30 @@ def descend(
 
         for k in range(n_classes):
             gradient[k] = intercept[k]
-        for index in range(n_seen):
-            token, value = seen[index], seen_values[index]
+        # Four tokens at a time, so that their loads from memory overlap.
+        seen_values[n_seen : n_seen + 3] = 0
+        for i in range(0, n_seen, 4):
+            a, b, c, d = seen[i], seen[i + 1], seen[i + 2], seen[i + 3]
+            p, q, r, s = seen_values[i], seen_values[i + 1], seen_values[i + 2], seen_values[i + 3]
             for k in range(n_classes):
-                gradient[k] += value * weights[token, k]
-        gradient[labels[row]] -= lead
-        square = _to_gradient(gradient, no_offset, labels[row], row_weights[row])
+                first_two = p * weights[a, k] + q * weights[b, k]
+                gradient[k] += first_two + r * weights[c, k] + s * weights[d, k]
+        square = np.float32(_to_gradient(gradient, no_offset, labels[row], row_weights[row]))
 
-        for index in range(n_seen if square else 0):
-            token, value = seen[index], seen_values[index]
-            squares[token] += np.float32(square) * value * value
+        n_active = 0
+        for k in range(n_classes):
+            active[n_active] = k
+            n_active += int(gradient[k] != 0)
+        for i in range(n_seen if square else 0):
+            token, value = seen[i], seen_values[i]
+            squares[token] += square * value * value
             step = np.float32(rate) * value / np.sqrt(squares[token])
-            for k in range(n_classes):
-                weights[token, k] -= step * gradient[k]
+            if 8 * n_active < n_classes:
+                for j in range(n_active):
+                    weights[token, active[j]] -= step * gradient[active[j]]
+            else:  # this loop vectorises
+                for k in range(n_classes):
+                    weights[token, k] -= step * gradient[k]
 
 
 @reordering_kernel
