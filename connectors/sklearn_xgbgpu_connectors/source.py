@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pyarrow as pa
 
+from .pandas_types import with_plain_types
+
 # The one column of a source that is a dense or sparse matrix (see matrices.py).
 MATRIX = "__matrix__"
 # The columns of labels and weights that the user holds apart from the features.
@@ -43,7 +45,7 @@ class Partition:
                 batch = batch.append_column(name, values.slice(position, batch.num_rows))
             position += batch.num_rows
             if batch.num_rows:
-                yield batch
+                yield with_plain_types(batch)
 
     def _selected(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         if self.selection is None:

@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sklearn_xgbgpu_connectors.frames.memory import to_column
-
 NUMBER, TEXT, BYTES = "a number", "text", "bytes"
 DATE, ZONED_DATE = "a date", "a date with a time zone"
 DURATION, TIME, VECTOR = "a duration", "a time of day", "a vector"
@@ -25,7 +23,6 @@ _FAMILIES = {
     DURATION: (pa.types.is_duration,),
     TIME: (pa.types.is_time,),
 }
-_EXTENSIONS = {"arrow.uuid": BYTES, "pandas.period": DATE}
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _PLAIN_NUMBERS = {pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "i8")}
@@ -35,8 +32,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def decoded(array: pa.Array) -> pa.Array:
     """Without dictionary or view encoding, and with NaN as null."""
-    if family := _EXTENSIONS.get(getattr(array.type, "extension_name", "")):
-        array = array.storage if family == BYTES else to_column(array.to_pandas(), "A period")
+    if isinstance(array.type, pa.UuidType):
+        array = array.storage
     if pa.types.is_dictionary(array.type):
         return decoded(array.dictionary).take(array.indices)
     if pa.types.is_floating(array.type):
@@ -58,7 +55,7 @@ def _type_family(kind: pa.DataType) -> str | None:
     if isinstance(lists := getattr(kind, "storage_type", kind), _LISTS):
         return VECTOR if _type_family(lists.value_type) == NUMBER else None
     if isinstance(kind, pa.BaseExtensionType):
-        return _EXTENSIONS.get(kind.extension_name)
+        return BYTES if isinstance(kind, pa.UuidType) else None
     if getattr(kind, "tz", None):
         return ZONED_DATE
     return next((name for name, tests in _FAMILIES.items() if any(t(kind) for t in tests)), None)

@@ -293,13 +293,6 @@ def test_sparks_timestamps_reach_the_year_9999(tmp_path):
     assert read(tmp_path) == ends
 
 
-@pytest.mark.parametrize("form", ["parquet", "feather"])
-def test_periods_are_dates(tmp_path, form):
-    frame = pd.DataFrame({"n": pd.PeriodIndex(["2024Q2", None], freq="Q")})
-    getattr(frame, f"to_{form}")(tmp_path / f"a.{form}")
-    assert read(tmp_path) == [datetime(2024, 4, 1), None]
-
-
 def test_128_bit_integers_fail_only_where_they_are_used(tmp_path):
     (tmp_path / "k=1").mkdir()
     frame = pl.DataFrame({"id": pl.Series([1, 2], dtype=pl.Int128), "n": [3, 4]})

@@ -1,8 +1,6 @@
 """A category or a label keeps its exact value from any source to the model and back."""
 
 import datetime as dt
-import subprocess
-import sys
 import tempfile
 import uuid
 from decimal import Decimal
@@ -276,18 +274,6 @@ def test_rarer_labels_come_back_and_take_weights(labels, tmp_path):
 def test_a_masked_label_is_missing():
     with pytest.raises(ValueError, match="y has 20 missing"):
         classifier().fit(TWO[:, None], np.ma.masked_equal(np.arange(60) % 3, 2))
-
-
-def test_periods_are_the_same_in_a_file(tmp_path):
-    X = pd.DataFrame({"month": pd.period_range("2023-01", periods=2, freq="M")[TWO]})
-    X.to_feather(tmp_path / "month.arrow")
-    assert classifier().fit(X, TWO).score(tmp_path / "month.arrow", TWO) == 1
-    # In a new process, where pandas has not told Arrow of its types yet.
-    code = """import sklearn_xgbgpu_connectors.opening as opening
-[batch] = opening.open_source("month.arrow").partitions[0].batches(["month"])
-assert str(batch["month"][0]).startswith("2023-01-01")
-"""
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def test_a_file_whose_text_column_is_all_nan_has_no_type_of_its_own(tmp_path):

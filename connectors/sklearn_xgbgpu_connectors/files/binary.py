@@ -1,17 +1,17 @@
 """Parquet and Arrow files: their footers, and their row groups."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import fsspec
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from ..frames.memory import to_column, without_index
+from ..frames.memory import without_index
+from ..pandas_types import open_arrow_file, with_plain_types
 from ..source import PARTITION_ROWS, batch_rows
 
 _FEWEST_ROWS_A_DICTIONARY = 2**13
@@ -42,7 +42,7 @@ class RowGroups:
         """The whole file in parts, from its footer alone."""
         with self._open() as handle:
             if self.is_arrow:
-                reader = pa.ipc.open_file(handle)
+                reader = open_arrow_file(handle)
                 indices = range(reader.num_record_batches)
                 yield replace(self, indices=indices, stored=without_index(reader.schema))
                 return
@@ -62,10 +62,10 @@ class RowGroups:
         n_rows = batch_rows(len(columns))
         with self._open() as handle:
             if self.is_arrow:
-                reader = pa.ipc.open_file(handle)
+                reader = open_arrow_file(handle)
                 tables = (pa.table(reader.get_batch(i)).select(columns) for i in self.indices)
                 batches = (batch for table in tables for batch in table.to_batches(n_rows))
-                yield from _with_dates(batches, reader.schema)
+                yield from map(with_plain_types, batches)
                 return
             footer, too_wide = _footer(handle)
             if unreadable := [name for name in columns if name in too_wide]:
@@ -85,7 +85,7 @@ class RowGroups:
                 coerce_int96_timestamp_unit="us",
             )
             batches = parquet.iter_batches(n_rows, list(self.indices), columns, use_threads=False)
-            yield from _with_dates(batches, footer.schema_arrow)
+            yield from map(with_plain_types, batches)
 
 
 def _footer(handle: Any) -> tuple[pq.ParquetFile, list[str]]:
@@ -105,35 +105,13 @@ def _footer(handle: Any) -> tuple[pq.ParquetFile, list[str]]:
     return parquet, [column.name for column in parquet.schema_arrow if column.type == pa.binary(16)]
 
 
-def _noted_by_pandas(schema: pa.Schema) -> dict[str, dict[str, Any]]:
-    return {each["name"]: each for each in (schema.pandas_metadata or {}).get("columns", [])}
-
-
 def _key_types(schema: pa.Schema) -> dict[str, str]:
     stored = set(schema.names)
     return {
-        name: "unicode" if note["numpy_type"] in ("str", "string") else note["pandas_type"]
-        for name, note in _noted_by_pandas(schema).items()
-        if name not in stored
+        note["name"]: "unicode" if note["numpy_type"] in ("str", "string") else note["pandas_type"]
+        for note in (schema.pandas_metadata or {}).get("columns", [])
+        if note["name"] not in stored
     }
-
-
-def _with_dates(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """pandas stores its periods as counts. They become the dates that they are in a frame."""
-    periods = {
-        name: note["numpy_type"]
-        for name, note in _noted_by_pandas(schema).items()
-        if str(note["numpy_type"]).startswith("period[")
-    }
-    for batch in batches:
-        for name in periods.keys() & batch.schema.names:
-            # The note outlives a change of the column's type.
-            if getattr(batch[name].type, "storage_type", batch[name].type) == pa.int64():
-                values = pd.Series(pd.PeriodDtype(periods[name]).__from_arrow__(batch[name]))
-                batch = batch.set_column(
-                    batch.schema.names.index(name), name, to_column(values, name)
-                )
-        yield batch
 
 
 def _repetitive_text(

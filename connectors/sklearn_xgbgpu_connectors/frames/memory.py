@@ -17,8 +17,6 @@ from ..source import LABEL, WEIGHT, Source, table_partitions
 from . import matrices
 from .objects import from_objects
 
-# This makes pandas register its types with Arrow, which would else read periods as integers.
-pa.array(pd.PeriodIndex([], freq="D").array)
 _ARROW_TIMES = {
     "datetime64[D]",
     *(

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset
 
+from ..pandas_types import with_plain_types
 from ..scratch import explaining_a_full_disk
 from ..source import PARTITION_ROWS, Partition, Source, batch_rows
 from .memory import without_index
@@ -57,11 +58,11 @@ class _SpoolFile:
 def open_stream(stream: Any, name: str) -> Source:
     """Copy a stream to temporary files, since training reads its rows twice."""
     reader = pa.RecordBatchReader.from_stream(stream)
-    batches = iter(reader)
+    batches = map(with_plain_types, reader)  # or a spool with intervals could not be read back
     partitions = []
     for first in batches:
         spool, n_rows = _SpoolFile(), 0
-        with pa.OSFile(spool.path, "wb") as file, pa.ipc.new_stream(file, reader.schema) as writer:
+        with pa.OSFile(spool.path, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
             for batch in chain([first], batches):
                 writer.write_table(pa.table(batch), batch_rows(batch.num_columns))
                 n_rows += batch.num_rows
