@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xgboost
 
 from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
 from sklearn_xgbgpu_connectors.urls import shown
@@ -49,6 +50,20 @@ class Checkpoints:
         if folder is not None:
             storage.make_folder(folder, storage_options)
 
+    def held_rows_out(self) -> bool:
+        """Whether the fit that wrote the folder's checkpoint had validation rows."""
+        stored = self._read()
+        return stored is not None and stored[1]["identity"]["validation rows"] != _digest(0)
+
+    def _read(self) -> tuple[xgboost.Booster, dict[str, Any]] | None:
+        if self._url is None:
+            return None
+        try:
+            data = storage.read(self._url, self._storage_options)
+        except FileNotFoundError:
+            return None
+        return storage.unsealed(data, "checkpoint", shown(self._url))
+
     def begin(
         self, identity: dict[str, Any], resolved: ResolvedSettings, n_rounds: int
     ) -> ResolvedSettings:
@@ -62,13 +77,9 @@ class Checkpoints:
                 )
             return self._resolved
         self._identity, self._resolved = hashes, resolved
-        if self._url is None:
+        if self._url is None or (found := self._read()) is None:
             return resolved
-        try:
-            data = storage.read(self._url, self._storage_options)
-        except FileNotFoundError:
-            return resolved
-        booster, stored = storage.unsealed(data, "checkpoint", shown(self._url))
+        booster, stored = found
         before = {name: hashes[name] for name in (EXACT_VALUES, "text_features")} | stored[
             "identity"
         ]
