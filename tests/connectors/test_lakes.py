@@ -114,6 +114,7 @@ def test_no_error_turns_a_delta_table_into_loose_files(tmp_path, failing, place,
         ("Hudi", ".hoodie/hoodie.properties", "2024/01/a.parquet"),
         ("Iceberg", "metadata/v1.metadata.json.gz", "data/a.parquet"),
         ("Paimon", "snapshot/snapshot-1", "k=1/bucket-0/a.parquet"),
+        ("Spark streaming", "_spark_metadata/0", "k=1/a.parquet"),
         ("Hive", "_orc_acid_version", "delta_0000002_0000002_0000/a.parquet"),
         ("DuckLake", "_none", f"main/ducklake-{'0' * 36}.parquet"),
     ],
@@ -123,6 +124,13 @@ def test_tables_of_other_formats_are_refused(tmp_path, title, log, file, place):
     litter(tmp_path / "t" / log)
     with pytest.raises(ValueError, match=f"holds an? .*{title} table"):
         open_source(tmp_path / place.format(file=file, folder=file.rpartition("/")[0]))
+
+
+def test_a_stream_that_spark_wrote_as_text_is_refused(tmp_path):
+    litter(tmp_path / "a.json", '{"n": 1}')
+    litter(tmp_path / "_spark_metadata" / "0")
+    with pytest.raises(ValueError, match="holds a Spark streaming table"):
+        open_source(tmp_path)
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "**"])

@@ -34,11 +34,17 @@ _ICEBERG = _Format(
     "Pass table.scan().to_arrow_batch_reader() from PyIceberg instead.",
 )
 _PAIMON = _Format("a Paimon", r"(.*)/snapshot/snapshot-\d+", _FROM_ITS_READER)
+_LOGS = "_delta_log", ".hoodie", "_spark_metadata"
 _FORMATS = (
     _DELTA,
     _HUDI,
     _ICEBERG,
     _PAIMON,
+    _Format(
+        "a Spark streaming",
+        r"(.*)/_spark_metadata(/.*)?",
+        "Read that folder with Spark, and pass the frame.",
+    ),
     _Format("a Lance", r"(.*)/data/[^/]*\.lance", _FROM_ITS_READER),
     _Format("a DuckLake", r"(.*)/ducklake-[-0-9a-f]{36}(-delete)?\.parquet", _FROM_ITS_READER),
     _Format(
@@ -64,7 +70,7 @@ def refuse_tables(
         while folder not in above:
             above.add(folder)
             folder = posixpath.dirname(folder)
-    logs = {(folder, name) for folder in filter(None, above) for name in ("_delta_log", ".hoodie")}
+    logs = {(folder, name) for folder in filter(None, above) for name in _LOGS}
     for folder in above:
         if posixpath.basename(folder) == "data":
             logs.add((posixpath.dirname(folder), "metadata"))
@@ -79,8 +85,8 @@ def _refuse_signs(paths: Collection[str]) -> None:
     for table in _FORMATS:
         for found in filter(None, map(re.compile(table.sign).fullmatch, paths)):
             raise ValueError(
-                f"{shown(found[1])} holds {table.title} table. Read as loose files, it would bring "
-                f"back deleted rows. {table.remedy}"
+                f"{shown(found[1])} holds {table.title} table. Read as loose files, it could give "
+                f"rows that were deleted or never committed. {table.remedy}"
             )
 
 
