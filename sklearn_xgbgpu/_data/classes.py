@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.frames.objects import check_times_of_day
 from sklearn_xgbgpu_connectors.remedies import remedy
 
 from . import names, values
@@ -29,6 +30,7 @@ def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
     if joined.type == pa.uuid():
         labels = labels.cast(pa.binary(16)).cast(pa.uuid())
     check_labels(labels, roles)
+    check_times_of_day(labels, roles.label_name)
     return labels
 
 

@@ -297,3 +297,25 @@ def test_a_polars_column_that_is_not_used_is_not_converted():
     model = classifier().fit(pl.DataFrame({"x": TWO}), TWO)
     nested = pl.Series([[1]] * 60, dtype=pl.List(pl.Int128))
     assert model.score(pl.DataFrame({"ids": nested, "x": TWO}).lazy(), TWO) == 1
+
+
+@pytest.mark.parametrize(
+    "other", [pa.array([1, 2]), pa.array([-1, 2]), pa.array([1.0, 2.0])], ids=["+", "-", "float"]
+)
+def test_split_label_joins_files_of_different_types_exactly(other, tmp_path):
+    long = pa.array([2**63 + 1, 2**63 + 2], pa.uint64())
+    for index, labels in enumerate([long, other]):
+        pq.write_table(pa.table({"x": [0, 1], "label": labels}), tmp_path / f"{index}.parquet")
+    _, y = open_source(tmp_path).split_label("label")
+    assert y.tolist() == long.to_pylist() + other.to_pylist()
+
+
+def test_labels_that_are_times_of_day_end_at_microseconds():
+    whole, finer = (
+        pa.table({"x": TWO, "when": pa.array(TWO * step, pa.time64("ns"))}) for step in (1000, 1)
+    )
+    assert classifier().fit(whole, "when").classes_[1] == dt.time(microsecond=1)
+    with pytest.raises(ValueError, match="'when' has times of day with nanoseconds"):
+        classifier().fit(finer, "when")
+    with pytest.raises(ValueError, match="'when' has times of day with nanoseconds"):
+        open_source(finer).split_label("when")

@@ -46,6 +46,15 @@ def from_objects(cells: np.ndarray, what: str) -> pa.Array:
         ) from error
 
 
+def check_times_of_day(labels: pa.Array, what: str) -> None:
+    """Labels come back as Python's objects, and its times of day end at microseconds."""
+    if labels.type == pa.time64("ns") and (labels.drop_null().view("i8").to_numpy() % 1000).any():
+        raise ValueError(
+            f"{what} has times of day with nanoseconds, which Python's cannot hold. Round them to "
+            "microseconds, or store them as text or as durations."
+        )
+
+
 def _numbers(cells: np.ndarray, kinds: set[type]) -> pa.Array:
     if all(issubclass(k, _FLAGS) for k in kinds) or all(issubclass(k, _FLOATS) for k in kinds):
         return pa.array(cells)

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..frames import engines, spark_frames, streams
+from ..frames.objects import check_times_of_day, from_objects
 from ..source import Partition, Source, read_table
 
 
@@ -27,7 +28,16 @@ def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.n
             pieces += own
     if not pieces:
         raise ValueError(f"{source.name} has no rows (0 samples).")
-    return tuple(partitions), np.concatenate(pieces)
+    return tuple(partitions), _joined(pieces, label)
+
+
+def _joined(pieces: list[np.ndarray], label: str) -> np.ndarray:
+    """NumPy joins uint64 with int64, and either with floats, as floats, which merges long IDs."""
+    labels = np.concatenate(pieces)
+    if labels.dtype.kind != "f" or all(piece.dtype.kind == "f" for piece in pieces):
+        return labels
+    exact = from_objects(np.concatenate(pieces, dtype=object), f"The label column {label!r}")
+    return np.array(exact)
 
 
 def _on_disk(source: Source) -> Source:
@@ -67,6 +77,7 @@ def _labels_of(partition: Partition, label: str) -> list[np.ndarray]:
     """Through the distinct values, so that rows point to a few Python objects."""
     pieces = []
     for batch in partition.batches([label]):
+        check_times_of_day(batch[label], f"The label column {label!r}")
         codes, distinct = pd.factorize(batch[label].to_pandas(), use_na_sentinel=False)
         pieces.append(np.asarray(distinct)[codes])
     return pieces
