@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .pandas_types import with_plain_types
 
@@ -16,13 +17,31 @@ MATRIX = "__matrix__"
 # The columns of labels and weights that the user holds apart from the features.
 LABEL, WEIGHT = "__label__", "__weight__"
 PARTITION_ROWS = 2**17
+FEWEST_BATCH_ROWS = 64
+_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 
 Home = Literal["anywhere", "driver", "dask", "ray", "spark"]
 
 
-def batch_rows(n_columns: int) -> int:
-    """How many rows to handle at a time: about 16 MB of float32."""
-    return max(64, min(2**16, 2**22 // max(n_columns, 1)))
+def batch_rows(width: int) -> int:
+    """How many rows of this many values to handle at a time: about 16 MB of float32."""
+    return max(FEWEST_BATCH_ROWS, min(2**16, 2**22 // max(width, 1)))
+
+
+def width_of(rows: pa.Table | pa.RecordBatch) -> int:
+    """The values in a row, with each vector at its mean length."""
+    width = rows.num_columns
+    for index, kind in enumerate(rows.schema.types):
+        if is_vector(kind) and len(rows):
+            column = rows[index].cast(getattr(kind, "storage_type", kind))
+            width += (pc.sum(pc.list_value_length(column)).as_py() or 0) // len(rows) - 1
+    return width
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    """A row of a dense matrix is one, and a row of a sparse matrix is not."""
+    lists = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    return isinstance(lists, _LISTS) and not pa.types.is_struct(lists.value_type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,10 +172,8 @@ def to_bytes(table: pa.Table) -> bytes:
 
 
 def read_table(table: pa.Table, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    width = len(columns)
-    if MATRIX in columns:
-        width = getattr(table.schema.field(MATRIX).type, "list_size", 1)
-    yield from table.select(columns).to_batches(batch_rows(width))
+    table = table.select(columns)
+    yield from table.to_batches(batch_rows(width_of(table)))
 
 
 def table_partitions(table: pa.Table, name: str) -> tuple[Partition, ...]:

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.parquet
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from helpers import classifier, make_arrays, make_frame, write_files
@@ -387,3 +388,22 @@ def test_the_signature_of_a_url_that_expires_reaches_no_message(n_answers, monke
         finally:
             server.shutdown()
     assert "secret" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("form", ["table", "stream", "parquet", "feather", "dataset"])
+@pytest.mark.parametrize("kind", [pa.list_(pa.int8()), pa.list_(pa.int8(), 2048)], ids=str)
+def test_long_vectors_make_short_batches(form, kind, tmp_path):
+    vectors = pa.FixedSizeListArray.from_arrays(np.zeros(2100 * 2048, np.int8), 2048)
+    table = pa.table({"n": np.arange(2100), "a.vector": vectors.cast(kind)})
+    rows = table.to_reader() if form == "stream" else table
+    if form not in ("table", "stream"):
+        rows = tmp_path / f"a.{form}"
+        (pyarrow.feather.write_feather if form == "feather" else pq.write_table)(table, rows)
+    [partition] = open_source(
+        pyarrow.dataset.dataset(rows) if form == "dataset" else rows
+    ).partitions
+    lengths = [len(batch) for batch in partition.batches(["n", "a.vector"])]
+    assert sum(lengths) == 2100
+    assert 2000 < max(lengths) <= 2048
+    if form != "stream":  # which is cut as it is copied
+        assert [len(batch) for batch in partition.batches(["n"])] == [2100]

@@ -12,7 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ..frames.memory import without_index
 from ..pandas_types import open_arrow_file, with_plain_types
-from ..source import PARTITION_ROWS, batch_rows
+from ..source import PARTITION_ROWS, batch_rows, read_table
 
 _FEWEST_ROWS_A_DICTIONARY = 2**13
 
@@ -59,13 +59,12 @@ class RowGroups:
 
     def batches(self, columns: list[str], plain: Collection[str]) -> Iterator[pa.RecordBatch]:
         """Text may come as a dictionary, except in the `plain` columns."""
-        n_rows = batch_rows(len(columns))
         with self._open() as handle:
             if self.is_arrow:
                 reader = open_arrow_file(handle)
-                tables = (pa.table(reader.get_batch(i)).select(columns) for i in self.indices)
-                batches = (batch for table in tables for batch in table.to_batches(n_rows))
-                yield from map(with_plain_types, batches)
+                for index in self.indices:
+                    table = pa.table(reader.get_batch(index))
+                    yield from map(with_plain_types, read_table(table, columns))
                 return
             footer, too_wide = _footer(handle)
             if unreadable := [name for name in columns if name in too_wide]:
@@ -73,6 +72,7 @@ class RowGroups:
                     f"column {unreadable[0]!r} has 128-bit integers, which must be written as text "
                     "or as 64-bit ones"
                 )
+            n_rows = batch_rows(_width(footer, self.indices, columns))
             free = set(columns).difference(plain)
             parquet = pq.ParquetFile(
                 handle,
@@ -112,6 +112,17 @@ def _key_types(schema: pa.Schema) -> dict[str, str]:
         for note in (schema.pandas_metadata or {}).get("columns", [])
         if note["name"] not in stored
     }
+
+
+def _width(parquet: pq.ParquetFile, row_groups: Sequence[int], columns: list[str]) -> int:
+    """As `width_of`, in the row group with the longest vectors."""
+    width, starts = len(columns), tuple(f"{name}." for name in columns)
+    groups = [parquet.metadata.row_group(index) for index in row_groups]
+    for index, column in enumerate(parquet.schema):
+        if column.max_repetition_level and f"{column.path}.".startswith(starts):
+            lengths = (g.column(index).num_values // g.num_rows for g in groups if g.num_rows)
+            width += max(lengths, default=1) - 1
+    return width
 
 
 def _repetitive_text(

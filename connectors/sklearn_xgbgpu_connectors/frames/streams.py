@@ -5,7 +5,8 @@ import tempfile
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,15 @@ import pyarrow.dataset
 
 from ..pandas_types import with_plain_types
 from ..scratch import explaining_a_full_disk
-from ..source import PARTITION_ROWS, Partition, Source, batch_rows
+from ..source import (
+    FEWEST_BATCH_ROWS,
+    PARTITION_ROWS,
+    Partition,
+    Source,
+    batch_rows,
+    is_vector,
+    width_of,
+)
 from .memory import without_index
 
 
@@ -34,13 +43,14 @@ def open_dataset(dataset: pyarrow.dataset.Dataset, name: str) -> Source:
 
 def _read_fragment(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     fragment, schema = content
+    batches = partial(fragment.to_batches, schema=schema, batch_readahead=1)
+    width = len(columns)
     try:
-        yield from fragment.to_batches(
-            schema=schema,
-            columns=list(columns),
-            batch_size=batch_rows(len(columns)),
-            batch_readahead=1,
-        )
+        # A schema need not say how long they are.
+        if vectors := [name for name in columns if is_vector(schema.field(name).type)]:
+            first = islice(batches(columns=vectors, batch_size=FEWEST_BATCH_ROWS), 1)
+            width += sum(map(width_of, first))
+        yield from batches(columns=list(columns), batch_size=batch_rows(width))
     except (pa.ArrowException, OSError) as error:
         raise OSError(f"Cannot read {fragment.path!r}: {error}") from error
 
@@ -64,7 +74,7 @@ def open_stream(stream: Any, name: str) -> Source:
         spool, n_rows = _SpoolFile(), 0
         with pa.OSFile(spool.path, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
             for batch in chain([first], batches):
-                writer.write_table(pa.table(batch), batch_rows(batch.num_columns))
+                writer.write_table(pa.table(batch), batch_rows(width_of(batch)))
                 n_rows += batch.num_rows
                 if n_rows >= PARTITION_ROWS:
                     break
