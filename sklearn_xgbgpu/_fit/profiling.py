@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +26,6 @@ from .._data.vocabulary import column_names, freeze_schema
 from .._data.weighing import Weighing, warn_of_outliers, weigh
 from .._model.model import Model
 from .._planning import parameters
-from .checkpoints import Checkpoints
 from .columns import listed_columns, text_columns
 from .settings import Settings
 
@@ -81,11 +81,11 @@ def summarise(
     training: Input,
     validation: Input | None,
     earlier: Model | None,
-    checkpoints: Checkpoints,
+    with_digest: bool,
+    was_split: Callable[[], bool] = lambda: False,
 ) -> DataSummary:
     """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
     check_width(training)
-    with_digest = checkpoints.are_kept
     frozen = earlier.schema if earlier else None
     categorical = listed_columns(settings.categorical_features, "categorical_features", training)
     warn_of_merged_spellings(training.source, filter(None, [training.roles.label, *categorical]))
@@ -116,7 +116,7 @@ def summarise(
     weighing = weigh(profile, classes, settings.class_weight)
 
     n_rows = int(totals.rows.sum())
-    holdout = _holdout(settings, totals.rows, checkpoints) if validation is None else None
+    holdout = _holdout(settings, totals.rows, was_split) if validation is None else None
     n_val_rows = int(holdout.held_rows.sum()) if holdout else 0
     if earlier and holdout:
         _warn_if_split_moved(earlier, holdout)
@@ -136,14 +136,14 @@ def summarise(
 
 
 def _holdout(
-    settings: Settings, class_rows: np.ndarray, checkpoints: Checkpoints
+    settings: Settings, class_rows: np.ndarray, was_split: Callable[[], bool]
 ) -> Holdout | None:
     if not settings.holds_out(int(class_rows.sum())):
         return None
     holdout = Holdout.of(class_rows, settings.validation_fraction, settings.seed)
     if settings.stopping == "auto" and settings.prior_correction != "auto":
         # A checkpoint goes on with its split, though an earlier release chose that.
-        return holdout if holdout.is_representative or checkpoints.held_rows_out() else None
+        return holdout if holdout.is_representative or was_split() else None
     if not holdout.held_rows.any():
         raise ValueError(
             f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "

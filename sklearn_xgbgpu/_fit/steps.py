@@ -81,7 +81,8 @@ class Fit:
     def _steps(self, session: Session) -> Model:
         settings, backend, checkpoints = self._settings, self._backend, self._checkpoints
         # 1. The workers check and count their rows. That gives strategy, schema and held-out split.
-        data = summarise(session, settings, *self._inputs, self._earlier, checkpoints)
+        of_checkpoints = checkpoints.are_kept, checkpoints.held_rows_out
+        data = summarise(session, settings, *self._inputs, self._earlier, *of_checkpoints)
         # 2. Choose the defaults, unless a checkpoint has them.
         start = starting_point(settings, data, session.device, self._earlier, checkpoints)
         # 3. Decide where the large buffers live, or refuse.

@@ -17,7 +17,7 @@ from helpers import classifier
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sklearn_xgbgpu import load_model
+from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._data.column import Column
 from sklearn_xgbgpu._data.names import as_text
 

@@ -19,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import DaskBackend, Patience, load_model
+from sklearn_xgbgpu._data.holdout import Holdout
 from sklearn_xgbgpu._model import model as model_module
 from sklearn_xgbgpu._model import storage
 from sklearn_xgbgpu._planning import parameters
@@ -230,3 +231,18 @@ def test_files_of_every_format_version_open(version, strategy, tmp_path):
     assert model.history_["seconds"].tolist()[:2] == seconds
     assert len(model.history_) == 3
     assert model.text_features_ == ([] if version == 1 else ["note"])
+
+
+@pytest.mark.parametrize("held_rows_out", [True, False])
+def test_a_checkpoint_keeps_a_split_that_a_fresh_fit_would_not_make(
+    held_rows_out, tmp_path, monkeypatch
+):
+    y = np.r_[np.zeros(5000, int), 1, 1, 2, 2]
+    X, model = y[:, None], classifier(n_estimators=1, checkpoint_dir=tmp_path)
+    with monkeypatch.context() as patch:
+        if held_rows_out:  # as the writers of version 1 did
+            patch.setattr(Holdout, "is_representative", True)
+        [seconds] = model.fit(X, y).history_["seconds"]
+    model.set_params(n_estimators=2).fit(X, y)
+    assert model.history_["seconds"].tolist()[0] == seconds
+    assert model.class_report_["validation_rows"].sum() == 500 * held_rows_out
