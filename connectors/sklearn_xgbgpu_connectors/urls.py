@@ -4,7 +4,7 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
 _CREDENTIALS = re.compile(
@@ -19,6 +19,7 @@ _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|connectio
 # Shorter pieces, such as the r of sp=r, would be found all over a message.
 _SHORTEST_SECRET = 6
 HIDDEN = "***"
+LOST_IN_PICKLE = " lost its credentials, because a pickle never holds them. Set it again."
 
 
 def public(url: str) -> str:
@@ -27,6 +28,26 @@ def public(url: str) -> str:
 
 def shown(url: str) -> str:
     return repr(public(url))
+
+
+class SecretUrl(str):
+    """Usable and copyable, but its credentials are never shown or pickled."""
+
+    def _masked(self) -> str:
+        return re.sub(r"^(.*?://)?", rf"\1{HIDDEN}@", public(self))
+
+    def __repr__(self) -> str:
+        return repr(self._masked())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self._masked(),)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+def has_lost_secret(url: str | None) -> bool:
+    return f"{HIDDEN}@" in (url or "")
 
 
 def with_public_urls(text: str) -> str:

@@ -14,6 +14,13 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition, Source
+from sklearn_xgbgpu_connectors.urls import (
+    LOST_IN_PICKLE,
+    SecretUrl,
+    has_lost_secret,
+    public,
+    redacting,
+)
 
 from .agent import Failure, Status
 from .base import Backend, Job, Session, WorkerLostError, ignore
@@ -42,6 +49,10 @@ class ClusterBackend(Backend):
             if not isinstance(value, Real) or value < 0 or (value == 0 and "timeout" in name):
                 raise ValueError(f"{name} must be a positive number, not {value!r}.")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_secret = isinstance(value, str) and public(value) != value
+        super().__setattr__(name, SecretUrl(value) if is_secret else value)
+
     def __deepcopy__(self, memo: dict) -> Self:
         """scikit-learn's `clone` deep-copies parameters, and a live client cannot be copied."""
         return replace(self)
@@ -53,6 +64,15 @@ class _Watch:
     start: Any
     answer: Future[Status]
     asked_at: float
+
+
+@contextmanager
+def reaching(address: str) -> Iterator[None]:
+    """Around an engine's attempt to connect, whose errors quote the address."""
+    if has_lost_secret(address):
+        raise ValueError("The backend's address" + LOST_IN_PICKLE)
+    with redacting([address]):
+        yield
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from .._planning import devices, host
 from . import forks
 from .agent import Agent, Status
 from .base import Job, Request, Session, Worker, ignore, usable_workers
-from .cluster import ClusterBackend, ClusterSession
+from .cluster import ClusterBackend, ClusterSession, reaching
 from .trials import outside_dask_slot
 
 _EXTENSION = "sklearn_xgbgpu"
@@ -86,7 +86,8 @@ class DaskBackend(ClusterBackend):
             client = self.client or dask_client() or stack.enter_context(_embedded(request))
             forks.refuse_inherited("dask", client)
             if not isinstance(client, Client):
-                client = Client(client, timeout=self.startup_timeout, set_as_default=False)
+                with reaching(str(client)):
+                    client = Client(client, timeout=self.startup_timeout, set_as_default=False)
                 stack.enter_context(client)
             if client.status != "running":
                 raise RuntimeError(f"The Dask client is {client.status}. Pass a live one.")

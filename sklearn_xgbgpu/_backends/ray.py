@@ -21,7 +21,7 @@ from .._planning import devices, host
 from . import forks, internals
 from .agent import Status
 from .base import Job, Request, Session, Worker, usable_workers
-from .cluster import ClusterBackend, ClusterSession, with_variable
+from .cluster import ClusterBackend, ClusterSession, reaching, with_variable
 from .ray_actors import cpu_actor, gpu_actor
 
 _GROUP_PREFIX = "sklearn_xgbgpu-"
@@ -69,7 +69,8 @@ def _connected(address: str | None, request: Request) -> Iterator[None]:
 
     with ExitStack() as stack:
         if address:
-            ray.init(address)
+            with reaching(address):
+                ray.init(address)
         else:
             stack.enter_context(with_variable("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"))
             stack.enter_context(internals.ray_on_one_machine())  # which listens on loopback

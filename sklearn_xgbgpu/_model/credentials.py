@@ -8,27 +8,19 @@ import os
 import re
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any
 
 from sklearn_xgbgpu_connectors.remedies import argument
-from sklearn_xgbgpu_connectors.urls import HIDDEN, public
+from sklearn_xgbgpu_connectors.urls import (
+    HIDDEN,
+    LOST_IN_PICKLE,
+    SecretUrl,
+    has_lost_secret,
+    public,
+)
 
 # What stands before the @ here is a container or a user, and the address needs it.
 _ONLY_A_NAME = re.compile(r"^((?:abfss?|wasbs?|az|oci|s?ftp|ssh|smb|hdfs)://)[^/:@]*@")
-
-
-class _Url(str):
-    def masked(self) -> str:
-        return public(self).replace("://", f"://{HIDDEN}@", 1)
-
-    def __repr__(self) -> str:
-        return repr(self.masked())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (self.masked(),)
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
 
 
 class _Options(dict[str, Any]):
@@ -46,10 +38,10 @@ def guarded(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A value that is guarded already stays the same object, as `clone` demands."""
     folder, options = arguments.get("checkpoint_dir"), arguments.get("checkpoint_storage_options")
     arguments = dict(arguments)
-    if isinstance(folder, str | os.PathLike) and not isinstance(folder, _Url):
+    if isinstance(folder, str | os.PathLike) and not isinstance(folder, SecretUrl):
         url = _ONLY_A_NAME.sub(r"\1", os.fspath(folder))
         if "://" in url and public(url) != url:
-            arguments["checkpoint_dir"] = _Url(os.fspath(folder))
+            arguments["checkpoint_dir"] = SecretUrl(os.fspath(folder))
     if isinstance(options, Mapping) and not isinstance(options, _Options):
         arguments["checkpoint_storage_options"] = _Options(options)
     return arguments
@@ -60,9 +52,6 @@ def check_usable(folder: str | None, options: Any) -> None:
     name = "checkpoint_storage_options"
     if options is not None and not isinstance(options, Mapping):
         raise ValueError(argument(name) + f" must be a dict, not a {type(options).__name__}.")
-    is_in_url = f"://{HIDDEN}@" in (folder or "")
+    is_in_url = has_lost_secret(folder)
     if is_in_url or (folder is not None and HIDDEN in (options or {}).values()):
-        raise ValueError(
-            argument("checkpoint_dir" if is_in_url else name)
-            + " lost its credentials, because a pickle never holds them. Set it again."
-        )
+        raise ValueError(argument("checkpoint_dir" if is_in_url else name) + LOST_IN_PICKLE)

@@ -12,9 +12,10 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from sklearn_xgbgpu import load_model, open_source
+from sklearn_xgbgpu import DaskBackend, RayBackend, load_model, open_source
 from sklearn_xgbgpu._cli import main
 from sklearn_xgbgpu_connectors.files import reading
+from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.urls import public
 
 FRAME = make_frame(200, n_classes=3)
@@ -156,6 +157,37 @@ def test_arguments_of_the_wrong_type(arguments):
     with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be") as caught:
         classifier(**arguments).fit(FRAME, "label")
     assert SECRET not in all_that_is_said(caught.value)
+
+
+@pytest.mark.parametrize(
+    "address",
+    [f"tcp://me:{SECRET}@127.0.0.1:1", f"me:{SECRET}@127.0.0.1:1", f"ws://127.0.0.1?key={SECRET}"],
+)
+@pytest.mark.parametrize(
+    ("kind", "entry"), [(DaskBackend, "distributed.Client.__init__"), (RayBackend, "ray.init")]
+)
+def test_the_address_of_a_backend(kind, entry, address, monkeypatch):
+    def refuse(*given, **_):
+        assert given[-1] == address
+        raise ConnectionError(f"no way to {given[-1]}")
+
+    monkeypatch.setattr(entry, refuse)
+    monkeypatch.setattr(engines, "has_ray_session", lambda: False)
+    monkeypatch.setattr("distributed.Client.__del__", lambda _: None)
+    model = clone(classifier(backend=kind(address)))
+    with pytest.raises(ConnectionError, match="no way to .*127.0.0.1") as caught:
+        model.fit(FRAME, "label")
+    said = [model, model.backend, model._repr_html_(), pickle.dumps(model)]
+    assert SECRET not in repr(said) + all_that_is_said(caught.value)
+    with pytest.raises(ValueError, match="address lost its credentials"):
+        pickle.loads(pickle.dumps(model)).fit(FRAME, "label")
+
+
+@pytest.mark.parametrize(
+    "address", ["tcp://127.0.0.1:8786", "127.0.0.1:1", "tls://[::1]:1", "auto"]
+)
+def test_a_plain_address_of_a_backend_is_pickled_whole(address):
+    assert pickle.loads(pickle.dumps(DaskBackend(address))).client == address
 
 
 def test_the_command():
