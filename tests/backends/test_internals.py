@@ -2,15 +2,17 @@
 
 import inspect
 import os
+import sys
 
 import dask
 import dask.threaded
 import joblib
+import polars
 import pyarrow as pa
 import pytest
 import xgboost
 from clusters import on
-from helpers import classifier
+from helpers import classifier, wait_until
 from sklearn.callback import ProgressBar
 
 from sklearn_xgbgpu._backends import internals
@@ -41,6 +43,12 @@ def test_dask_threaded_keeps_its_threads_in_default_pool_and_pools():
     dask.delayed(abs)(1).compute(scheduler="threads", num_workers=1)
     assert dask.threaded.default_pool is not None
     assert dask.threaded.pools
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_polars_calls_its_first_thread_polars_0():
+    polars.thread_pool_size()
+    wait_until(of_frames.has_polars_threads)
 
 
 def _holds_slot_before_and_after_seceding():

@@ -41,6 +41,19 @@ expected = work(0)
 for found in [*in_children(work), work(0)]:
     np.testing.assert_allclose(found, expected, atol=1e-6)
 """
+_AFTER_POLARS = """
+import polars, pytest
+from sklearn_xgbgpu import open_source
+
+def work(_):
+    return open_source(polars.LazyFrame({"n": [1]}).select(m=polars.col("n") * 2)).columns
+
+assert in_children(work) == [("m",)] * 2
+work(0)
+with pytest.raises(RuntimeError, match="LazyFrame.*forked.*spawn"):
+    in_children(work)
+work(0)
+"""
 _AFTER_CONNECTING = """
 import clusters, pytest
 
@@ -60,6 +73,12 @@ def run(code, folder, **variables):
     (folder / "script.py").write_text(code)
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
     subprocess.run([sys.executable, "script.py"], cwd=folder, env=kept | variables, check=True)
+
+
+@needs_fork
+@pytest.mark.slow
+def test_children_refuse_a_lazy_frame_once_their_parent_has_used_polars(tmp_path):
+    run(_FORKING + _AFTER_POLARS, tmp_path)
 
 
 @needs_fork

@@ -4,6 +4,8 @@ tests/backends/test_internals.py names each one when it goes.
 """
 
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +17,15 @@ def forget_dask_threads() -> None:
     if threaded:
         threaded.default_pool = None
         threaded.pools.clear()
+
+
+def has_polars_threads() -> bool:
+    """Polars starts them at its first query, and would to answer any question about them."""
+    for thread in Path("/proc/self/task").glob("*/comm") if "polars" in sys.modules else ():
+        with suppress(OSError):  # the thread has ended
+            if thread.read_bytes() == b"polars-0\n":
+                return True
+    return False
 
 
 def with_own_context(dataset: Any) -> Any:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from ..source import LABEL, WEIGHT, Source, table_partitions
-from . import matrices
+from . import lazy_polars, matrices
 from .objects import from_objects
 
 _ARROW_TIMES = {
@@ -41,7 +41,7 @@ def is_in_memory(data: Any) -> bool:
 def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) -> Source:
     """`wanted` spares the conversion of a frame's other columns, which may not convert at all."""
     if library_of(data) == "polars" and hasattr(data, "collect"):
-        data = data.collect()
+        data = lazy_polars.collected(data, name)
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         data = pd.DataFrame(list(data), dtype=object)  # or a null would turn integers into floats
     if isinstance(data, pa.Table | pa.RecordBatch):
