@@ -57,6 +57,19 @@ def test_no_rows_pass_through_the_driver_and_none_stay_in_spark(cluster, monkeyp
 
 
 @on("spark")
+@pytest.mark.slow
+def test_uuid_labels_are_predicted_and_scored_as_bytes(cluster):
+    labels = pa.array([bytes([n % 2]) * 16 for n in range(40)])
+    table = pa.table({"n": np.arange(40) % 2, "label": labels})
+    model = classifier(backend="local").fit(
+        table.drop("label"), labels.cast(pa.binary(16)).cast(pa.uuid())
+    )
+    rows = cluster.spark.createDataFrame(table)
+    assert model.predict(rows).toArrow()["prediction"].to_pylist() == labels.to_pylist()
+    assert model.score(rows, "label") == 1
+
+
+@on("spark")
 def test_bad_input_is_refused_before_any_job(cluster):
     from pyspark.ml.functions import array_to_vector
     from pyspark.sql import functions
