@@ -18,9 +18,10 @@ from .sample import Sample
 N_FOLDS = 4
 # Adagrad's first rate, which falls to nothing, and what its sums start from.
 _RATE, _FIRST_SQUARES = 8.0, 2.0
-_LEAD, _DROPOUT = 5.0, 0.5
-# A row's weight falls with this power of its class's size, and passes the median by at most this.
-_RARITY_POWER, _HEAVIEST = 0.5, 30.0
+# Both guard against learning rows by heart, and so are weaker with fewer epochs than the third.
+_LEAD, _DROPOUT, _MANY_EPOCHS = 5.0, 0.5, 12
+# A row's weight falls with this power of its class's size.
+_RARITY_POWER = 0.5
 _SMALLEST_WEIGHT = 0.15
 _ROWS_A_CALL = 2**14
 # Of rows x classes, on which the scale is fitted.
@@ -68,11 +69,13 @@ class Trainer:
         labels, rng = sample.labels, np.random.default_rng(self.seed)
         of_rows = np.empty(len(labels), np.int8)
         of_rows[np.lexsort((rng.random(len(labels)), labels))] = np.arange(len(labels)) % N_FOLDS
-        plain = np.minimum(sample.weights / np.median(sample.weights), _HEAVIEST).astype(float)
+        plain = _tempered(sample.weights.astype(float))
         sizes = np.bincount(labels, plain, self.n_classes)
         row_weights = plain * sizes[labels] ** -_RARITY_POWER
         row_weights = (row_weights / row_weights.mean()).astype(np.float32)
         intercept = np.log(np.maximum(sizes / sizes.sum(), 1e-12)).astype(np.float32)
+
+        guard = min(1, epochs / _MANY_EPOCHS)
 
         def fit_without(fold: int) -> Weights:
             rng, rows = np.random.default_rng([self.seed, fold]), np.flatnonzero(of_rows != fold)
@@ -84,7 +87,7 @@ class Trainer:
                     self.raise_if_cancelled()
                     given = rows[start : start + _ROWS_A_CALL], labels, row_weights, intercept
                     rate = _RATE * (1 - (epoch + start / len(rows)) / epochs)
-                    how = rate, _LEAD, _DROPOUT, rng.integers(2**62)
+                    how = rate, guard * _LEAD, guard * _DROPOUT, rng.integers(2**62)
                     kernels.descend(tuple(bags), *given, weights, squares, *how)
             return Weights(*kernels.pruned(weights, _SMALLEST_WEIGHT))
 
@@ -104,6 +107,12 @@ class Trainer:
         for weights in fitted:
             weights.values[:] *= np.float32(scale)
         return Folds(of_rows, fitted, tuple((max(gain, 0) * parts / parts.sum()).round(6).tolist()))
+
+
+def _tempered(weights: np.ndarray) -> np.ndarray:
+    """One huge gradient would stop Adagrad from ever moving that row's tokens again."""
+    capped = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
+    return np.asarray(capped / capped.mean())
 
 
 def _best_scale(
