@@ -66,6 +66,7 @@ if __name__ == "__main__":
     with clusters.{}Cluster() as cluster:
         assert in_children(work) == ["local", "local"]
 """
+pytestmark = pytest.mark.slow
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forks")
 
 
@@ -76,7 +77,6 @@ def run(code, folder, **variables):
 
 
 @needs_fork
-@pytest.mark.slow
 def test_children_refuse_a_lazy_frame_once_their_parent_has_used_polars(tmp_path):
     run(_FORKING + _AFTER_POLARS, tmp_path)
 
@@ -88,7 +88,7 @@ def test_children_work_after_their_parent_has_used_threads(tmp_path):
 
 @needs_fork
 @pytest.mark.cluster
-@pytest.mark.parametrize("engine", ["Dask", pytest.param("Ray", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("engine", ["Dask", "Ray"])
 def test_children_keep_off_their_parents_cluster(engine, tmp_path):
     run(_FORKING + _AFTER_CONNECTING.format(engine), tmp_path)
 

@@ -238,11 +238,11 @@ def test_a_checkpoint_keeps_a_split_that_a_fresh_fit_would_not_make(
     held_rows_out, tmp_path, monkeypatch
 ):
     y = np.r_[np.zeros(5000, int), 1, 1, 2, 2]
-    X, model = y[:, None], classifier(n_estimators=1, checkpoint_dir=tmp_path)
+    X, model = y[:, None], classifier(n_estimators=2, checkpoint_dir=tmp_path)
     with monkeypatch.context() as patch:
         if held_rows_out:  # as the writers of version 1 did
             patch.setattr(Holdout, "is_representative", True)
-        [seconds] = model.fit(X, y).history_["seconds"]
-    model.set_params(n_estimators=2).fit(X, y)
+        seconds, _ = model.fit(X, y).history_["seconds"]
+    model.set_params(n_estimators=3).fit(X, y)
     assert model.history_["seconds"].tolist()[0] == seconds
     assert model.class_report_["validation_rows"].sum() == 500 * held_rows_out
