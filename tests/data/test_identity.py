@@ -319,3 +319,11 @@ def test_labels_that_are_times_of_day_end_at_microseconds():
         classifier().fit(finer, "when")
     with pytest.raises(ValueError, match="'when' has times of day with nanoseconds"):
         open_source(finer).split_label("when")
+
+
+def test_shuffled_rows_name_a_column_that_no_type_can_hold(tmp_path):
+    for index, ids in enumerate([[2**60 + 1, 2**60 + 2], [1.0, 2.0]]):
+        pq.write_table(pa.table({"id": ids, "label": [0, 1]}), tmp_path / f"{index}.parquet")
+    X, y = open_source(tmp_path).split_label("label")
+    with pytest.raises(ValueError, match=r"\['id'\] differ in type.*0.parquet"):
+        classifier().fit(X[::-1], y[::-1])

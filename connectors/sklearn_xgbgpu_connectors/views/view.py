@@ -153,7 +153,15 @@ def _digest(token: str, data: Any) -> str:
 def _gather(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     partitions, order = content
     tables = [_with_plain_text(batch) for part in partitions for batch in part.batches(columns)]
-    return read_table(pa.concat_tables(tables, promote_options="permissive").take(order), columns)
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        mixed = [name for name in columns if len({each[name].type for each in tables}) > 1]
+        raise ValueError(
+            f"The columns {mixed} differ in type between {partitions[0].name} and other parts, "
+            f"so their rows cannot be shuffled together ({error}). Store each with one type."
+        ) from error
+    return read_table(table.take(order), columns)
 
 
 def _with_plain_text(batch: pa.RecordBatch) -> pa.Table:
