@@ -255,7 +255,8 @@ def test_bad_vectors_are_named_and_missing_ones_pass(cell, message):
             if message is None:
                 assert np.isfinite(each()).all()
             else:
-                pytest.raises(ValueError, each).match(message)
+                with pytest.raises(ValueError, match=message):
+                    each()
 
 
 @pytest.mark.parametrize(
