@@ -86,7 +86,7 @@ def _refuse_signs(paths: Collection[str]) -> None:
         for found in filter(None, map(re.compile(table.sign).fullmatch, paths)):
             raise ValueError(
                 f"{shown(found[1])} holds {table.title} table. Read as loose files, it could give "
-                f"rows that were deleted or never committed. {table.remedy}"
+                f"deleted rows, or uncommitted ones. {table.remedy}"
             )
 
 
