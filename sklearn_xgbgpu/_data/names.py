@@ -15,10 +15,10 @@ KEEP_EXACT = "Store them as text or as integers, such as pandas' Int64, which ma
 
 def as_text(array: pa.Array) -> pa.Array:
     """3, 3.0 and Decimal("3.00") are one, as are True and 1. Dates and times count seconds."""
-    if array.type == _TEXT:
-        return array
-    array = values.decoded(array)
+    array = array if array.type == _TEXT else values.decoded(array)
     kind = array.type
+    if kind == _TEXT:
+        return _valid(array)
     if kind == pa.large_binary():
         return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _TEXT)
     if pa.types.is_boolean(kind):
@@ -30,6 +30,16 @@ def as_text(array: pa.Array) -> pa.Array:
     text = array.cast(_TEXT)
     if getattr(array.type, "scale", 0):
         return pc.replace_substring_regex(_without_exponent(text), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    return text
+
+
+def _valid(text: pa.Array) -> pa.Array:
+    """Arrow reads Parquet's strings unchecked. Bytes that are not UTF-8 become escapes."""
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        cells = text.view(pa.large_binary()).to_pylist()
+        return pa.array([c and c.decode(errors="backslashreplace") for c in cells], _TEXT)
     return text
 
 

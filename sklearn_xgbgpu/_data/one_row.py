@@ -52,7 +52,7 @@ def _encode_cell(cell: Any, column: Column) -> float | None:
     if kind in (float, int, bool) and column.is_plain_number:
         return float(cell) if abs(cell) < 2**63 else None
     if kind is str and column.family == values.TEXT:
-        return column.code_of.get(cell, column.missing)
+        return column.code_of.get(cell.encode(errors="backslashreplace").decode(), column.missing)
     is_date = column.family == values.DATE and column.categories is None
     if kind is pd.Timestamp and is_date and cell.tz is None:
         ticks = float(cell.asm8.view(np.int64))

@@ -28,6 +28,7 @@ MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 5_000_000
 _ROWS_FOR_MOMENTS = 2048
 # Two words, or a letter of a script that has no spaces.
 _WORDS = r"\S\s+\S|[\x{0E00}-\x{109F}\x{1780}-\x{17FF}\x{3040}-\x{9FFF}]"
+_VECTOR = r"^\[\s*(-?\d+\.\d*(e[-+]?\d+)?[\s,]+){2}[-+.\de\s,]+\]$"
 _MOST_BYTES_OF_TEXTS = 2**28
 
 
@@ -43,12 +44,13 @@ class ColumnProfile:
     has_long_floats: bool = False
     # The count, sum and sum of squares of a sample of the numbers.
     moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
-    # Of text: its cells, those of them with several words, and their size.
+    # Of text: its cells that are not empty, those with several words, and their size.
     n_texts: int = 0
     n_with_words: int = 0
     n_text_bytes: int = 0
     # Text with too many distinct values to go on counting them. It then has no `categories`.
     is_uncounted: bool = False
+    has_printed_vector: bool = False
     # Of a vector.
     width: int = 0
 
@@ -60,7 +62,8 @@ class ColumnProfile:
     def new_share(self) -> float:
         """The share of later rows to expect a new value in: that of the rows with a lone one."""
         counts = self.categories.counts() if self.categories else np.zeros(0)
-        return 1.0 if self.is_uncounted else float((counts == 1).sum() / max(counts.sum(), 1))
+        n_rows = max(self.n_texts or counts.sum(), 1)
+        return 1.0 if self.is_uncounted else float((counts == 1).sum() / n_rows)
 
     @property
     def is_open(self) -> bool:
@@ -93,6 +96,7 @@ class ColumnProfile:
         self.has_times |= other.has_times
         self.has_long_floats |= other.has_long_floats
         self.moments = self.moments + other.moments
+        self.has_printed_vector |= other.has_printed_vector
         self.n_texts += other.n_texts
         self.n_with_words += other.n_with_words
         self.n_text_bytes += other.n_text_bytes
@@ -201,6 +205,8 @@ def _profile_partition(
     labelled, n_null_labels = [], 0
     for batch in partition.batches(roles.columns):
         labels = roles.labels(batch)
+        if values.family_of(labels, roles.label_name) == values.VECTOR:
+            raise TypeError(f"{roles.label_name} holds lists, but a row has exactly one class.")
         n_null_labels += labels.null_count
         label = ColumnProfile(values.family_of(labels, roles.label_name), partition.name)
         part = _profile_features(batch, roles, categorical, partition.name)
@@ -293,11 +299,10 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
         column.categories = ValueCounts()
         column.categories.add_counts(text, counts)
         if column.family == values.TEXT:
-            measures = pc.match_substring_regex(text, _WORDS), pc.binary_length(text)
-            column.n_with_words, column.n_text_bytes = (
-                int(np.dot(np.asarray(each), counts)) for each in measures
-            )
-            column.n_texts = pc.sum(counts).as_py()
+            sizes, has_words = pc.binary_length(text), pc.match_substring_regex(text, _WORDS)
+            measures = np.array([np.asarray(sizes) > 0, has_words, sizes])
+            column.n_texts, column.n_with_words, column.n_text_bytes = (measures @ counts).tolist()
+            column.has_printed_vector = pc.match_substring_regex(text, _VECTOR).true_count > 0
         return column
     numbers = values.as_numbers(array)
     extremes = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], np.float64)
@@ -325,8 +330,7 @@ def _row_hashes(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
             matrix.data = np.nan_to_num(matrix.data, nan=np.pi)
             cells = matrix @ mix
         elif (family := values.family_of(array, name)) in (values.TEXT, values.BYTES):
-            # The same hashes as of the text, which may not be valid UTF-8.
-            cells = names.as_text(array).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+            cells = names.as_text(array).to_numpy(zero_copy_only=False)
         elif family == values.VECTOR:
             matrix = vectors.as_matrix(array, vectors.width_of(array), name, "X").view(np.uint32)
             mix = np.arange(1, 2 * matrix.shape[1], 2, dtype=np.uint32)

@@ -17,7 +17,7 @@ _FEWEST_VALIDATION_ROWS = 100
 
 
 def warn_if_no_better_than_guessing(model: Model, data: DataSummary, task: TrainTask) -> None:
-    if model.linear is None and not model.importances().any():
+    if not model.importances().any():
         found = "It has no split."
     elif task.scoring and data.n_val_rows >= _FEWEST_VALIDATION_ROWS:
         scores = model.record.history[model.booster.num_boosted_rounds() - 1]

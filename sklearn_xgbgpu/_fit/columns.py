@@ -1,5 +1,6 @@
 """Which columns are categories and which are text, by the user's word or by their values."""
 
+import warnings
 from collections.abc import Sequence
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
@@ -42,6 +43,13 @@ def text_columns(
             problem = f" has column {name!r}, which is {column.family}. Convert it to text"
             fix = remedy(", or name it in {categorical_features}.")
             raise ValueError(argument("text_features") + problem + fix)
+        if column.has_printed_vector:
+            warnings.warn(
+                f"Column {name!r} holds vectors that were turned into text, as a CSV file and "
+                "Dask do to lists. Store them as lists, in Parquet or with "
+                "pandas.ArrowDtype(pyarrow.list_(pyarrow.float32())).",
+                stacklevel=2,
+            )
         if name in categorical and column.family == values.VECTOR:
             problem = f" has column {name!r}, which is a vector. Leave it out."
             raise ValueError(argument("categorical_features") + problem)
@@ -58,7 +66,8 @@ def _is_text(column: ColumnProfile) -> bool:
     """Strings that seldom repeat, or names of several words that are many or often new."""
     if column.family != values.TEXT or column.categories is None:
         return column.is_uncounted
+    counts = column.categories.counts()
     if column.has_words:
-        has_many = len(column.categories.counts()) > MANY_CATEGORIES
-        return has_many or column.new_share > _MOST_NEW_NAMES
-    return column.is_open
+        return len(counts) > MANY_CATEGORIES or column.new_share > _MOST_NEW_NAMES
+    # The second is for texts among many rows that say "n/a".
+    return column.is_open or (counts == 1).sum() > max(MANY_CATEGORIES, len(counts) / 2)

@@ -142,6 +142,22 @@ def test_odd_cells_neither_crash_nor_change_the_others(tmp_path):
     assert model.predict_proba(NEW[:0]).shape == (0, 12)
 
 
+def test_undecodable_categories_stay_apart():
+    y = np.arange(40) % 2
+    raw = pa.table({"shop": pa.array([b"caf\xe9", b"caf\xe8"]).take(y).view(pa.string())})
+    escaped = pd.DataFrame({"shop": np.array(["caf\udce9", "caf\udce8"], object)[y]}, dtype=object)
+    for X in (raw, escaped):
+        model = pickle.loads(pickle.dumps(classifier().fit(X, y)))
+        assert model.score(X, y) == 1 and model.predict(X[1:2]) == 1
+
+
+@pytest.mark.parametrize("placeholder", ["", "n/a"])
+def test_text_is_found_among_placeholders(placeholder):
+    rows = make_notes(2000)
+    rows["note"] = rows["note"].where(rows.index % 5 == 0, placeholder)
+    assert classifier(n_estimators=1).fit(rows, "label").text_features_ == ["note"]
+
+
 @pytest.mark.parametrize("heavy", [0, 1e9])
 def test_weights_count_and_one_heavy_row_undoes_nothing(heavy):
     wrong = make_notes(2000, seed=2)[["note", "label"]]
@@ -226,6 +242,16 @@ def test_vectors_give_one_model_from_every_kind_of_table(tmp_path):
     )
     assert (first.argmax(axis=1) == new_y).mean() > 0.9
     np.testing.assert_array_equal(others, [first] * len(others))
+
+
+def test_vectors_of_two_precisions_pass_and_printed_ones_or_labels_do_not():
+    X, y = with_vectors(200, 5)
+    mixed = pd.DataFrame({"v": [np.float64(X[0]), *X[1:]]})
+    assert classifier().fit(mixed, y).score(mixed, y) > 0.8
+    with pytest.warns(UserWarning, match="'v' holds vectors that were turned into text"):
+        classifier().fit(mixed.astype(str).assign(x=y), y)
+    with pytest.raises(TypeError, match="label column 'v' holds lists"):
+        classifier().fit(mixed.assign(x=y), "v")
 
 
 def test_the_trees_get_the_numbers_of_a_short_vector():

@@ -26,7 +26,13 @@ _FAMILIES: dict[str, Any] = {
 
 def from_objects(cells: np.ndarray, what: str) -> pa.Array:
     if pd.api.types.infer_dtype(cells) == "string":
-        return pa.array(cells, from_pandas=True)
+        try:
+            return pa.array(cells, from_pandas=True)
+        except UnicodeEncodeError:  # the lone surrogates that Python gives for undecodable bytes
+            escaped = [
+                c.encode(errors="backslashreplace") if isinstance(c, str) else None for c in cells
+            ]
+            return pa.array(escaped, pa.string())
     cells = np.where(pd.isna(cells), np.array(None), cells)
     kinds = set(map(type, cells)) - {type(None)}
     families = {next(n for n, base in _FAMILIES.items() if issubclass(k, base)) for k in kinds}
@@ -37,12 +43,14 @@ def from_objects(cells: np.ndarray, what: str) -> pa.Array:
             return _times(cells, what)
         if len(families) > 1:
             raise TypeError(families)
+        if np.ndarray in kinds and len({c.dtype for c in cells if hasattr(c, "dtype")}) > 1:
+            return pa.array([c.tolist() if hasattr(c, "dtype") else c for c in cells])
         return pa.array(cells)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         names = " and ".join(sorted({kind.__name__ for kind in kinds}))
         raise TypeError(
-            f"{what} holds {names} values. Each argument must be all strings, all numbers or all "
-            "dates: convert it, for example with astype(str)."
+            f"{what} holds {names} values. Each argument must be all strings, all numbers, all "
+            "dates or all flat lists of numbers: convert it, for example with astype(str)."
         ) from error
 
 
