@@ -5,7 +5,8 @@ out. The fit takes them as it takes `X_val`, so nothing that it learns can have 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,15 +74,8 @@ class Cut:
         """The rows to train on, and the held-out ones."""
 
         def side(is_held: bool) -> Input:
-            partitions = tuple(
-                _Side(
-                    **{f.name: getattr(whole, f.name) for f in fields(Partition)}
-                    | {"n_rows": None},
-                    cut=self,
-                    is_held=is_held,
-                )
-                for whole in staged.source.partitions
-            )
+            own: dict[str, Any] = {"n_rows": None, "cut": self, "is_held": is_held}
+            partitions = tuple(_Side(**vars(whole) | own) for whole in staged.source.partitions)
             return replace(staged, source=replace(staged.source, partitions=partitions))
 
         return side(False), side(True)
@@ -127,7 +121,7 @@ def find_cut(session: Session, staged: Input, key: Key, fraction: float) -> Cut:
         )
     wanted = fraction * len(sample)
     # One large group would otherwise take most of the rows out of training.
-    is_spared = (rows > max(2 * wanted, rows.min())) & (key.by == BY_GROUP)
+    is_spared = (rows > max(2 * wanted, int(rows.min()))) & (key.by == BY_GROUP)
     spared, keys, rows = keys[is_spared], keys[~is_spared], rows[~is_spared]
     held = rows[::-1].cumsum()[: len(rows) - (not len(spared))]  # one key always trains
     return Cut(key, keys[-1 - np.abs(held - wanted).argmin()], tuple(spared))

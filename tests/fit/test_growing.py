@@ -132,6 +132,7 @@ def test_trees_do_not_train_on_margins_that_saw_the_row(strategy, monkeypatch):
     assert np.mean(hits) < 0.35
 
 
+@pytest.mark.slow
 def test_a_grown_fit_resumes_from_its_checkpoint(strategy, tmp_path):
     arguments = {"strategy": strategy, "text_features": ["card"], **resumable_sampling()}
     earlier = classifier(**arguments, warm_start=True, n_estimators=2)

@@ -135,6 +135,7 @@ def test_a_class_of_only_held_out_rows_is_a_miss_until_the_refit():
         assert model.class_report_.loc["a newcomer"].tolist()[:3] == [60 * refit, 60, 0]
 
 
+@pytest.mark.slow
 def test_both_fits_resume_from_their_checkpoints(tmp_path):
     arguments = {"validation_by_time": "day", "refit": True, "early_stopping": KeepLast()}
     whole = classifier(**arguments).fit(FRAME, "label")
