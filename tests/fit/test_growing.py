@@ -33,6 +33,7 @@ def recall(model, rows):
     return np.mean(model.predict(rows) == rows["label"])
 
 
+@pytest.mark.slow
 def test_new_classes_take_their_places_and_are_learned(strategy):
     arguments = {"strategy": strategy, "n_estimators": 12, "prior_correction": 0.5}
     fresh = classifier(**arguments).fit(FRAME, "label")
@@ -91,7 +92,7 @@ def test_rewritten_trees_give_the_margins_that_they_did(strategy):
     np.testing.assert_allclose(after, np.insert(before, 3, 0, axis=1), atol=1e-5)
 
 
-@pytest.mark.parametrize("n_shops", [12, 400])
+@pytest.mark.parametrize("n_shops", [12, pytest.param(400, marks=pytest.mark.slow)])
 def test_new_categories_are_told_apart(strategy, n_shops):
     shops = np.arange(2400) % n_shops
     frame = pd.DataFrame({"shop": shops.astype(str), "label": shops % 3})
@@ -145,6 +146,7 @@ def test_a_grown_fit_resumes_from_its_checkpoint(strategy, tmp_path):
     np.testing.assert_allclose(earlier.predict_proba(TEST), whole.predict_proba(TEST), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_retraining_by_time_warns_only_if_the_model_saw_the_held_out_rows(strategy):
     frame = FRAME.assign(day=np.arange(len(FRAME)))
     model = classifier(strategy=strategy, warm_start=True, validation_by_time="day", refit=True)

@@ -20,6 +20,7 @@ from sklearn_xgbgpu_connectors.source import Source, table_partitions
 # Sixty rows a day, in no order, so that a tenth is the last two days.
 DAYS = np.random.default_rng(0).permutation(1200) // 60
 FRAME = make_frame().assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(DAYS, "D"))
+STRATEGIES = ["shared", pytest.param("per_class", marks=pytest.mark.slow)]
 
 
 def assert_same(model, other):
@@ -74,7 +75,7 @@ def test_the_seed_picks_the_groups_and_never_a_huge_one():
     assert len({held.tobytes() for held in splits}) > 6
 
 
-@pytest.mark.parametrize("strategy", ["shared", "per_class"])
+@pytest.mark.parametrize("strategy", STRATEGIES)
 def test_by_time_equals_passing_the_latest_rows(strategy, tmp_path):
     """So ranks, class weights and the linear start cannot have seen them."""
     arguments = {"strategy": strategy, "text_features": ["card"], "class_weight": "balanced"}
@@ -111,7 +112,7 @@ def test_the_candidates_of_a_sweep_do_not_share_a_split():
 
 
 @pytest.mark.parametrize("split", [{"validation_by_time": "day"}, {"early_stopping": True}])
-@pytest.mark.parametrize("strategy", ["shared", "per_class"])
+@pytest.mark.parametrize("strategy", STRATEGIES)
 def test_refit_trains_on_all_rows_with_what_validation_chose(strategy, split, tmp_path):
     arguments = {"strategy": strategy, "prior_correction": "auto", "n_estimators": 12, **split}
     first = classifier(**arguments).fit(FRAME, "label")
