@@ -20,6 +20,7 @@ from .starting import Start
 
 # With fewer training rows for each, a fit uses fewer workers, so that none can end up empty.
 _FEWEST_ROWS_A_RANK = 16
+_ROUNDS_AFTER_A_LINEAR_START = 80
 # The plan is saved as JSON, which has no infinity.
 _NO_LIMIT = 2.0**62
 
@@ -54,19 +55,22 @@ def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
     n_values = max(2, math.ceil(data.n_rows * data.density))
     columns = [schema.columns[index] for index in schema.column_of_feature]
     bins = [
-        min(params["max_bin"], len(c.categories) if c.categories else n_values) for c in columns
+        min(params["max_bin"], len(c.categories) if c.categories else n_values)
+        for c in columns
+        if c.family or c.width
     ]
+    typical_rounds = _ROUNDS_AFTER_A_LINEAR_START if start.linear else TYPICAL_ROUNDS
     ranked = [len(c.categories or ()) for c in schema.columns if c.is_large]
     return Shape(
         data.n_rows,
         data.n_val_rows,
         schema.n_features,
         len(schema.classes),
-        min(start.n_rounds, TYPICAL_ROUNDS) if start.policy else start.n_rounds,
+        min(start.n_rounds, typical_rounds) if start.policy else start.n_rounds,
         start.strategy,
         "cuda" if workers[0].gpu else "cpu",
         params["max_bin"],
-        parameters.most_leaves(params, data.n_rows),
+        parameters.most_leaves(params, data.n_rows if any(bins) else 1),
         sum(bins),
         data.density,
         schema.is_sparse,

@@ -64,14 +64,38 @@ def first_in_text(hashes: np.ndarray, edges: np.ndarray) -> np.ndarray:
     longest = 1
     for text in range(len(edges) - 1):
         longest = max(longest, edges[text + 1] - edges[text])
-    # An open hash table of positions. Those of earlier texts count as free.
-    table = np.full(4 << int(np.log2(longest)), -1, np.int64)
+    table = np.full(4 << int(np.log2(longest)), -1, np.int32)
     is_first = np.empty(len(hashes), np.bool_)
     for text in range(len(edges) - 1):
         for index in range(edges[text], edges[text + 1]):
-            slot = np.int64(hashes[index] >> np.uint64(1)) & (len(table) - 1)
-            while table[slot] >= edges[text] and hashes[table[slot]] != hashes[index]:
-                slot = (slot + 1) & (len(table) - 1)
+            slot = _slot(table, hashes, hashes[index], edges[text])
             is_first[index] = table[slot] < edges[text]
             table[slot] = index
     return is_first
+
+
+@kernel
+def hash_table(known: np.ndarray) -> np.ndarray:
+    """Positions in `known`, for `look_up`. Its size is a power of two, and -1 is free."""
+    table = np.full(4 << int(np.log2(len(known) + 1)), -1, np.int32)
+    for index in range(len(known)):
+        table[_slot(table, known, known[index], 0)] = index
+    return table
+
+
+@kernel
+def look_up(table: np.ndarray, known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """The position of each in `known`, or -1."""
+    found = np.empty(len(hashes), np.int32)
+    for index in range(len(hashes)):
+        found[index] = table[_slot(table, known, hashes[index], 0)]
+    return found
+
+
+@kernel
+def _slot(table: np.ndarray, known: np.ndarray, wanted: np.uint64, first: int) -> int:
+    """Where its position is in the table, or would be. Those below `first` count as free."""
+    slot = np.int64(wanted >> np.uint64(1)) & (len(table) - 1)
+    while table[slot] >= first and known[table[slot]] != wanted:
+        slot = (slot + 1) & (len(table) - 1)
+    return int(slot)

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from .._data import values, vectors
 from .._data.column import Column
+from .._kernels.text import hash_table, look_up
 from .._utils.threads import ordered_map
 from . import tokens
 from .bags import Bags
@@ -50,8 +51,12 @@ class Text:
                 f"Column {name!r} was text in training but is {family} in {where} (first value "
                 f"{values.first_value(array)}). Convert it to the type of training."
             )
-        texts = values.decoded(array).cast(pa.large_binary()).fill_null(b"")
-        return pc.binary_slice(texts, 0, tokens.MOST_BYTES)
+        # Each of Arrow's calls would take a fiftieth of the time for one row.
+        plain = array if array.type == pa.large_string() else values.decoded(array)
+        texts = plain.view(pa.large_binary())
+        texts = texts.fill_null(b"") if texts.null_count else texts
+        is_short = texts.get_total_buffer_size() <= tokens.MOST_BYTES
+        return texts if is_short else pc.binary_slice(texts, 0, tokens.MOST_BYTES)
 
     def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Text", Bags]:
         distinct = cells.dictionary_encode()
@@ -83,17 +88,16 @@ class Text:
         return replace(self, names=names[:-1].tolist()), _text_bags(numbers, edges, of_rows)
 
     @cached_property
-    def _index(self) -> pd.Index:
-        index = pd.Index(tokens.hashes_of(self.names))
-        index.get_indexer(index[:1].copy())  # builds its table, which threads must not do at once
-        return index
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        hashes = tokens.hashes_of(self.names)
+        return hash_table(hashes), hashes
 
     def bags(self, cells: pa.Array) -> Bags:
         distinct = cells.dictionary_encode()
         texts, numbers, edges = distinct.dictionary, [], []
         for piece in tokens.pieces(texts):
             found = tokens.tokenise(texts[piece])
-            numbers.append(self._index.get_indexer(found.hashes).astype(np.int32))
+            numbers.append(look_up(*self._table, found.hashes))
             edges.append(found.edges)
         return _text_bags(numbers, edges, distinct.indices.to_numpy())
 
