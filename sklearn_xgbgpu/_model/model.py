@@ -17,6 +17,7 @@ from .._data.schema import Schema
 from .._kernels.forest import Forest, GpuForest
 from .._linear.model import LinearModel
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from .._trees.nodes import Nodes, read_nodes
 from .._utils.threads import openmp_limit, ordered_map
 from . import storage
 from .record import FitRecord
@@ -56,6 +57,10 @@ class Model:
     @cached_property
     def classes(self) -> np.ndarray:
         return as_numpy(self.schema.classes)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return read_nodes(self.booster.save_raw())
 
     @cached_property
     def _gpu_booster(self) -> xgboost.Booster:

@@ -5,70 +5,78 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xgboost
+import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames.memory import to_column
 
 from .._data.classes import codes_of
-from .._data.inputs import Input
+from .._data.inputs import Roles
+from .._kernels.shapley import shapley_values
 from .._linear.terms import Text
 from .._model.model import Model
-from .._utils import xgboost_version
+from .._trees.nodes import Nodes
+from .._utils.threads import openmp_limit, openmp_threads, ordered_map
 from .predictor import Predictor
 
 INTERCEPT = "(intercept)"
-# XGBoost gives rows x classes x features at once, whichever classes are wanted.
-_CELLS_AT_ONCE = 2**24
+# A thread's task. Sparse rows become dense, so there must not be many.
+_ROWS_AT_ONCE = 512
 
 
 def contributions(predictor: Predictor, X: Any, labels: Sequence[Any] | None) -> pd.DataFrame:
     model, schema, data = predictor.model, predictor.model.schema, predictor.open(X)
-    if model.record.strategy == "shared" and xgboost_version.VERSION < (3, 4):
-        raise NotImplementedError(
-            f"XGBoost {xgboost.__version__} cannot explain shared trees. Upgrade it to 3.4, which "
-            "needs Python 3.12, or fit with strategy='per_class'."
-        )
     asked = None if labels is None else _codes(model, labels)
-    rows = predictor.to_dmatrix(data)
-    to_columns = np.eye(len(schema.columns) + 1, dtype=np.float32)[[*schema.column_of_feature, -1]]
-    step = max(1, _CELLS_AT_ONCE // (len(schema.classes) * len(to_columns)))
-    values, codes = [to_columns[:0]], [np.zeros(0, int)]
-    for start in range(0, rows.num_row(), step):
-        part = rows.slice(np.arange(start, min(start + step, rows.num_row())))
-        found = model.booster.predict(part, pred_contribs=True, strict_shape=True)
-        if asked is None:
-            own = model.booster.predict(part, output_margin=True).argmax(axis=1)[:, None]
-        else:
-            own = np.tile(asked, (len(found), 1))
-        values.append(np.concatenate(np.take_along_axis(found, own[..., None], 1)) @ to_columns)
-        codes.append(own.ravel())
-    table, explained = np.concatenate(values), np.concatenate(codes)
-    n_each = 1 if asked is None else len(asked)
-    if model.linear:  # XGBoost has counted its margins as part of the intercept
-        parts = _linear_parts(predictor, data, explained.reshape(-1, n_each))
-        table += np.column_stack([parts, -parts.sum(axis=1)])
-    is_frame = isinstance(X, pd.DataFrame)
-    index = X.index.to_flat_index() if is_frame else pd.RangeIndex(rows.num_row())
-    levels = index.repeat(n_each), model.classes[explained]
+    n_each, width = 1 if asked is None else len(asked), len(schema.columns) + 1
+    pieces = (
+        (part, roles, where)
+        for batch, roles, where in predictor.pieces(data)
+        for part in (batch.slice(at, _ROWS_AT_ONCE) for at in range(0, len(batch), _ROWS_AT_ONCE))
+    )
+    found = [(np.zeros((0, n_each, width), np.float32), np.zeros((0, n_each), int))]
+    with openmp_threads(predictor.threads):
+        nodes, threads = model.nodes, openmp_limit() or 1
+        found += ordered_map(lambda piece: _explain(model, nodes, asked, *piece), pieces, threads)
+    table, codes = (
+        data.source.in_given_order(np.concatenate(each)) for each in zip(*found, strict=True)
+    )
+    index = X.index.to_flat_index() if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(table))
+    levels = index.repeat(n_each), model.classes[codes.ravel()]
     return pd.DataFrame(
-        table,
+        table.reshape(-1, width),
         pd.MultiIndex.from_arrays(levels, names=[index.name, "class"]),
         [*(schema.names if schema.is_named else range(len(schema.columns))), INTERCEPT],
     )
 
 
-def _linear_parts(predictor: Predictor, data: Input, codes: np.ndarray) -> np.ndarray:
-    """Each column's margin, for rows x classes of `codes`: a row for each of its entries."""
-    linear, n_columns = predictor.model.linear, len(predictor.model.schema.columns)
-    assert linear is not None
-    as_read = np.argsort(data.source.in_given_order(np.arange(len(codes))))
-    parts, start = np.zeros((*codes.shape, n_columns), np.float32), 0
-    for batch, roles, where in predictor.pieces(data):
-        rows = as_read[start : (start := start + len(batch))]
+def _explain(
+    model: Model,
+    nodes: Nodes,
+    asked: np.ndarray | None,
+    batch: pa.RecordBatch,
+    roles: Roles,
+    where: str,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows x explained classes x (columns + 1), and those classes' codes."""
+    schema, linear = model.schema, model.linear
+    features, base_margin = model.encode(batch, roles, where)
+    if asked is None:
+        with openmp_threads(1):  # the other threads have pieces of their own
+            codes = model.output(features, base_margin, probabilities=False)[:, None]
+    else:
+        codes = np.tile(asked, (len(batch), 1))
+    if schema.is_sparse:
+        features = features.toarray()
+        features[features == 0] = np.nan
+    table = np.zeros((*codes.shape, len(schema.columns) + 1))
+    for entry, of_rows in enumerate(codes.T):
+        by_feature = shapley_values(features, of_rows, nodes)
+        np.add.at(table[:, entry].T, [*schema.column_of_feature, -1], by_feature.T)
+    table[..., -1] += nodes.intercept[codes]
+    if linear:
         by_term = linear.margins_by_term(linear.arrays(batch, roles), where)
         for position, margins in zip(linear.positions, by_term, strict=True):
-            parts[rows, :, position] += np.take_along_axis(margins, codes[rows], 1)
-    return parts.reshape(-1, n_columns)
+            table[..., position] += np.take_along_axis(margins, codes, 1)
+    return table.astype(np.float32), codes
 
 
 def token_weights(model: Model, label: Any) -> pd.DataFrame:

@@ -14,7 +14,6 @@ from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_xgbgpu import OptunaPruning, Patience
-from sklearn_xgbgpu._utils import xgboost_version
 
 X, X_VAL = make_frame(600), make_frame(300, seed=1)
 Y, Y_VAL = X.pop("label"), X_VAL.pop("label")
@@ -66,10 +65,6 @@ def test_optuna_prunes_a_poor_trial():
 def test_contributions_add_up_under_the_users_names(strategy):
     model = classifier(strategy=strategy, prior_correction=1).fit(X.assign(constant=1), Y)
     rows = X_VAL[:20].assign(constant=1).set_axis(list("abcdefghijklmnopqrst"))
-    if strategy == "shared" and xgboost_version.VERSION < (3, 4):
-        with pytest.raises(NotImplementedError, match="Upgrade it to 3.4"):
-            model.predict_contributions(rows)
-        return
     every = model.predict_contributions(rows, model.classes_[::-1])
     assert list(every) == [*rows, "(intercept)"]
     assert not every["constant"].any()

@@ -1,0 +1,85 @@
+"""The trees of either strategy as one table of nodes, for explaining and exporting them."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import ubjson
+
+
+class Nodes(NamedTuple):
+    """Nodes are numbered through all the trees.
+
+    Attributes
+    ----------
+    roots, classes : for each tree, its first node, and with `per_class` the class that it adds to
+    children : nodes x 2, left and right, or -1 at a leaf
+    feature, threshold, default_left : a row goes left below the threshold
+    set_edges, sets : node n has the categories `sets[set_edges[n]:set_edges[n + 1]]`.
+        If it has any, those go right and all others left.
+    cover : the sum of the Hessians of the training rows that reach a node
+    leaf, values : a leaf's row in `values`, which is leaves x classes, or x 1 with `per_class`
+    intercept : for each class
+    depth : of the deepest tree
+    """
+
+    roots: np.ndarray
+    classes: np.ndarray
+    children: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    default_left: np.ndarray
+    set_edges: np.ndarray
+    sets: np.ndarray
+    cover: np.ndarray
+    leaf: np.ndarray
+    values: np.ndarray
+    intercept: np.ndarray
+    depth: int
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.values.shape[1] > 1)
+
+
+def read_nodes(model: bytearray) -> Nodes:
+    learner = ubjson.loads(model)["learner"]
+    forest = learner["gradient_booster"]["model"]
+    trees = forest["trees"]
+
+    def joined(name: str, kind: Any) -> np.ndarray:
+        return np.concatenate([tree[name] for tree in trees]).astype(kind, copy=False)
+
+    sizes = [len(tree["left_children"]) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    children = np.column_stack([joined(f"{side}_children", np.int64) for side in ("left", "right")])
+    is_leaf = children[:, 0] < 0
+    children = np.where(is_leaf[:, None], -1, children + roots.repeat(sizes)[:, None])
+    threshold = joined("split_conditions", np.float32)
+    if int(trees[0]["tree_param"]["size_leaf_vector"]) > 1:
+        values = joined("leaf_weights", np.float32).reshape(is_leaf.sum(), -1)
+    else:
+        values = threshold[is_leaf, None].copy()
+    set_sizes = np.zeros(len(children) + 1, np.int64)
+    first_nodes = roots.repeat([len(tree["categories_nodes"]) for tree in trees])
+    with_sets = first_nodes + joined("categories_nodes", np.int64)
+    set_sizes[with_sets + 1] = joined("categories_sizes", np.int64)
+    level, depth = roots, 0
+    while len(level := (below := children[level])[below >= 0]):
+        depth += 1
+    return Nodes(
+        roots,
+        np.array(forest["tree_info"], np.int64),
+        children,
+        joined("split_indices", np.int64),
+        threshold,
+        joined("default_left", bool),
+        set_sizes.cumsum(),
+        joined("categories", np.float32),
+        joined("sum_hessian", np.float64),
+        is_leaf.cumsum() - 1,
+        values,
+        np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32),
+        depth,
+    )
