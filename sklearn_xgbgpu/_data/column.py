@@ -62,7 +62,7 @@ class Column:
         what = f"Column {self.name!r} in {where}"
         family = self.family and values.family_of(array, what)
         if family not in (None, self.family) and values.decoded(array).is_valid().true_count:
-            if (converted := self._converted(array, family)) is None:
+            if (converted := self._converted(array, family, where)) is None:
                 raise ValueError(
                     f"Column {self.name!r} was {self.family} in training but is {family} in "
                     f"{where} (first value {values.first_value(array)}). Convert it to the type "
@@ -77,10 +77,12 @@ class Column:
         numbers = values.as_numbers(array)
         return numbers - self.origin if self.origin else numbers
 
-    def _converted(self, array: pa.Array, family: str | None) -> pa.Array | None:
+    def _converted(self, array: pa.Array, family: str | None, where: str) -> pa.Array | None:
         """JSON and the names of folders can hold a date only as text."""
         if family == values.TEXT and self.family in (values.DATE, values.ZONED_DATE):
-            return values.as_dates(array, self.family)
+            if (dates := values.as_dates(array, self.family)) is None:
+                raise values.not_dates_error(array, self.family, self.name, where)
+            return dates
         if family == values.DATE and self.family == values.TEXT and self._days is not None:
             assert self.categories is not None
             found = pc.index_in(names.as_text(array), value_set=names.as_text(self._days))

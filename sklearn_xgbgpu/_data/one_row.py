@@ -1,4 +1,4 @@
-"""A frame of one row, as a service sends it. Through Arrow it would take a millisecond or two.
+"""One record, or a frame of one row. Through Arrow it would take a millisecond or two.
 
 Only the plainest cells are encoded here. Any other, and so every error, is left to `Schema.encode`.
 """
@@ -11,14 +11,19 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames.memory import to_column
 
-from . import values
+from . import records, values
 from .column import Column
 from .schema import Schema
 
 
 def cells_of(X: Any, schema: Schema) -> list[Any] | None:
     """In the order of the schema's columns."""
-    if type(X) is not pd.DataFrame or len(X) != 1 or not schema.is_named:
+    if not schema.is_named:
+        return None
+    if type(X) is dict or (type(X) is list and len(X) == 1 and type(X[0]) is dict):
+        [record] = records.completed(X, schema)
+        return [record[name] for name in schema.names]
+    if type(X) is not pd.DataFrame or len(X) != 1:
         return None
     cells = dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))
     if len(cells) < X.shape[1] or not all(name in cells for name in schema.names):
@@ -53,8 +58,12 @@ def _encode_cell(cell: Any, column: Column) -> float | None:
         return float(cell) if abs(cell) < 2**63 else None
     if kind is str and column.family == values.TEXT:
         return column.code_of.get(cell, column.missing)
-    is_date = column.family == values.DATE and column.categories is None
-    if kind is pd.Timestamp and is_date and cell.tz is None:
+    if column.categories is not None:
+        return None
+    if kind is str and cell.isascii() and column.family in (values.DATE, values.ZONED_DATE):
+        date = values.as_dates(pa.array([cell], pa.large_string()), column.family)
+        return None if date is None else float(values.as_numbers(date)[0]) - column.origin
+    if kind is pd.Timestamp and column.family == values.DATE and cell.tz is None:
         ticks = float(cell.asm8.view(np.int64))
         return ticks / values.TICKS_PER_SECOND[cell.unit] / 86400 - column.origin
     return None

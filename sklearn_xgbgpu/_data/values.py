@@ -118,6 +118,20 @@ def as_dates(text: pa.Array, family: str) -> pa.Array | None:
     return None
 
 
+def not_dates_error(text: pa.Array, family: str, column: str, where: str) -> ValueError:
+    """It shows the first text that `as_dates` refuses."""
+    while len(text) > 1:
+        half = len(text) // 2
+        text = text[:half] if as_dates(text[:half], family) is None else text[half:]
+    form = "with a zone: 2024-03-01T09:30:00Z"
+    if family == DATE:
+        form = "without a zone: 2024-03-01 or 2024-03-01T09:30:00"
+    return ValueError(
+        f"Column {column!r} was {family} in training but is text in {where}, such as "
+        f"{first_value(text)}. Convert it to the type of training, or write it in ISO 8601 {form}."
+    )
+
+
 def first_infinite(numbers: np.ndarray) -> int | None:
     """The flat position of the first value that float32 cannot hold."""
     if numbers.dtype.kind != "f":

@@ -19,6 +19,7 @@ from .._backends import trials
 from .._backends.base import Backend, Request, Session, Workspace
 from .._backends.choosing import choose_backend
 from .._backends.local import local_session
+from .._data import records
 from .._data.classes import codes_of
 from .._data.inputs import Input, Roles, open_input
 from .._data.matching import matched
@@ -107,6 +108,7 @@ class Predictor:
 
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         schema = self.model.schema
+        X = records.completed(X, schema)
         data = open_input(X, y, sample_weight, wanted=schema.names if schema.is_named else None)
         return matched(data, schema)
 

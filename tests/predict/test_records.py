@@ -1,0 +1,97 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import classifier, make_frame
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sklearn_xgbgpu._data.one_row import cells_of, encode_row
+
+
+def table(n_rows, seed):
+    rows = make_frame(n_rows, 4, seed).round(dict.fromkeys(["amount", "b", "c", "d"], 3))
+    return rows.assign(
+        sent=rows["day"].dt.tz_localize("Asia/Tokyo") + pd.to_timedelta(rows["c"] // 1, "h"),
+        note=[f"café {label[-1] * 3} no. {index}" for index, label in enumerate(rows["label"])],
+        vector=[[c, d, 1.0] * 50 for c, d in zip(rows["c"], rows["d"], strict=True)],
+        code=(rows["d"] // 1).astype(int),
+    )
+
+
+ROWS = table(12, 1).drop(columns="label")
+RECORDS = json.loads(ROWS.to_json(orient="records", date_format="iso"))
+
+
+@pytest.fixture(scope="module")
+def model():
+    arguments = {"text_features": ["note"], "categorical_features": ["code"], "strategy": "shared"}
+    return classifier(**arguments).fit(table(600, 0), "label")
+
+
+@pytest.fixture(scope="module")
+def plain_model():
+    return classifier(strategy="shared").fit(table(600, 0).drop(columns="vector"), "label")
+
+
+def test_json_gives_what_the_frame_gives(model):
+    expected = model.predict_proba(ROWS)
+    np.testing.assert_array_equal(model.predict_proba(RECORDS), expected)
+    for record, row in zip(RECORDS, expected, strict=True):
+        for X in (record, [record], record | {"id": {"not": "read"}}):
+            np.testing.assert_array_equal(model.predict_proba(X), [row])
+    assert model.predict([]).shape == (0,)
+    assert model.predict_contributions(RECORDS[0]).shape == (1, ROWS.shape[1] + 1)
+
+
+@settings(max_examples=15)
+@given(st.sets(st.sampled_from(list(ROWS))), st.integers(0, len(ROWS) - 1))
+def test_an_absent_key_is_a_null_alone_or_among_others(model, plain_model, absent, index):
+    nulls = RECORDS[index] | dict.fromkeys(absent)
+    without = {key: cell for key, cell in nulls.items() if key not in absent}
+    for each in (model, plain_model):
+        if without and not set(without) & set(each.feature_names_in_):
+            continue
+        expected = each.predict_proba([RECORDS[0], nulls])[1]
+        for X in (nulls, without, [without, without], [RECORDS[0], without]):
+            np.testing.assert_array_equal(each.predict_proba(X)[-1], expected)
+
+
+@pytest.mark.parametrize("vector", [[], [None] * 150, [1, None, 0.5] * 50])
+def test_a_vector_may_have_gaps(model, vector):
+    record = RECORDS[0] | {"vector": vector}
+    expected = model.predict_proba([RECORDS[1], record])[1]
+    np.testing.assert_array_equal(model.predict_proba(record)[0], expected)
+
+
+def test_a_record_with_iso_dates_takes_the_fast_path(plain_model):
+    schema = plain_model._model.schema
+    assert encode_row(cells_of(RECORDS[0], schema), schema) is not None
+
+
+@pytest.mark.parametrize("before", [[], RECORDS], ids=["alone", "last of many"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"day": "03/01/2024"}, "'day' was a date.*'03/01/2024'.*ISO 8601 without a zone"),
+        ({"day": "2024-01-03T00:00:00Z"}, "'day' was a date.*00Z'.*without a zone"),
+        ({"sent": "2024-01-03"}, "'sent' was a date with.*'2024-01-03'.*with a zone"),
+        ({"amount": "12.5"}, "Column 'amount'"),
+        ({"vector": [1, 2]}, "'vector' in .* has a vector of 2 numbers"),
+    ],
+)
+def test_a_wrong_cell_is_named(model, before, change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        model.predict([*before, RECORDS[0] | change])
+
+
+def test_wrong_keys_are_not_taken_for_missing_values(model):
+    misspelt = {key.replace("amount", "Amounts"): cell for key, cell in RECORDS[0].items()}
+    for X in (misspelt, [misspelt] * 2):
+        with pytest.raises(ValueError, match="no column 'amount'. Did you mean 'Amounts'"):
+            model.predict(X)
+    with pytest.raises(ValueError, match="the key 'instances' and none of the model's columns"):
+        model.predict({"instances": RECORDS})
+    with pytest.raises(ValueError, match="'amount' was a number in training but is a vector"):
+        model.predict(ROWS[["amount", "c"]].to_dict("list"))
