@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,9 @@ from ._predict.explanations import contributions, token_weights
 from ._predict.predictor import Predictor
 from ._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from ._stopping.pruning import OptunaPruning
+
+if TYPE_CHECKING:
+    import onnx
 
 # The model's key in a pickle. With a space, it cannot be the name of a user's attribute.
 _SEALED = "sealed model"
@@ -349,7 +352,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         return self._predictor().accuracy(X, y, sample_weight)
 
     def predict_contributions(self, X: Any, labels: Sequence[Any] | None = None) -> pd.DataFrame:
-        """Compute SHAP values (XGBoost's `pred_contribs`), for rows that fit in memory.
+        """Compute SHAP values, equal to XGBoost's `pred_contribs`, for the classes asked for.
 
         Parameters
         ----------
@@ -435,6 +438,54 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         url = os.fspath(path)
         data = storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
         storage.write_atomically(url, data, storage_options)
+
+    def load_model(
+        self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Open a file from `save_model` in this estimator, as XGBoost's do and MLflow expects.
+
+        Parameters
+        ----------
+        path : path or URL
+            The file.
+        storage_options : dict, optional
+            Passed to the fsspec file system.
+
+        Returns
+        -------
+        XGBGPUClassifier
+            This estimator, with the saved model and arguments. Those about machines stay.
+        """
+        url = os.fspath(path)
+        model = Model.from_bytes(storage.read(url, storage_options), shown(url))
+        arguments = saved_arguments.from_json(model.record.arguments, model.classes)
+        return self.set_params(**arguments)._adopt(model)
+
+    def to_onnx(self) -> "onnx.ModelProto":
+        """Convert the model, with its encoding of the columns, to ONNX. Needs the `onnx` extra.
+
+        A model that reads text as words cannot be converted.
+
+        Returns
+        -------
+        onnx.ModelProto
+            It has an input for each column that the model reads: strings for text, and float64
+            for the rest, with dates as seconds since 1970. A matrix of numbers is one input, `X`.
+            The outputs are `prediction` and `probabilities`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> exported = XGBGPUClassifier(n_estimators=10).fit(X, y).to_onnx()
+        >>> exported.graph.input[0].name
+        'sepal length (cm)'
+        """
+        from ._onnx.model import to_onnx
+
+        check_is_fitted(self)
+        return to_onnx(self._model)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the arguments. Credentials among them are hidden when printed or pickled.
@@ -577,7 +628,4 @@ def load_model(
     >>> load_model("iris.ubj").classes_.tolist()
     [0, 1, 2]
     """
-    url = os.fspath(path)
-    model = Model.from_bytes(storage.read(url, storage_options), shown(url))
-    arguments = saved_arguments.from_json(model.record.arguments, model.classes)
-    return XGBGPUClassifier(**arguments)._adopt(model)
+    return XGBGPUClassifier().load_model(path, storage_options=storage_options)

@@ -22,6 +22,8 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_worker_niceness="0",  # or its workers starve on a busy machine
     AWS_EC2_METADATA_DISABLED="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",
     SPARK_LOCAL_IP="127.0.0.1",
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1",  # a short-lived JVM starts sooner
     PYSPARK_PYTHON=sys.executable,

@@ -35,6 +35,7 @@ def main() -> None:
 @options.weight
 @options.categorical
 @options.text
+@click.option("--no-text", is_flag=True, help="Read no column as text, as export needs.")
 @options.repeated(
     "--validation", "X_val", metavar="DATA", help="Rows to stop on. By default, some of DATA."
 )
@@ -116,6 +117,17 @@ def evaluate(**given: Any) -> Outcome:
     from . import evaluating
 
     return evaluating.evaluate(**given)
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .onnx file to write.")
+@options.storage
+def export(**given: Any) -> Outcome:
+    """Convert MODEL to ONNX, with its columns and labels."""
+    from . import exporting
+
+    return exporting.export(**given)
 
 
 @main.command()

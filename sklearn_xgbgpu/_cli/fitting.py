@@ -48,6 +48,10 @@ def fit(
 def _estimator(
     quiet: bool, address: str | None, metric: str | None, seconds: float | None, **arguments: Any
 ) -> XGBGPUClassifier:
+    if arguments.pop("no_text"):
+        if arguments["text_features"]:
+            raise ValueError("--no-text excludes --text.")
+        arguments["text_features"] = []
     if address:
         backends = {"dask": DaskBackend(address), "ray": RayBackend(address)}
         if arguments["backend"] not in backends:

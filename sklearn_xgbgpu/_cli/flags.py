@@ -14,6 +14,7 @@ PHRASES = {
     "Drop those rows or": "Pass --skip-unlabelled, or",
     "X_val and y_val": "--validation",
     "Patience(metric=...)": "--metric",
+    "text_features=[]": "--no-text",
     "plan_memory": "`xgbgpu plan`",
 }
 

@@ -105,6 +105,14 @@ def whole(text: str) -> int:
     return int(number)
 
 
+storage = repeated(
+    "--storage-option",
+    "storage_options",
+    parse=_storage_option,
+    into=dict,
+    metavar="NAME=VALUE",
+    help="For every URL, checkpoints too: profile=analytics. Repeatable.",
+)
 reading = together(
     repeated("--column", "columns", metavar="NAME", help="Use only this column. Repeatable."),
     repeated("--drop", metavar="NAME", help="Leave this column out. Repeatable."),
@@ -143,14 +151,7 @@ reading = together(
         help="Text that stands for no value. Repeatable.",
     ),
     click.option("--delta-version", "version", type=int, metavar="N", help="Of a Delta table."),
-    repeated(
-        "--storage-option",
-        "storage_options",
-        parse=_storage_option,
-        into=dict,
-        metavar="NAME=VALUE",
-        help="For every URL, checkpoints too: profile=analytics. Repeatable.",
-    ),
+    storage,
 )
 unlabelled = click.option(
     "--skip-unlabelled", is_flag=True, help="Leave out rows with no label, instead of failing."

@@ -1,0 +1,1 @@
+"""A model as an ONNX graph, from the user's columns to the labels."""

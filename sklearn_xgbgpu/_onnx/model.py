@@ -1,0 +1,94 @@
+"""The whole model as an ONNX graph: the columns, any linear start, the trees and the labels."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from sklearn_xgbgpu_connectors.remedies import remedy
+
+from .._data import values
+from .._linear.model import LinearModel
+from .._linear.terms import _CATEGORY_VALUE, _LARGEST_COMPONENT, Category, Vector
+from .._model.model import Model
+from .._version import __version__
+from .columns import encode
+from .graph import FLOAT, INT64, Graph, Value
+from .trees import add_trees
+
+
+def to_onnx(model: Model) -> Any:
+    schema, linear = model.schema, model.linear
+    _check_expressible(model)
+    graph = Graph.avoiding(schema.names)
+    terms = zip(linear.positions, linear.terms, strict=True) if linear else ()
+    widths = {position: term.width for position, term in terms if isinstance(term, Vector)}
+    features, columns = encode(graph, schema, widths)
+    if schema.is_sparse:
+        features = features.replaced(features.op("Equal", np.float32(0)), np.float32("nan"))
+    shape = features.op("Shape", end=1).op("Concat", [len(schema.classes)], axis=0)
+    start = graph.op("Expand", model.nodes.intercept, shape)
+    for margins in _linear_margins(graph, linear, columns) if linear else ():
+        start += margins
+    margins = add_trees(model.nodes, features, start)
+
+    labels = _labels(schema.classes)
+    best = graph.op("Gather", labels, margins.op("ArgMax", axis=1, keepdims=0))
+    graph.output(best, "prediction", labels.dtype, ["rows"])
+    graph.output(margins.op("Softmax"), "probabilities", np.float32, ["rows", len(labels)])
+    return graph.to_model("sklearn_xgbgpu", __version__, {"classes": json.dumps(labels.tolist())})
+
+
+def _check_expressible(model: Model) -> None:
+    if model.linear and (text := model.linear.text_columns):
+        raise ValueError(
+            f"Column {text[0]!r} is read as words, which ONNX cannot split as the model does. "
+            + remedy("Fit again with {text_features=[]}, which reads each text as one category, ")
+            + "or with an embedding in the text's place. Or serve this model from Python."
+        )
+    if "" in model.schema.names:
+        raise ValueError("Column '' needs a name to be an input in ONNX. Rename it, and fit again.")
+
+
+def _linear_margins(
+    graph: Graph, linear: LinearModel, columns: dict[int, Value]
+) -> Iterator[Value]:
+    """Term by term, as their `bags` and `add_margins` give them."""
+    weights, edges = linear.weights.matrix(linear.n_classes), linear.first_tokens
+    for index, (term, position) in enumerate(zip(linear.terms, linear.positions, strict=True)):
+        own, cells = weights[edges[index] : edges[index + 1]].tocoo(), columns[position]
+        if isinstance(term, Category):
+            rows = np.array(term.codes, np.int64)[own.row]
+            n_rows = len(term.column.code_of) + 1  # the code -1 takes the last, which is empty
+            by_code = sparse.coo_array((own.data, (rows, own.col)), (n_rows, linear.n_classes))
+            codes = cells.replaced(cells.op("IsNaN"), np.float32(-1)).cast(INT64)
+            yield _table(graph, by_code).op("Gather", codes) * np.float32(_CATEGORY_VALUE)
+        else:
+            assert isinstance(term, Vector)
+            scores = (cells - np.float32(term.means)) / np.float32(term.deviations)
+            scores = scores.replaced(scores.op("IsNaN"), np.float32(0))
+            scores = scores.op("Clip", *np.array([-1, 1], np.float32) * _LARGEST_COMPONENT)
+            yield (scores * np.float32(term.width**-0.5)).op("MatMul", _table(graph, own))
+
+
+def _table(graph: Graph, weights: sparse.coo_array) -> Value:
+    """Sparse and in float16, as in our own file. A runtime makes it dense when it loads."""
+    places = (np.ravel_multi_index(weights.coords, weights.shape)).astype(np.uint32)
+    zeros = graph.op("ConstantOfShape", [int(np.prod(weights.shape))])
+    stored = (
+        graph.op("Cast", places, to=INT64),
+        graph.op("Cast", np.float16(weights.data), to=FLOAT),
+    )
+    return zeros.op("ScatterElements", *stored).op("Reshape", weights.shape)
+
+
+def _labels(classes: pa.Array) -> np.ndarray:
+    """Numbers and booleans keep their type. Any other label is its text."""
+    classes = values.decoded(classes)
+    kind = classes.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return np.asarray(classes.to_numpy(zero_copy_only=False))
+    return np.array([str(label) for label in classes.to_pylist()], object)
