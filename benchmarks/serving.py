@@ -100,7 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     parser.add_argument("--sets", nargs="+", help="in place of each part's own")
     parser.add_argument("--strategies", nargs="+", default=["shared", "per_class"])
-    parser.add_argument("--per-class-rounds", type=int, default=10)
+    parser.add_argument("--per-class-rounds", type=int, default=5)
     parser.add_argument("--models", help="a folder that keeps the models between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -68,7 +68,8 @@ def _linear_margins(
             yield _table(graph, by_code).op("Gather", codes) * np.float32(_CATEGORY_VALUE)
         else:
             assert isinstance(term, Vector)
-            scores = (cells - np.float32(term.means)) / np.float32(term.deviations)
+            means, deviations = np.array([term.means, term.deviations], np.float32)
+            scores = (cells - means) / deviations
             scores = scores.replaced(scores.op("IsNaN"), np.float32(0))
             scores = scores.op("Clip", *np.array([-1, 1], np.float32) * _LARGEST_COMPONENT)
             yield (scores * np.float32(term.width**-0.5)).op("MatMul", _table(graph, own))
@@ -76,13 +77,11 @@ def _linear_margins(
 
 def _table(graph: Graph, weights: sparse.coo_array) -> Value:
     """Sparse and in float16, as in our own file. A runtime makes it dense when it loads."""
-    places = (np.ravel_multi_index(weights.coords, weights.shape)).astype(np.uint32)
-    zeros = graph.op("ConstantOfShape", [int(np.prod(weights.shape))])
-    stored = (
-        graph.op("Cast", places, to=INT64),
-        graph.op("Cast", np.float16(weights.data), to=FLOAT),
-    )
-    return zeros.op("ScatterElements", *stored).op("Reshape", weights.shape)
+    size, places = int(np.prod(weights.shape)), np.ravel_multi_index(weights.coords, weights.shape)
+    indices = graph.constant(places.astype(np.min_scalar_type(size))).cast(INT64)
+    stored = graph.constant(weights.data.astype(np.float16)).cast(FLOAT)
+    zeros = graph.op("ConstantOfShape", [size])
+    return zeros.op("ScatterElements", indices, stored).op("Reshape", weights.shape)
 
 
 def _labels(classes: pa.Array) -> np.ndarray:

@@ -36,7 +36,10 @@ def _ensemble(nodes: Nodes, features: Value, targets: np.ndarray, weights: np.nd
     number = np.where(is_leaf, nodes.leaf, np.searchsorted(splits, np.arange(len(is_leaf))))
     children = np.where(is_leaf[splits, None], splits[:, None], nodes.children[splits])
     has_set = np.diff(nodes.set_edges)[splits] > 0
+    # A test that holds leads left for a threshold, and right for a set.
     if_true, if_false = np.where(has_set, children.T[::-1], children.T)
+    is_true_if_missing = nodes.default_left[splits] != has_set
+    # NaN ends each set.
     sets = np.insert(nodes.sets, nodes.set_edges[splits[has_set] + 1], np.nan)
     return features.op(
         "TreeEnsemble",
@@ -45,9 +48,7 @@ def _ensemble(nodes: Nodes, features: Value, targets: np.ndarray, weights: np.nd
         nodes_featureids=(nodes.feature * ~is_leaf)[splits].tolist(),
         nodes_modes=np.where(has_set, _MEMBER, _BELOW).astype(np.uint8),
         nodes_splits=np.where(has_set, np.float32(0), nodes.threshold[splits]),
-        nodes_missing_value_tracks_true=(nodes.default_left[splits] != has_set)
-        .astype(int)
-        .tolist(),
+        nodes_missing_value_tracks_true=is_true_if_missing.astype(int).tolist(),
         nodes_truenodeids=number[if_true].tolist(),
         nodes_trueleafs=is_leaf[if_true].astype(int).tolist(),
         nodes_falsenodeids=number[if_false].tolist(),

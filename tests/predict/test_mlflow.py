@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import classifier
+from helpers import classifier, make_arrays
 
 from sklearn_xgbgpu import XGBGPUClassifier, load_model
 
 FOLDER = Path(__file__).parents[1] / "formats" / "v2"
 ROWS = pd.read_parquet(FOLDER / "rows.parquet").drop(columns="label")[:40]
+# Under a signature of float32 vectors, MLflow refuses the numbers of JSON.
+EXAMPLE = ROWS.assign(vector=[cell.astype(float) for cell in ROWS["vector"]])
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def test_the_xgboost_flavour_needs_no_options(mlflow):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("example", [None, ROWS], ids=["no signature", "a signature"])
+@pytest.mark.parametrize("example", [None, EXAMPLE], ids=["no signature", "a signature"])
 @pytest.mark.parametrize(
     ("flavour", "options"),
     [("xgboost", {}), ("sklearn", {"skops_trusted_types": ["sklearn_xgbgpu.XGBGPUClassifier"]})],
@@ -53,7 +55,7 @@ def test_a_logged_model_answers_a_request_in_json(mlflow, flavour, options, exam
 
 
 def test_loading_in_place_replaces_the_model_and_keeps_the_machine():
-    model = classifier(n_jobs=1, max_depth=9, n_estimators=1).fit([[0], [1]], [0, 1])
+    model = classifier(n_jobs=1, max_depth=9, n_estimators=1).fit(*make_arrays(100, 2))
     assert model.load_model(FOLDER / "shared.ubj") is model
     assert (model.n_jobs, model.max_depth) == (1, 3)
     np.testing.assert_allclose(
