@@ -57,7 +57,7 @@ def _encode_cell(cell: Any, column: Column) -> float | None:
     if kind in (float, int, bool) and column.is_plain_number:
         return float(cell) if abs(cell) < 2**63 else None
     if kind is str and column.family == values.TEXT:
-        return column.code_of.get(cell, column.missing)
+        return column.code_of.get(cell.encode(errors="backslashreplace").decode(), column.missing)
     if column.categories is not None:
         return None
     if kind is str and cell.isascii() and column.family in (values.DATE, values.ZONED_DATE):

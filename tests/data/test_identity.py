@@ -1,8 +1,6 @@
 """A category or a label keeps its exact value from any source to the model and back."""
 
 import datetime as dt
-import subprocess
-import sys
 import tempfile
 import uuid
 from decimal import Decimal
@@ -19,7 +17,7 @@ from helpers import classifier
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sklearn_xgbgpu import load_model
+from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._data.column import Column
 from sklearn_xgbgpu._data.names import as_text
 
@@ -278,18 +276,6 @@ def test_a_masked_label_is_missing():
         classifier().fit(TWO[:, None], np.ma.masked_equal(np.arange(60) % 3, 2))
 
 
-def test_periods_are_the_same_in_a_file(tmp_path):
-    X = pd.DataFrame({"month": pd.period_range("2023-01", periods=2, freq="M")[TWO]})
-    X.to_feather(tmp_path / "month.arrow")
-    assert classifier().fit(X, TWO).score(tmp_path / "month.arrow", TWO) == 1
-    # In a new process, where pandas has not told Arrow of its types yet.
-    code = """import sklearn_xgbgpu_connectors.opening as opening
-[batch] = opening.open_source("month.arrow").partitions[0].batches(["month"])
-assert str(batch["month"][0]).startswith("2023-01-01")
-"""
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-
-
 def test_a_file_whose_text_column_is_all_nan_has_no_type_of_its_own(tmp_path):
     for name, shops in (("a", np.full(60, np.nan)), ("b", np.array(["x", "y"])[TWO])):
         pq.write_table(pa.table({"shop": shops, "label": TWO}), tmp_path / f"{name}.parquet")
@@ -311,3 +297,33 @@ def test_a_polars_column_that_is_not_used_is_not_converted():
     model = classifier().fit(pl.DataFrame({"x": TWO}), TWO)
     nested = pl.Series([[1]] * 60, dtype=pl.List(pl.Int128))
     assert model.score(pl.DataFrame({"ids": nested, "x": TWO}).lazy(), TWO) == 1
+
+
+@pytest.mark.parametrize(
+    "other", [pa.array([1, 2]), pa.array([-1, 2]), pa.array([1.0, 2.0])], ids=["+", "-", "float"]
+)
+def test_split_label_joins_files_of_different_types_exactly(other, tmp_path):
+    long = pa.array([2**63 + 1, 2**63 + 2], pa.uint64())
+    for index, labels in enumerate([long, other]):
+        pq.write_table(pa.table({"x": [0, 1], "label": labels}), tmp_path / f"{index}.parquet")
+    _, y = open_source(tmp_path).split_label("label")
+    assert y.tolist() == long.to_pylist() + other.to_pylist()
+
+
+def test_labels_that_are_times_of_day_end_at_microseconds():
+    whole, finer = (
+        pa.table({"x": TWO, "when": pa.array(TWO * step, pa.time64("ns"))}) for step in (1000, 1)
+    )
+    assert classifier().fit(whole, "when").classes_[1] == dt.time(microsecond=1)
+    with pytest.raises(ValueError, match="'when' has times of day with nanoseconds"):
+        classifier().fit(finer, "when")
+    with pytest.raises(ValueError, match="'when' has times of day with nanoseconds"):
+        open_source(finer).split_label("when")
+
+
+def test_shuffled_rows_name_a_column_that_no_type_can_hold(tmp_path):
+    for index, ids in enumerate([[2**60 + 1, 2**60 + 2], [1.0, 2.0]]):
+        pq.write_table(pa.table({"id": ids, "label": [0, 1]}), tmp_path / f"{index}.parquet")
+    X, y = open_source(tmp_path).split_label("label")
+    with pytest.raises(ValueError, match=r"\['id'\] differ in type.*0.parquet"):
+        classifier().fit(X[::-1], y[::-1])

@@ -1,18 +1,18 @@
 """Parquet and Arrow files: their footers, and their row groups."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import fsspec
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from ..frames.memory import to_column, without_index
-from ..source import PARTITION_ROWS, batch_rows
+from ..frames.memory import without_index
+from ..pandas_types import open_arrow_file, with_plain_types
+from ..source import PARTITION_ROWS, batch_rows, read_table
 
 _FEWEST_ROWS_A_DICTIONARY = 2**13
 
@@ -42,7 +42,7 @@ class RowGroups:
         """The whole file in parts, from its footer alone."""
         with self._open() as handle:
             if self.is_arrow:
-                reader = pa.ipc.open_file(handle)
+                reader = open_arrow_file(handle)
                 indices = range(reader.num_record_batches)
                 yield replace(self, indices=indices, stored=without_index(reader.schema))
                 return
@@ -59,13 +59,12 @@ class RowGroups:
 
     def batches(self, columns: list[str], plain: Collection[str]) -> Iterator[pa.RecordBatch]:
         """Text may come as a dictionary, except in the `plain` columns."""
-        n_rows = batch_rows(len(columns))
         with self._open() as handle:
             if self.is_arrow:
-                reader = pa.ipc.open_file(handle)
-                tables = (pa.table(reader.get_batch(i)).select(columns) for i in self.indices)
-                batches = (batch for table in tables for batch in table.to_batches(n_rows))
-                yield from _with_dates(batches, reader.schema)
+                reader = open_arrow_file(handle)
+                for index in self.indices:
+                    table = pa.table(reader.get_batch(index))
+                    yield from map(with_plain_types, read_table(table, columns))
                 return
             footer, too_wide = _footer(handle)
             if unreadable := [name for name in columns if name in too_wide]:
@@ -73,6 +72,7 @@ class RowGroups:
                     f"column {unreadable[0]!r} has 128-bit integers, which must be written as text "
                     "or as 64-bit ones"
                 )
+            n_rows = batch_rows(_width(footer, self.indices, columns))
             free = set(columns).difference(plain)
             parquet = pq.ParquetFile(
                 handle,
@@ -85,7 +85,7 @@ class RowGroups:
                 coerce_int96_timestamp_unit="us",
             )
             batches = parquet.iter_batches(n_rows, list(self.indices), columns, use_threads=False)
-            yield from _with_dates(batches, footer.schema_arrow)
+            yield from map(with_plain_types, batches)
 
 
 def _footer(handle: Any) -> tuple[pq.ParquetFile, list[str]]:
@@ -105,35 +105,24 @@ def _footer(handle: Any) -> tuple[pq.ParquetFile, list[str]]:
     return parquet, [column.name for column in parquet.schema_arrow if column.type == pa.binary(16)]
 
 
-def _noted_by_pandas(schema: pa.Schema) -> dict[str, dict[str, Any]]:
-    return {each["name"]: each for each in (schema.pandas_metadata or {}).get("columns", [])}
-
-
 def _key_types(schema: pa.Schema) -> dict[str, str]:
     stored = set(schema.names)
     return {
-        name: "unicode" if note["numpy_type"] in ("str", "string") else note["pandas_type"]
-        for name, note in _noted_by_pandas(schema).items()
-        if name not in stored
+        note["name"]: "unicode" if note["numpy_type"] in ("str", "string") else note["pandas_type"]
+        for note in (schema.pandas_metadata or {}).get("columns", [])
+        if note["name"] not in stored
     }
 
 
-def _with_dates(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """pandas stores its periods as counts. They become the dates that they are in a frame."""
-    periods = {
-        name: note["numpy_type"]
-        for name, note in _noted_by_pandas(schema).items()
-        if str(note["numpy_type"]).startswith("period[")
-    }
-    for batch in batches:
-        for name in periods.keys() & batch.schema.names:
-            # The note outlives a change of the column's type.
-            if getattr(batch[name].type, "storage_type", batch[name].type) == pa.int64():
-                values = pd.Series(pd.PeriodDtype(periods[name]).__from_arrow__(batch[name]))
-                batch = batch.set_column(
-                    batch.schema.names.index(name), name, to_column(values, name)
-                )
-        yield batch
+def _width(parquet: pq.ParquetFile, row_groups: Sequence[int], columns: list[str]) -> int:
+    """As `width_of`, in the row group with the longest vectors."""
+    width, starts = len(columns), tuple(f"{name}." for name in columns)
+    groups = [parquet.metadata.row_group(index) for index in row_groups]
+    for index, column in enumerate(parquet.schema):
+        if column.max_repetition_level and f"{column.path}.".startswith(starts):
+            lengths = (g.column(index).num_values // g.num_rows for g in groups if g.num_rows)
+            width += max(lengths, default=1) - 1
+    return width
 
 
 def _repetitive_text(

@@ -26,7 +26,13 @@ _FAMILIES: dict[str, Any] = {
 
 def from_objects(cells: np.ndarray, what: str) -> pa.Array:
     if pd.api.types.infer_dtype(cells) == "string":
-        return pa.array(cells, from_pandas=True)
+        try:
+            return pa.array(cells, from_pandas=True)
+        except UnicodeEncodeError:  # the lone surrogates that Python gives for undecodable bytes
+            escaped = [
+                c.encode(errors="backslashreplace") if isinstance(c, str) else None for c in cells
+            ]
+            return pa.array(escaped, pa.string())
     cells = np.where(pd.isna(cells), np.array(None), cells)
     kinds = set(map(type, cells)) - {type(None)}
     families = {next(n for n, base in _FAMILIES.items() if issubclass(k, base)) for k in kinds}
@@ -37,13 +43,24 @@ def from_objects(cells: np.ndarray, what: str) -> pa.Array:
             return _times(cells, what)
         if len(families) > 1:
             raise TypeError(families)
+        if np.ndarray in kinds and len({c.dtype for c in cells if hasattr(c, "dtype")}) > 1:
+            return pa.array([c.tolist() if hasattr(c, "dtype") else c for c in cells])
         return pa.array(cells)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         names = " and ".join(sorted({kind.__name__ for kind in kinds}))
         raise TypeError(
-            f"{what} holds {names} values. Each argument must be all strings, all numbers or all "
-            "dates: convert it, for example with astype(str)."
+            f"{what} holds {names} values. Each argument must be all strings, all numbers, all "
+            "dates or all flat lists of numbers: convert it, for example with astype(str)."
         ) from error
+
+
+def check_times_of_day(labels: pa.Array, what: str) -> None:
+    """Labels come back as Python's objects, and its times of day end at microseconds."""
+    if labels.type == pa.time64("ns") and (labels.drop_null().view("i8").to_numpy() % 1000).any():
+        raise ValueError(
+            f"{what} has times of day with nanoseconds, which Python's cannot hold. Round them to "
+            "microseconds, or store them as text or as durations."
+        )
 
 
 def _numbers(cells: np.ndarray, kinds: set[type]) -> pa.Array:
