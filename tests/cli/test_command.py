@@ -278,7 +278,6 @@ def test_a_plan_counts_the_features_of_its_strategy(strategy):
         "predict model.ubj rows.parquet -o out.csv",
         "plan --n-rows 5 --n-features 2 --n-classes 3",
         "diagnose log",
-        "export model.ubj -o model.onnx",
     ],
 )
 def test_the_json_keys_are_those_that_the_manual_promises(line):

@@ -209,6 +209,7 @@ def test_the_command_exports_or_says_how_to_fit_again(tmp_path, monkeypatch):
     assert run(*fit).exit_code == 0
     assert run("export", "model.ubj", "-o", "model.ubj").exit_code == 2
     facts = json.loads(run("export", "model.ubj", "-o", "model.onnx", "--json").stdout)
+    assert set(facts) == {"inputs", "outputs", "n_bytes"}
     assert facts["inputs"]["day"] == "float64, seconds since 1970"
     assert onnx.load("model.onnx") == load_model("model.ubj").to_onnx()
     check(load_model("model.ubj"), pd.read_parquet(rows))
