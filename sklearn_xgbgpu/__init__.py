@@ -11,6 +11,7 @@ if typing.TYPE_CHECKING:
     from ._backends.dask import DaskBackend as DaskBackend
     from ._backends.ray import RayBackend as RayBackend
     from ._backends.spark import SparkBackend as SparkBackend
+    from ._data.novelty import DriftWarning as DriftWarning
     from ._estimator import XGBGPUClassifier as XGBGPUClassifier
     from ._estimator import load_model as load_model
     from ._planning.memory import plan_memory as plan_memory
@@ -18,6 +19,7 @@ if typing.TYPE_CHECKING:
     from ._plot.of_fit import MemoryPlanDisplay as MemoryPlanDisplay
     from ._plot.of_fit import TrainingCurveDisplay as TrainingCurveDisplay
     from ._plot.of_rows import ConfusedPairsDisplay as ConfusedPairsDisplay
+    from ._plot.of_rows import CoverageDisplay as CoverageDisplay
     from ._plot.of_rows import PriorCorrectionDisplay as PriorCorrectionDisplay
     from ._plot.of_rows import RecallBySizeDisplay as RecallBySizeDisplay
     from ._stopping.metrics import ClassCounts as ClassCounts
@@ -31,11 +33,14 @@ if typing.TYPE_CHECKING:
 _NAMES = {
     "sklearn_xgbgpu_connectors.opening": "open_source",
     "._backends.choosing": "DaskBackend RayBackend SparkBackend",
+    "._data.novelty": "DriftWarning",
     "._estimator": "XGBGPUClassifier load_model",
     "._planning.memory": "plan_memory",
     "._planning.oom": "diagnose_oom",
     "._plot.of_fit": "MemoryPlanDisplay TrainingCurveDisplay",
-    "._plot.of_rows": "ConfusedPairsDisplay PriorCorrectionDisplay RecallBySizeDisplay",
+    "._plot.of_rows": (
+        "ConfusedPairsDisplay CoverageDisplay PriorCorrectionDisplay RecallBySizeDisplay"
+    ),
     "._stopping.metrics": "ClassCounts",
     "._stopping.policies": "Patience StoppingPolicy TimeBudget",
     "._stopping.pruning": "OptunaPruning",

@@ -27,6 +27,7 @@ from ._fit.steps import Fit
 from ._model import credentials, saved_arguments, storage
 from ._model.model import Model
 from ._predict import lazy
+from ._predict.evaluation import evaluate
 from ._predict.explanations import contributions, token_weights
 from ._predict.predictor import Predictor
 from ._stopping.policies import Patience, StoppingPolicy, TimeBudget
@@ -81,6 +82,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     prior_correction : float or "auto", default=0.0
         Subtracts this multiple of the log class shares from the margins, which trades accuracy
         for macro recall. "auto" picks it on the validation data.
+    calibration : "temperature", optional
+        Multiplies the margins by one factor, fitted on validation rows, so that a probability is
+        the chance of being right. It changes no label.
     early_stopping : "auto", bool or StoppingPolicy, default="auto"
         "auto" tracks macro recall if there is validation data, or 5,000 rows to hold some out of.
     early_stopping_rounds : int, optional
@@ -144,6 +148,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         "cpu" or "cuda".
     prior_correction_ : float
         The correction in the model's intercept.
+    calibration_factor_ : float or None
+        The factor in the model's margins. Below 1, training had left it too sure.
     rows_per_worker_ : list of int
         The training rows of each rank.
     memory_plan_ : MemoryPlan
@@ -183,6 +189,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         strategy: str = "auto",
         class_weight: str | Mapping[Any, float] | None = None,
         prior_correction: float | str = 0.0,
+        calibration: str | None = None,
         early_stopping: str | bool | StoppingPolicy = "auto",
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
@@ -216,6 +223,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.strategy = strategy
         self.class_weight = class_weight
         self.prior_correction = prior_correction
+        self.calibration = calibration
         self.early_stopping = early_stopping
         self.early_stopping_rounds = early_stopping_rounds
         self.validation_fraction = validation_fraction
@@ -328,6 +336,71 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             Dask, Ray, Spark and Modin inputs give their own kind.
         """
         return lazy.predict(self._predictor(), X, probabilities=True)
+
+    def predict_top_k(self, X: Any, k: int = 3) -> Any:
+        """Predict each row's `k` first labels, without ever holding rows x classes.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+        k : int, default=3
+            How many labels.
+
+        Returns
+        -------
+        DataFrame
+            `prediction_1`, `probability_1`, `prediction_2` and so on. The probabilities are those
+            of `predict_proba`, except that a calibrated model takes its prior correction out of
+            them. Dask, Ray, Spark and Modin inputs give their own kind.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = XGBGPUClassifier(n_estimators=10, calibration="temperature").fit(X, y)
+        >>> model.predict_top_k(X, k=2).columns.tolist()
+        ['prediction_1', 'probability_1', 'prediction_2', 'probability_2']
+        """
+        return lazy.predict_top_k(self._predictor(), X, k)
+
+    def coverage_curve(self, X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:
+        """Score the rows whose `probability_1` reaches each threshold, where they lie.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+        y : array of shape (n_rows,) or str
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+
+        Returns
+        -------
+        DataFrame
+            For each `threshold` from 0 in steps of 0.001, as long as any row passes: the share of
+            the rows that do (`coverage`), and their `accuracy` and `macro_recall`.
+        """
+        return evaluate(self._predictor(), X, y, sample_weight).coverage
+
+    def drift_report(self, X: Any) -> pd.DataFrame:
+        """Compare each column's values with those of the fit, where the rows lie.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+
+        Returns
+        -------
+        DataFrame
+            By column: the shares of the rows that are `unseen`, `missing` and `out_of_range`, the
+            fit's `expected_unseen` and `expected_missing`, its `importance`, whether it has
+            `drifted` enough for a `DriftWarning`, and an `example` of an unseen value.
+        """
+        return self._predictor().drift_report(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie.
@@ -525,6 +598,7 @@ def _fitted(model: Model) -> dict[str, Any]:
         "feature_importances_": model.importances(),
         "text_features_": model.linear.text_columns if model.linear else [],
         "best_iteration_": model.booster.num_boosted_rounds() - 1,
+        "calibration_factor_": record.calibration_factor,
         "history_": pd.DataFrame(record.history),
         "class_report_": report,
     }

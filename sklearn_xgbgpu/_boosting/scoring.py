@@ -15,9 +15,13 @@ AUTO_CORRECTIONS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
 SMALLEST_SHARE = 1e-12
 
 
+def has_weight(intercept: np.ndarray) -> np.ndarray:
+    return np.asarray(intercept > np.log(2 * SMALLEST_SHARE))
+
+
 def correction_offsets(intercept: np.ndarray) -> np.ndarray:
     """What a prior correction of 1 adds to the margins. A class of no weight stays out."""
-    return np.where(intercept > np.log(2 * SMALLEST_SHARE), -intercept, np.float32(0))
+    return np.where(has_weight(intercept), -intercept, np.float32(0))
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,9 @@ def main() -> None:
     metavar="auto|NUMBER",
     help="Trade accuracy for macro recall.",
 )
+@click.option(
+    "--calibration", type=click.Choice(["temperature"]), help="Make probabilities honest."
+)
 @click.option("--early-stopping/--no-early-stopping", default=None, help="Always, or never.")
 @click.option(
     "--early-stopping-rounds", type=click.IntRange(1), metavar="N", help="Patience, in rounds."
@@ -92,6 +95,9 @@ def fit(**given: Any) -> Outcome:
     type=click.IntRange(1),
     metavar="K",
     help="Write the K likeliest labels with their probabilities.",
+)
+@click.option(
+    "--min-probability", type=float, metavar="P", help="Leave a less likely prediction empty."
 )
 @options.running
 @options.reading

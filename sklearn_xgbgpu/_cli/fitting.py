@@ -83,6 +83,7 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
         "backend": estimator.backend_,
         "device": estimator.device_,
         "prior_correction": estimator.prior_correction_,
+        "calibration_factor": estimator.calibration_factor_,
         "validation": records_to_json([scores])[0] or None,
         "seconds": round(seconds, 3),
     }

@@ -1,6 +1,7 @@
 """`xgbgpu predict`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -14,7 +15,8 @@ from sklearn_xgbgpu_connectors.urls import shown
 
 from .._data.inputs import Input
 from .._model import storage
-from .._predict.predictor import Predictor, device_for
+from .._predict.predictor import Predictor
+from .._predict.top_k import as_columns
 from .._utils.progress import Reporter
 from .._utils.threads import openmp_threads
 from .files import Files
@@ -28,14 +30,21 @@ def predict(
     output: str,
     keys: list[str] | None,
     top_k: int | None,
+    min_probability: float | None,
     quiet: bool,
     **given: Any,
 ) -> Outcome:
     files, write = Files.taken_from(given), writer_for(output)
     keys = list(dict.fromkeys(keys or []))
+    if min_probability is not None and not 0 <= min_probability <= 1:
+        raise click.UsageError(f"--min-probability must be from 0 to 1, not {min_probability}.")
     files.check_output(output, [model, *data])
     predictor = files.load(model, **given)._predictor()
     answers = _answer_fields(predictor.model.schema.classes, top_k)
+    if min_probability is not None and top_k is None:
+        # Alone, an empty prediction would be a blank line, which readers of CSV skip.
+        answers, top_k = [*answers, pa.field("probability", pa.float32())], 1
+    predictor = replace(predictor, top_k=top_k)
     if taken := [field.name for field in answers if field.name in keys]:
         raise click.UsageError(f"--key {taken[0]} has the name of an output column.")
     source = files.open(data)
@@ -44,18 +53,24 @@ def predict(
     rows = predictor.open(files.narrowed(source))
     schema = pa.schema([*zip(keys, _types(rows.source, carried), strict=True), *answers])
 
+    n_empty = 0
     with Reporter(not quiet) as reporter, openmp_threads(predictor.threads):
         reporter.start(f"Predicting {source.name}.", count_rows(rows.source))
 
         def tables() -> Iterator[pa.Table]:
-            for columns in _columns(predictor, rows, carried, top_k):
+            nonlocal n_empty
+            for columns in _columns(predictor, rows, carried, min_probability or 0):
                 yield pa.table(columns, schema.names)
                 reporter.add_rows(len(columns[0]))
+                n_empty += columns[len(keys)].null_count
 
         with storage.replacing(output, files.storage_options) as file:
             write(file, schema, tables())
-    facts = {"n_rows": reporter.n_rows, "columns": schema.names}
-    return Outcome(facts, [f"Wrote {reporter.n_rows:,} predictions to {shown(output)}."])
+    facts = {"n_rows": reporter.n_rows, "n_empty": n_empty, "columns": schema.names}
+    lines = [f"Wrote {reporter.n_rows:,} predictions to {shown(output)}."]
+    if min_probability is not None:
+        lines.append(f"{n_empty:,} are empty, with a probability below {min_probability:g}.")
+    return Outcome(facts, lines)
 
 
 def _answer_fields(classes: pa.Array, top_k: int | None) -> list[pa.Field]:
@@ -84,29 +99,21 @@ def _plain(column: pa.Array) -> pa.Array:
 
 
 def _columns(
-    predictor: Predictor, rows: Input, keys: list[str], top_k: int | None
+    predictor: Predictor, rows: Input, keys: list[str], min_probability: float
 ) -> Iterator[list[pa.Array]]:
-    model, device = predictor.model, device_for(predictor.prefers_gpu)
-    classes = model.schema.classes
+    classes, watch = predictor.model.schema.classes, predictor.model.watch()
+    is_ranked = predictor.top_k is not None
     for partition in rows.source.partitions:
         for batch in partition.batches(list(dict.fromkeys([*rows.roles.features, *keys]))):
             columns = [_plain(batch[key]) for key in keys]
-            pieces = model.outputs([(batch, partition.name)], rows.roles, top_k is not None, device)
-            if top_k is None:
-                yield [*columns, classes.take(np.concatenate(list(pieces)))]
+            pieces = predictor.outputs([(batch, partition.name)], rows.roles, is_ranked, watch)
+            output = np.concatenate(list(pieces))
+            if not is_ranked:
+                yield [*columns, classes.take(output)]
                 continue
-            codes, chances = map(np.hstack, zip(*(_top(p, top_k) for p in pieces), strict=True))
-            for of_rank, chance in zip(codes, chances, strict=True):
-                columns += [classes.take(of_rank), pa.array(chance)]
-            yield columns
-
-
-def _top(probabilities: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ranks x rows. Ties go to the earlier class, as in `predict`. The argument is spent."""
-    rows = np.arange(len(probabilities))
-    codes, chances = np.empty((k, len(rows)), np.int32), np.empty((k, len(rows)), np.float32)
-    for rank in range(k):
-        codes[rank] = probabilities.argmax(axis=1)
-        chances[rank] = probabilities[rows, codes[rank]]
-        probabilities[rows, codes[rank]] = -1
-    return codes, chances
+            output["code"][output["probability"] < np.float32(min_probability)] = -1
+            answers = as_columns(
+                output, lambda codes: classes.take(pa.array(codes, mask=codes < 0))
+            )
+            yield [*columns, *answers.values()]
+    watch.warn(rows.source.name)

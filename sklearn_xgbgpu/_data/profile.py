@@ -38,6 +38,7 @@ class ColumnProfile:
     categories: ValueCounts | None = None
     smallest: float = np.inf
     largest: float = -np.inf
+    n_numbers: int = 0
     has_times: bool = False
     # Whether categories or labels are floats that several integers round to.
     has_long_floats: bool = False
@@ -90,6 +91,7 @@ class ColumnProfile:
             self.categories.update(other.categories)
         self.smallest = min(self.smallest, other.smallest)
         self.largest = max(self.largest, other.largest)
+        self.n_numbers += other.n_numbers
         self.has_times |= other.has_times
         self.has_long_floats |= other.has_long_floats
         self.moments = self.moments + other.moments
@@ -306,6 +308,7 @@ def _profile_column(array: pa.Array, name: str, is_listed: bool, where: str) -> 
     if (position := values.first_infinite(extremes)) is not None:
         raise values.infinity_error(name, extremes[position], where)
     column.smallest, column.largest = extremes
+    column.n_numbers = len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
     if column.family in (values.DATE, values.ZONED_DATE):
         column.has_times = bool((numbers > np.floor(numbers)).any())
     few = numbers[:: 1 + len(numbers) // _ROWS_FOR_MOMENTS].astype(np.float64)

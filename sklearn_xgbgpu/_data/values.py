@@ -83,6 +83,16 @@ def family_of(array: pa.Array, what: str) -> str | None:
     return family
 
 
+def is_vectors(array: pa.Array) -> bool:
+    return _type_family(array.type) == VECTOR
+
+
+def taken(array: pa.Array, at: np.ndarray) -> pa.Array:
+    """Arrow cannot take rows of views."""
+    is_view = array.type in (pa.string_view(), pa.binary_view())
+    return (decoded(array) if is_view else array).take(at)
+
+
 def first_value(array: pa.Array) -> str:
     first = decoded(array).drop_null()[0]
     is_text = first.type == pa.large_string()

@@ -12,7 +12,7 @@ WIDEST_FOR_TREES = 128
 
 def width_of(array: pa.Array) -> int:
     """Of the first vector that has any numbers, or 0."""
-    lengths = _lengths(array)
+    lengths = lengths_of(array)
     return int(lengths[(lengths > 0).argmax()])
 
 
@@ -27,7 +27,7 @@ def as_matrix(array: pa.Array, width: int, name: str, where: str) -> np.ndarray:
             f"Column {name!r} was {values.VECTOR} in training but is {family} in {where} (first "
             f"value {values.first_value(array)}). Pass lists of {width} numbers."
         )
-    lengths = _lengths(array)
+    lengths = lengths_of(array)
     if len(others := lengths[(lengths > 0) & (lengths != width)]):
         raise unequal_lengths(what, width, others[0])
     numbers = values.as_numbers(pc.list_flatten(_lists(array)))
@@ -49,5 +49,5 @@ def _lists(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array, pa.ExtensionArray) else array
 
 
-def _lengths(array: pa.Array) -> np.ndarray:
+def lengths_of(array: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(_lists(array)).fill_null(0))

@@ -25,6 +25,7 @@ def assemble(
     plan: Plan,
     ranks: Ranks,
     task: TrainTask,
+    usual: list[dict[str, float]],
     state: TrainingState,
 ) -> Model:
     """`state` ends at the best round. Its prior correction goes into the booster's intercept."""
@@ -56,5 +57,6 @@ def assemble(
         best_score=score if math.isfinite(score) else None,
         history=state.history,
         class_report=pd.DataFrame(report).to_dict("records"),
+        usual=usual,
     )
     return Model.new(booster, task.schema, record, start.linear)

@@ -137,13 +137,15 @@ def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
     if not settings.holds_out(int(class_rows.sum())):
         return None
     holdout = Holdout.of(class_rows, settings.validation_fraction, settings.seed)
-    if settings.stopping == "auto" and settings.prior_correction != "auto":
+    is_needed = settings.prior_correction == "auto" or settings.calibration
+    if settings.stopping == "auto" and not is_needed:
         return holdout if holdout.is_representative else None
     if not holdout.held_rows.any():
         raise ValueError(
             f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
             + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
-            + remedy("without early stopping and {prior_correction}.", prior_correction="auto")
+            + remedy("without early stopping, {calibration} and ")
+            + remedy("{prior_correction}.", prior_correction="auto")
         )
     return holdout
 

@@ -79,6 +79,7 @@ _RULES: dict[str, _Rule] = {
     "prior_correction": _either(
         _one_of("auto"), (lambda v: _is_number(v) and 0 <= v <= 3, "a number from 0 to 3")
     ),
+    "calibration": _either(_one_of("temperature"), _NONE),
     "early_stopping": _either(
         _one_of("auto"), _FLAG, _instance(StoppingPolicy, "a StoppingPolicy")
     ),
@@ -119,6 +120,7 @@ class Settings:
     strategy: str
     class_weight: Any
     prior_correction: float | str
+    calibration: str | None
     # None, "auto" or a policy.
     stopping: Any
     validation_fraction: float
@@ -154,6 +156,7 @@ class Settings:
             strategy=arguments["strategy"],
             class_weight=arguments["class_weight"],
             prior_correction=arguments["prior_correction"],
+            calibration=arguments["calibration"],
             stopping=_stopping(arguments["early_stopping"], arguments["early_stopping_rounds"]),
             validation_fraction=arguments["validation_fraction"],
             categorical_features=() if isinstance(categorical, str) else tuple(categorical),
@@ -168,7 +171,7 @@ class Settings:
 
     def holds_out(self, n_rows: int) -> bool:
         """Whether to hold rows out when there is no validation data."""
-        if self.prior_correction == "auto":
+        if self.prior_correction == "auto" or self.calibration:
             return True
         if self.stopping == "auto":
             return n_rows >= FEWEST_ROWS_TO_HOLD_OUT

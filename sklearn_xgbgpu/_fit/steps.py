@@ -25,6 +25,7 @@ from .linear_start import linear_start
 from .planning import explaining_oom, make_plan
 from .profiling import summarise
 from .ranks import load_ranks
+from .reviewing import calibrated, usual_values
 from .settings import Settings
 from .starting import starting_point
 from .training import train_ranks, train_task
@@ -32,6 +33,10 @@ from .training import train_ranks, train_task
 
 class _StoppedError(Exception):
     """A callback has ended the fit, in this state."""
+
+
+class _BusyError(Exception):
+    """This model awaits calibration, but the session's ranks train on until it is closed."""
 
 
 class Fit:
@@ -46,6 +51,8 @@ class Fit:
     ) -> None:
         """`earlier` is a warm start's model. `fitted` gives a model's fitted attributes."""
         self._settings, self._inputs, self._earlier = settings, (training, validation), earlier
+        if earlier:  # training goes on from its own margins
+            self._earlier = earlier.calibrated(None)
         self._callbacks, self._fitted = callbacks, fitted
         self._began = time.perf_counter()
         self._backend, self._reason = choose_backend(
@@ -67,6 +74,10 @@ class Fit:
                 try:
                     with open_session(request) as session:
                         return self._steps(session)
+                except _BusyError as busy:
+                    with open_session(request) as session:
+                        given = self._settings, *self._inputs, self._earlier, False
+                        return calibrated(session, summarise(session, *given), busy.args[0])
                 except WorkerLostError as error:
                     if n_restarts == self._backend.max_restarts:
                         raise WorkerLostError(
@@ -91,6 +102,7 @@ class Fit:
             checkpoints.keep_linear(linear.model)
             start = replace(start, linear=linear.model)
             plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
+        usual = usual_values(session, data, start, self._earlier)
         self._reporter.start(
             f"Training {start.strategy} on {plan.memory.n_workers} {session.device} worker(s) with "
             f"the {backend.name} backend ({self._reason}): {data.n_rows:,} rows, "
@@ -108,17 +120,23 @@ class Fit:
             seconds = time.perf_counter() - self._began + checkpoints.earlier_seconds
             need_models = self._callbacks.need_models
             task = train_task(settings, data, start, plan, ranks, checkpoints, need_models, seconds)
-            to_model = partial(assemble, settings, backend.name, data, start, plan, ranks, task)
+            to_model = partial(
+                assemble, settings, backend.name, data, start, plan, ranks, task, usual
+            )
+            is_busy = False
             try:
                 state = train_ranks(
                     session, ranks, task, settings, partial(self._hear, task, to_model)
                 )
             except _StoppedError as stop:
                 state = stop.args[0].up_to(best_round(task, stop.args[0]))
+                is_busy = backend.name != "local"
             # 7. The best round's trees, the schema and the record of the fit become the model.
             model = to_model(state)
         warn_if_no_better_than_guessing(model, data, task)
-        return model
+        if settings.calibration and is_busy:
+            raise _BusyError(model)
+        return calibrated(session, data, model) if settings.calibration else model
 
     def _hear(
         self, task: TrainTask, to_model: Callable[[TrainingState], Model], message: Any

@@ -97,6 +97,15 @@ class Text:
             edges.append(found.edges)
         return _text_bags(numbers, edges, distinct.indices.to_numpy())
 
+    def is_unseen(self, array: pa.Array, where: str) -> np.ndarray:
+        """Whether most of a text's tokens are new, as in another language or a code."""
+        texts, unseen = self.cells(array, where), []
+        for piece in tokens.pieces(texts):
+            found = tokens.tokenise(texts[piece])
+            known = np.flatnonzero(self._index.get_indexer(found.hashes) >= 0)
+            unseen.append(2 * np.diff(np.searchsorted(known, found.edges)) <= np.diff(found.edges))
+        return np.concatenate(unseen)
+
     def to_json(self) -> dict[str, Any]:
         return {"names": self.names}
 
@@ -195,6 +204,12 @@ class Vector:
         components = np.tile(np.arange(self.width, dtype=np.int32), len(cells))
         sizes = np.full(len(cells), self.width)
         return Bags.of(sizes, components, scores.ravel(), np.arange(len(cells)))
+
+    def is_unseen(self, array: pa.Array, where: str) -> np.ndarray:
+        """Whether a vector is too far from training's mean, or too near, as another encoder's."""
+        scores = self.bags(self.cells(array, where)).values.reshape(-1, self.width)
+        mean_square = np.square(scores).sum(axis=1)  # 1 on average in training
+        return np.asarray((mean_square > 2) | (mean_square < 0.25))
 
     def to_json(self) -> dict[str, Any]:
         return {"width": self.width, "means": self.means, "deviations": self.deviations}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +12,12 @@ import xgboost
 
 from .._data.classes import as_numpy
 from .._data.inputs import Roles
-from .._data.novelty import Novelty
 from .._data.schema import Schema
 from .._kernels.forest import Forest, GpuForest
 from .._linear.model import LinearModel
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from .._utils.threads import openmp_limit, ordered_map
-from . import storage
+from . import calibration, drift, storage
 from .record import FitRecord
 
 # At most this many rows x classes exist at once during prediction.
@@ -52,6 +51,29 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """As the saved format, which unlike XGBoost's pickle opens in its other versions."""
         return Model.from_bytes, (storage.sealed(self.booster),)
+
+    def calibrated(self, factor: float | None) -> "Model":
+        """With this factor in place of its own. None gives the margins that training had."""
+        if factor == self.record.calibration_factor:
+            return self
+        change = (factor or 1) / (self.record.calibration_factor or 1)
+        booster = calibration.scaled_booster(self.booster, change)
+        record = replace(self.record, calibration_factor=factor)
+        linear = calibration.scaled_linear(self.linear, change)
+        return Model.new(booster, self.schema, record, linear)
+
+    @cached_property
+    def _watched(self) -> list[int]:
+        """Without the fit's shares, only categories that are all new can be noticed."""
+        mattering = drift.mattering(self.importances())
+        return [at for at in mattering if self.record.usual or at in self.schema.closed_columns]
+
+    def watch(self, whole: bool = False) -> drift.Watch:
+        """A sample of the columns that matter, or else every cell."""
+        parts = self.schema, self.linear, self.record.usual
+        if whole:
+            return drift.Watch(*parts, range(len(self.schema.columns)))
+        return drift.Watch(*parts, self._watched, drift.MOST_LOOKUPS)
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -113,15 +135,16 @@ class Model:
         self,
         batches: Iterable[tuple[pa.RecordBatch, str]],
         roles: Roles,
-        novelty: Novelty | None = None,
+        watch: drift.Watch | None = None,
         on_gpu: bool = False,
     ) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
         """The arguments of `encode`, for as many rows at a time as memory allows."""
-        schema, novelty = self.schema, novelty or Novelty(self.schema)
+        schema = self.schema
         most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(schema.classes)
         most_rows = min(most_rows, self.linear.most_rows) if self.linear else most_rows
         for batch, where in batches:
-            novelty.see(batch, roles, where)
+            if watch:
+                watch.see(batch, roles, where)
             yield from ((piece, roles, where) for piece in schema.slices(batch, most_rows))
 
     def outputs(
@@ -130,11 +153,11 @@ class Model:
         roles: Roles,
         probabilities: bool,
         device: str,
-        novelty: Novelty | None = None,
+        watch: drift.Watch | None = None,
     ) -> Iterator[np.ndarray]:
         """`output`, for a few rows at a time. Each batch comes with the name of its partition."""
         on_gpu = device == "cuda" and not self.schema.is_sparse
-        pieces = self.pieces(batches, roles, novelty, on_gpu)
+        pieces = self.pieces(batches, roles, watch, on_gpu)
         # Encoding is most of the host's work where there is a card or a linear start.
         threads = (openmp_limit() or 1) if on_gpu or self.linear else 1
         for encoded in ordered_map(lambda piece: self.encode(*piece), pieces, threads):

@@ -1,7 +1,7 @@
 """What a model remembers of its fit, and the JSON for it in the model file."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,9 @@ class FitRecord:
     ----------
     report_labels : of the rows of `class_report`: the classes, then those only validation had
     arguments : the estimator's, from `saved_arguments.to_json`
-    intercept : (classes,), the log class shares, without the prior correction
+    intercept : (classes,), the log class shares, without the prior correction or the factor
+    calibration_factor : what the leaves, `base_score` and linear weights were multiplied by
+    usual : by column, what `drift.Watch` compares later rows with
     """
 
     backend: str
@@ -35,12 +37,15 @@ class FitRecord:
     best_score: float | None
     history: list[dict[str, float]]
     class_report: list[dict[str, float]]
+    calibration_factor: float | None = None
+    usual: list[dict[str, float]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {name: to(getattr(self, name)) for name, (to, _) in _CODECS.items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "FitRecord":
+        stored = {"usual": []} | stored
         return cls(**stored | {name: back(stored[name]) for name, (_, back) in _CODECS.items()})
 
 
@@ -57,5 +62,5 @@ _CODECS: dict[str, tuple[Any, Any]] = {
     "memory_plan": (asdict, lambda stored: MemoryPlan(**stored)),
     "report_labels": (labels_to_json, labels_from_json),
     "intercept": (np.ndarray.tolist, lambda stored: np.array(stored, np.float32)),
-    **dict.fromkeys(("history", "class_report"), (records_to_json, records_from_json)),
+    **dict.fromkeys(("history", "class_report", "usual"), (records_to_json, records_from_json)),
 }

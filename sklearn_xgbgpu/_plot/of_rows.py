@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from .._estimator import XGBGPUClassifier
+from .._predict.evaluation import evaluate
 from .._utils.text import format_rows, format_share, shortened
-from .display import BLUE, GREY, ORANGE, Display, bars, fitted, grid_and_legend
-from .evaluation import evaluate
+from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, fitted, grid_and_legend
 
 _LABEL_WIDTH = 30
 
@@ -76,7 +76,8 @@ class RecallBySizeDisplay(Display):
         """
         if X is None and y is None:
             return cls(fitted(estimator).class_report_).plot(ax)
-        return cls(evaluate(fitted(estimator), X, y, sample_weight).by_class()).plot(ax)
+        found = evaluate(fitted(estimator)._predictor(), X, y, sample_weight)
+        return cls(found.by_class()).plot(ax)
 
     def _draw(self, ax: Any) -> None:
         scored = self.classes.query("training_rows > 0").dropna(subset="recall")
@@ -160,7 +161,7 @@ class ConfusedPairsDisplay(Display):
         ConfusedPairsDisplay
             The display, drawn.
         """
-        pairs = evaluate(fitted(estimator), X, y, sample_weight).mistakes()
+        pairs = evaluate(fitted(estimator)._predictor(), X, y, sample_weight).mistakes()
         return cls(pairs, n_pairs=n_pairs).plot(ax)
 
     def _inches(self) -> tuple[float, float]:
@@ -246,7 +247,7 @@ class PriorCorrectionDisplay(Display):
         PriorCorrectionDisplay
             The display, drawn.
         """
-        scores = evaluate(fitted(estimator), X, y, sample_weight).by_correction()
+        scores = evaluate(fitted(estimator)._predictor(), X, y, sample_weight).by_correction()
         return cls(scores, prior_correction=estimator.prior_correction_).plot(ax)
 
     def _draw(self, ax: Any) -> None:
@@ -258,4 +259,76 @@ class PriorCorrectionDisplay(Display):
         ax.axvline(own, color=GREY, linestyle="--", linewidth=1, label=f"This model: {own:g}")
         ax.set(xlabel="Prior correction", ylabel="Score")
         ax.locator_params(axis="x", steps=[1, 2.5, 5, 10])
+        grid_and_legend(ax)
+
+
+class CoverageDisplay(Display):
+    """How well the surest rows are predicted, against their share of all rows.
+
+    Parameters
+    ----------
+    curve : DataFrame
+        As `XGBGPUClassifier.coverage_curve` returns it.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        Where it was last drawn.
+    figure_ : matplotlib.figure.Figure
+        The figure of `ax_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_xgbgpu import CoverageDisplay, XGBGPUClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
+    >>> CoverageDisplay.from_estimator(model, X[1::2], y[1::2]).curve.columns.tolist()
+    ['threshold', 'coverage', 'accuracy', 'macro_recall']
+    """
+
+    def __init__(self, curve: pd.DataFrame) -> None:
+        self.curve = curve
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: XGBGPUClassifier,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the curve of `X` and `y`.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        X : table
+            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
+        y : array of shape (n_rows,) or str
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        CoverageDisplay
+            The display, drawn.
+        """
+        return cls(fitted(estimator).coverage_curve(X, y, sample_weight)).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        curve = self.curve
+        for column, colour in (("accuracy", ORANGE), ("macro_recall", BLUE)):
+            name = column.replace("_", " ").capitalize()
+            ax.plot(curve["coverage"], curve[column], color=colour, label=name)
+        ax.plot(curve["coverage"], curve["threshold"], "--", color=GREEN, label="Threshold")
+        ax.set(xlabel="Share of the rows that pass the threshold", ylabel="Of those rows")
+        ax.set(xlim=(0, 1), ylim=(0, 1.02))
+        ax.xaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
         grid_and_legend(ax)

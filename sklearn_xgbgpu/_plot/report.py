@@ -11,11 +11,16 @@ from importlib.resources import files
 from string import Template
 
 from .._estimator import XGBGPUClassifier
+from .._predict.evaluation import Evaluation
 from .._utils.text import format_rows, format_share, visible
 from .display import Display
-from .evaluation import Evaluation
 from .of_fit import MemoryPlanDisplay, TrainingCurveDisplay
-from .of_rows import ConfusedPairsDisplay, PriorCorrectionDisplay, RecallBySizeDisplay
+from .of_rows import (
+    ConfusedPairsDisplay,
+    CoverageDisplay,
+    PriorCorrectionDisplay,
+    RecallBySizeDisplay,
+)
 
 _HEADINGS = "Class", "Training rows", "Rows", "Recall", "Precision", "Most often taken for"
 # Text stays text in the SVG, so the browser's fonts supply the scripts that matplotlib's lack.
@@ -54,11 +59,12 @@ def _summary(estimator: XGBGPUClassifier, found: Evaluation) -> str:
     n_classes = len(estimator.classes_)
     n_present, n_unseen = (found.counts.totals[:n_classes] > 0).sum(), len(found.labels) - n_classes
     unseen = f", and {n_unseen:,} label(s) new since training, which count as misses"
+    drifted = f" These columns have drifted since training: {', '.join(found.drifted)}."
     return (
         f"{found.n_rows:,} rows with {n_present:,} of the model's {n_classes:,} classes"
         f"{unseen * bool(n_unseen)}. The model has {estimator.best_iteration_ + 1:,} rounds of "
         f"the {estimator.strategy_} strategy. The tail is the rarer half of the classes, and "
-        "the head the commoner."
+        f"the head the commoner.{drifted * bool(found.drifted)}"
     )
 
 
@@ -74,6 +80,9 @@ def _pictures(estimator: XGBGPUClassifier, found: Evaluation) -> Iterator[str]:
     mistakes = ConfusedPairsDisplay(found.mistakes())
     caption = f"The commonest of {len(mistakes.pairs):,} kinds of mistake."
     yield _section("Most confused pairs", caption, mistakes, "wide")
+
+    caption = "What a threshold on the top probability lets through, and how much of that is right."
+    yield _section("Coverage", caption, CoverageDisplay(found.coverage))
 
     if "macro_recall" in estimator.history_:
         curve = TrainingCurveDisplay(estimator.history_, best_iteration=estimator.best_iteration_)

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 from uuid import uuid4
 
@@ -12,8 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames import engines, internals, modin_frames, spark_frames
+from sklearn_xgbgpu_connectors.remedies import argument
 
 from .predictor import Predictor
+from .top_k import as_columns
 
 
 def predict(predictor: Predictor, X: Any, probabilities: bool) -> Any:
@@ -23,24 +26,65 @@ def predict(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     return _OF_KIND[kind](replace(predictor, backend="local"), X, probabilities)
 
 
-def _of_dask(predictor: Predictor, X: Any, probabilities: bool) -> Any:
-    import dask
+def predict_top_k(predictor: Predictor, X: Any, k: int) -> Any:
+    n_classes = len(predictor.model.classes)
+    if not isinstance(k, Integral) or isinstance(k, bool) or not 1 <= k <= n_classes:
+        expected = f"a whole number from 1 to the model's {n_classes:,} classes"
+        raise ValueError(argument("k") + f" must be {expected}, not {k!r}.")
+    predictor = replace(predictor, top_k=int(k))
+    if engines.kind_of(X) is not None:
+        return predict(predictor, X, probabilities=True)
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    return _top_frame(predictor, predictor.predict(X, probabilities=True), index)
 
+
+def _top_frame(predictor: Predictor, top: np.ndarray, index: Any) -> pd.DataFrame:
+    labels = pd.Series(predictor.model.classes)
+    columns = as_columns(top, labels.array.take)
+    return pd.DataFrame(columns, index, copy=False)
+
+
+def _of_dask(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     is_frame = hasattr(X, "columns")
     X = X if is_frame else engines.with_whole_rows(X, "X")
+    if predictor.top_k and not is_frame:
+        return _top_of_dask_array(predictor, X)
     # With no rows. A wrong column fails now, not later.
     if is_frame:
         meta = _predict_frame(engines.without_rows(X), predictor, probabilities)
     else:
         meta = predictor.predict(np.zeros((0, X.shape[1])), probabilities)
-    # One key in the graph, so that each worker fetches and parses the model once.
-    client = engines.dask_client()
-    shared = client.scatter([predictor], hash=False)[0] if client else predictor
-    arguments = dask.delayed(shared, traverse=False), probabilities
+    arguments = _in_graph(predictor), probabilities
     if is_frame:
         return X.map_partitions(_predict_frame, *arguments, meta=meta)
     form = {"chunks": (X.chunks[0], meta.shape[1:])} if probabilities else {"drop_axis": 1}
     return X.map_blocks(_predict_block, *arguments, meta=meta, **form)
+
+
+def _in_graph(predictor: Predictor) -> Any:
+    """One key, so that each worker fetches and parses the model once."""
+    import dask
+
+    client = engines.dask_client()
+    shared = client.scatter([predictor], hash=False)[0] if client else predictor
+    return dask.delayed(shared, traverse=False)
+
+
+def _top_of_dask_array(predictor: Predictor, X: Any) -> Any:
+    """An array cannot hold labels beside probabilities, so this is a frame."""
+    import dask.dataframe
+
+    meta = _top_frame(predictor, predictor.predict(np.zeros((0, X.shape[1])), True), None)
+    shared, task = _in_graph(predictor), dask.delayed(_top_of_block)
+    # Where the chunks' lengths are unknown, each is numbered from 0.
+    firsts = np.nan_to_num(np.cumsum([0, *X.chunks[0]])).astype(int).tolist()
+    blocks = zip(X.to_delayed().ravel(), firsts, strict=False)
+    return dask.dataframe.from_delayed([task(*pair, shared) for pair in blocks], meta)
+
+
+def _top_of_block(block: Any, first: int, predictor: Predictor) -> pd.DataFrame:
+    top = predictor.predict(block, probabilities=True)
+    return _top_frame(predictor, top, pd.RangeIndex(first, first + len(top)))
 
 
 def _predict_block(block: Any, predictor: Predictor, probabilities: bool) -> Any:
@@ -50,6 +94,8 @@ def _predict_block(block: Any, predictor: Predictor, probabilities: bool) -> Any
 def _predict_frame(frame: Any, predictor: Predictor, probabilities: bool) -> Any:
     output, classes = predictor.predict(frame, probabilities), predictor.model.classes
     index = frame.index if isinstance(frame, pd.DataFrame) else frame.index.to_pandas()
+    if predictor.top_k:
+        return _top_frame(predictor, output, index)
     if probabilities:
         return pd.DataFrame(output, index, classes)
     return pd.Series(output, index, pd.Series(classes).dtype, "prediction")
@@ -69,6 +115,8 @@ def _predict_table(table: pa.Table, reference: Any, probabilities: bool) -> pa.T
 
     predictor = _kept(reference.hex(), lambda: ray.get(reference))
     output, classes = predictor.predict(table, probabilities), predictor.model.schema.classes
+    if predictor.top_k:
+        return pa.table(as_columns(output, classes.take))
     if probabilities:
         return pa.table(list(output.T), names=[str(label) for label in classes.to_pylist()])
     return pa.table({"prediction": pa.array(output, classes.type)})
@@ -118,18 +166,17 @@ def _of_spark(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     from pyspark.sql.types import StructField, StructType
 
     names = list(spark_frames.columns_of(X, "X").columns)
-    added = "probability" if probabilities else "prediction"
-    if added in map(str.lower, names):
-        raise ValueError(f"X has a column {added!r} already. Drop or rename it.")
     # Spark gives these tasks no GPU of their own.
     predictor = replace(predictor, prefers_gpu=False)
     # With no rows. A wrong column fails now, not later.
-    nothing = _spark_column(predictor, pa.table([pa.nulls(0)] * len(names), names), probabilities)
-    kind = internals.spark_type(nothing.type)
+    nothing = _spark_columns(predictor, pa.table([pa.nulls(0)] * len(names), names), probabilities)
+    if taken := [name for name in nothing if name in map(str.lower, names)]:
+        raise ValueError(f"X has a column {taken[0]!r} already. Drop or rename it.")
+    added = [StructField(name, internals.spark_type(own.type)) for name, own in nothing.items()]
     task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names, probabilities)
     plain = spark_frames.with_plain_names(X)
-    schema = StructType([*plain.schema, StructField(added, kind)])
-    return plain.mapInArrow(task, schema).toDF(*names, added)
+    schema = StructType([*plain.schema, *added])
+    return plain.mapInArrow(task, schema).toDF(*names, *nothing)
 
 
 def _predict_batches(
@@ -137,15 +184,23 @@ def _predict_batches(
 ) -> Iterator[pa.RecordBatch]:
     predictor = _kept(key, lambda: pickle.loads(pickled))
     for batch in batches:
-        column = _spark_column(predictor, batch.rename_columns(names), probabilities)
-        yield batch.append_column("probability" if probabilities else "prediction", column)
+        added = _spark_columns(predictor, batch.rename_columns(names), probabilities)
+        yield pa.record_batch([*batch.columns, *added.values()], [*batch.schema.names, *added])
 
 
-def _spark_column(predictor: Predictor, rows: Any, probabilities: bool) -> pa.Array:
-    output, kind = predictor.predict(rows, probabilities), predictor.model.schema.classes.type
+def _spark_columns(predictor: Predictor, rows: Any, probabilities: bool) -> dict[str, pa.Array]:
+    output, model = predictor.predict(rows, probabilities), predictor.model
+    kind = model.schema.classes.type
+    if predictor.top_k:
+        columns = as_columns(output, lambda codes: _spark_labels(model.classes[codes], kind))
+        return {name: pa.array(column) for name, column in columns.items()}
     if probabilities:
         starts = pa.array(np.arange(len(output) + 1) * output.shape[1], pa.int32())
-        return pa.ListArray.from_arrays(starts, output.ravel())
+        return {"probability": pa.ListArray.from_arrays(starts, output.ravel())}
+    return {"prediction": _spark_labels(output, kind)}
+
+
+def _spark_labels(output: np.ndarray, kind: pa.DataType) -> pa.Array:
     if kind == pa.uuid():  # Spark holds them as bytes
         return pa.array([label.bytes for label in output], pa.binary())
     if pa.types.is_unsigned_integer(kind):  # Spark has none

@@ -1,12 +1,12 @@
 """Mapping a model over rows: here or on a cluster."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import xgboost
 from scipy import sparse
@@ -22,14 +22,16 @@ from .._backends.local import local_session
 from .._data.classes import codes_of
 from .._data.inputs import Input, Roles, open_input
 from .._data.matching import matched
-from .._data.novelty import Novelty
 from .._data.one_row import cell_as_column, cells_of, encode_row
+from .._model.drift import Counts, Watch
 from .._model.model import Model
 from .._planning import devices
 from .._utils.threads import openmp_threads
+from .top_k import RANKED, ranked
 
-# A partition's array, and its worker's warnings, which the user would not see there.
-_Result = tuple[np.ndarray, list[str]]
+# A partition's array, and what its worker counted for the drift warning.
+_Result = tuple[np.ndarray, dict[int, Counts]]
+_Batches = Iterable[tuple[pa.RecordBatch, str]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Predictor:
     backend: str | Backend
     prefers_gpu: bool
     threads: int | None
+    # Probabilities are then cut to rows x this many of `RANKED`, a few rows at a time.
+    top_k: int | None = None
 
     @explaining_ulimits()
     def predict(self, X: Any, probabilities: bool) -> Any:
@@ -57,7 +61,23 @@ class Predictor:
             ]
             base_margin = model.base_margin(arrays, "X")
         with self._limit_threads():
-            return model.output(row, base_margin, probabilities)
+            return self._cut(model.output(row, base_margin, probabilities))
+
+    def _cut(self, output: np.ndarray) -> np.ndarray:
+        return ranked(self.model, output, self.top_k) if self.top_k else output
+
+    def _empty(self, n_rows: int, probabilities: bool) -> np.ndarray:
+        if self.top_k:
+            return np.empty((n_rows, self.top_k), RANKED)
+        if probabilities:
+            return np.empty((n_rows, len(self.model.schema.classes)), np.float32)
+        return np.empty(n_rows, np.int32)
+
+    def outputs(
+        self, batches: _Batches, roles: Roles, probabilities: bool, watch: Watch
+    ) -> Iterator[np.ndarray]:
+        device = device_for(self.prefers_gpu)
+        return map(self._cut, self.model.outputs(batches, roles, probabilities, device, watch))
 
     def _limit_threads(self) -> AbstractContextManager[Any]:
         threads = self.threads or trials.thread_share()
@@ -67,8 +87,8 @@ class Predictor:
         if self._cluster_for(data.source):
             with self.session(data.source) as session:
                 partitions = data.staged(session).source.partitions
-                arguments = self.model, data.roles, probabilities, self.prefers_gpu
-                pieces = _heard(session.map(_predict_share, partitions, *arguments))
+                arguments = replace(self, backend="local"), data.roles, probabilities
+                pieces = self._heard(session.map(_predict_share, partitions, *arguments), data)
             output = self._joined(iter(pieces), None, probabilities)
         else:
             output = self._predict_here(data, probabilities)
@@ -80,10 +100,32 @@ class Predictor:
         with self.session(data.source) as session:
             partitions = data.staged(session).source.partitions
             sums = session.map(_count_hits, partitions, self.model, data.roles, self.prefers_gpu)
-        hits, total = np.sum([(0, 0), *_heard(sums)], axis=0)
+        hits, total = np.sum([(0, 0), *self._heard(sums, data)], axis=0)
         if not total:
             raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
         return float(hits / total)
+
+    def _heard(self, results: Sequence[_Result], data: Input) -> list[np.ndarray]:
+        """One warning for all workers' rows, here, where the user sees it."""
+        watch = self.model.watch()
+        watch.add(counts for _, counts in results)
+        watch.warn(data.source.name)
+        return [array for array, _ in results]
+
+    @explaining_ulimits()
+    def drift_report(self, X: Any) -> pd.DataFrame:
+        if self.model.schema.is_sparse:
+            raise ValueError(
+                "A model of sparse rows has no drift report, since their zeros count as missing. "
+                "Fit on a frame or a dense array to get one."
+            )
+        data, watch = self.open(X), self.model.watch(whole=True)
+        with self.session(data.source) as session:
+            partitions = data.staged(session).source.partitions
+            watch.add(session.map(_count_drift, partitions, watch, data.roles))
+        if not watch.counts:
+            raise ValueError(f"{data.source.name} has no rows to compare with training's.")
+        return watch.report(self.model.importances())
 
     @explaining_ulimits()
     def to_dmatrix(self, data: Input) -> xgboost.DMatrix:
@@ -101,9 +143,9 @@ class Predictor:
         )
 
     def pieces(self, data: Input) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
-        partitions, roles = data.source.partitions, data.roles
-        batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
-        return self.model.pieces(batches, roles)
+        batches, watch = _batches(data.source.partitions, data.roles), self.model.watch()
+        yield from self.model.pieces(batches, data.roles, watch)
+        watch.warn(data.source.name)
 
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         schema = self.model.schema
@@ -131,19 +173,21 @@ class Predictor:
             yield session
 
     def _predict_here(self, data: Input, probabilities: bool) -> np.ndarray:
-        partitions, n_rows = data.source.partitions, count_rows(data.source)
-        device = device_for(self.prefers_gpu)
-        with trials.turn(device == "cuda", needs_dask_tasks=False), self._limit_threads():
-            pieces = _outputs(self.model, partitions, data.roles, probabilities, device)
-            return self._joined(pieces, n_rows, probabilities)
+        batches, n_rows = _batches(data.source.partitions, data.roles), count_rows(data.source)
+        on_gpu, watch = device_for(self.prefers_gpu) == "cuda", self.model.watch()
+        with trials.turn(on_gpu, needs_dask_tasks=False), self._limit_threads():
+            pieces = self.outputs(batches, data.roles, probabilities, watch)
+            output = self._joined(pieces, n_rows, probabilities)
+        watch.warn(data.source.name)
+        return output
 
     def _joined(
         self, pieces: Iterator[np.ndarray], n_rows: int | None, probabilities: bool
     ) -> np.ndarray:
         """With `n_rows` known, the pieces never exist beside the whole."""
         if n_rows is None:
-            return np.concatenate([_empty(self.model, 0, probabilities), *pieces])
-        output, start = _empty(self.model, n_rows, probabilities), 0
+            return np.concatenate([self._empty(0, probabilities), *pieces])
+        output, start = self._empty(n_rows, probabilities), 0
         for piece in pieces:
             output[start : (start := start + len(piece))] = piece
         if start != n_rows:
@@ -155,48 +199,36 @@ def device_for(prefers_gpu: bool) -> str:
     return "cuda" if prefers_gpu and devices.can_predict_on_gpu() else "cpu"
 
 
-def _empty(model: Model, n_rows: int, probabilities: bool) -> np.ndarray:
-    if probabilities:
-        return np.empty((n_rows, len(model.schema.classes)), np.float32)
-    return np.empty(n_rows, np.int32)
-
-
-def _outputs(
-    model: Model,
-    partitions: Sequence[Partition],
-    roles: Roles,
-    probabilities: bool,
-    device: str,
-    novelty: Novelty | None = None,
-) -> Iterator[np.ndarray]:
-    batches = ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
-    return model.outputs(batches, roles, probabilities, device, novelty)
-
-
-def _heard(results: Sequence[_Result]) -> list[np.ndarray]:
-    for message in dict.fromkeys(message for _, messages in results for message in messages):
-        warnings.warn(message, stacklevel=2)
-    return [array for array, _ in results]
+def _batches(partitions: Sequence[Partition], roles: Roles) -> _Batches:
+    return ((batch, p.name) for p in partitions for batch in p.batches(roles.features))
 
 
 def _predict_share(
     workspace: Workspace,
     partitions: Sequence[Partition],
     threads: int,
-    model: Model,
+    predictor: Predictor,
     roles: Roles,
     probabilities: bool,
-    prefers_gpu: bool,
 ) -> list[_Result]:
-    results, device = [], device_for(prefers_gpu)
-    messages: list[str] = []
-    novelty = Novelty(model.schema, messages.append)
+    results = []
     with openmp_threads(threads):
         for partition in partitions:
             workspace.raise_if_cancelled()
-            pieces = _outputs(model, [partition], roles, probabilities, device, novelty)
-            results.append(np.concatenate([_empty(model, 0, probabilities), *pieces]))
-    return [(result, messages) for result in results]
+            watch = predictor.model.watch()
+            pieces = predictor.outputs(_batches([partition], roles), roles, probabilities, watch)
+            results.append((predictor._joined(pieces, None, probabilities), watch.counts))
+    return results
+
+
+def _count_drift(
+    workspace: Workspace, partitions: Sequence[Partition], threads: int, watch: Watch, roles: Roles
+) -> list[dict[int, Counts]]:
+    watch = replace(watch, counts={})
+    for batch, where in _batches(partitions, roles):
+        workspace.raise_if_cancelled()
+        watch.see(batch, roles, where)
+    return [watch.counts, *({} for _ in partitions[1:])]
 
 
 def _count_hits(
@@ -208,15 +240,14 @@ def _count_hits(
     prefers_gpu: bool,
 ) -> list[_Result]:
     sums, device = np.zeros((len(partitions), 2)), device_for(prefers_gpu)
-    messages: list[str] = []
-    novelty = Novelty(model.schema, messages.append)
+    watch = model.watch()
     with openmp_threads(threads):
         for partition, own in zip(partitions, sums, strict=True):
             workspace.raise_if_cancelled()
             for batch in partition.batches(roles.columns):
                 labels, where = roles.labels_to_score(batch, partition.name), partition.name
-                pieces = model.outputs([(batch, where)], roles, False, device, novelty)
+                pieces = model.outputs([(batch, where)], roles, False, device, watch)
                 is_hit = np.concatenate(list(pieces)) == codes_of(labels, model.schema.classes)
                 weights = roles.weights(batch, where).astype(np.float64)
                 own += weights[is_hit].sum(), weights.sum()
-    return [(own, messages) for own in sums]
+    return [(own, {} if index else watch.counts) for index, own in enumerate(sums)]

@@ -152,7 +152,8 @@ def test_a_new_category_counts_as_missing(fitted, column):
     model, frame = fitted
     with pytest.warns(UserWarning, match=f"'{column}' in X has no value that occurs in training"):
         new = model.predict_proba(frame.assign(**{column: "new"}))
-    missing = model.predict_proba(frame.assign(**{column: np.nan}))
+    with pytest.warns(UserWarning, match=f"'{column}' in X is 100% missing"):
+        missing = model.predict_proba(frame.assign(**{column: np.nan}))
     np.testing.assert_array_equal(new, missing)
     assert (new != model.predict_proba(frame)).any()
 

@@ -12,7 +12,7 @@ from clusters import on
 from helpers import classifier, write_files
 from scipy import sparse
 
-from sklearn_xgbgpu import load_model
+from sklearn_xgbgpu import DriftWarning, load_model
 from sklearn_xgbgpu._data.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -40,7 +40,7 @@ IDS = 7_100_000_000_000_000_001 + Y
 def test_a_column_with_no_known_value_warns_once(call, monkeypatch):
     monkeypatch.setattr("sklearn_xgbgpu._fit.chance._FEWEST_VALIDATION_ROWS", np.inf)
     model = classifier().fit(TOWNS, "label")
-    with pytest.warns(UserWarning, match=ALL_NEW) as caught:
+    with pytest.warns(DriftWarning, match=ALL_NEW) as caught:
         call(model)
     assert len(caught) == 1
 
@@ -53,14 +53,14 @@ def test_the_warning_comes_back_from_workers(cluster, tmp_path):
 
 
 def test_new_codes_in_a_matrix_warn():
-    model = classifier(categorical_features=[1]).fit(np.c_[Y, Y], Y)
+    model = classifier(categorical_features=[1]).fit(np.c_[0 * Y, Y], Y)
     with pytest.warns(UserWarning, match="'1' in X has no value that occurs"):
-        model.predict(np.c_[Y, Y + 2])
+        model.predict(np.c_[0 * Y, Y + 2])
 
 
-def test_few_rows_missing_values_and_one_known_value_do_not_warn():
+def test_few_rows_and_a_few_new_values_do_not_warn():
     model = classifier().fit(TOWNS, "label")
-    for rows in (SHOUTED[:20], TOWNS.assign(town=None), pd.concat([SHOUTED, TOWNS[:1]])):
+    for rows in (SHOUTED[:20], pd.concat([SHOUTED[:20], TOWNS])):
         model.predict(rows)
 
 

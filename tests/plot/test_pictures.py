@@ -28,8 +28,8 @@ from sklearn_xgbgpu import (
     plan_memory,
 )
 from sklearn_xgbgpu._model import model as model_module
-from sklearn_xgbgpu._plot.evaluation import evaluate
 from sklearn_xgbgpu._plot.report import report
+from sklearn_xgbgpu._predict.evaluation import evaluate
 
 matplotlib.use("agg")
 TRAIN, TEST = make_frame(), make_frame(700, seed=1)
@@ -56,7 +56,7 @@ def test_the_counts_equal_scikit_learns(kind, tmp_path, monkeypatch):
         "files": lambda: write_files(rows, tmp_path),
         "dask": lambda: dask.dataframe.from_pandas(rows, 3),
     }[kind]()
-    found, predicted = evaluate(MODEL, X, "label", "w"), MODEL.predict(rows)
+    found, predicted = evaluate(MODEL._predictor(), X, "label", "w"), MODEL.predict(rows)
     recall = recall_score(rows.label, predicted, average=None, sample_weight=rows.w)
     assert np.allclose(found.by_class()["recall"], recall)
     loss = log_loss(rows.label, MODEL.predict_proba(rows), sample_weight=rows.w)
@@ -69,10 +69,10 @@ def test_the_counts_equal_scikit_learns(kind, tmp_path, monkeypatch):
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_a_cluster_counts_the_same(tmp_path):
-    here = evaluate(MODEL, TEST, "label")
+    here = evaluate(MODEL._predictor(), TEST, "label")
     with DaskCluster():
         for X in (write_files(TEST, tmp_path), table_of("dask", TEST, None)):
-            there = evaluate(MODEL, X, "label")
+            there = evaluate(MODEL._predictor(), X, "label")
             pd.testing.assert_frame_equal(there.mistakes(), here.mistakes())
             pd.testing.assert_frame_equal(there.by_correction(), here.by_correction())
 
@@ -94,7 +94,7 @@ def test_rows_by_classes_are_never_held_whole(monkeypatch):
     model = classifier(n_estimators=1, max_depth=2).fit(*make_arrays(1000, 400))
     X, y = make_arrays(20_000, 400, seed=1)
     tracemalloc.start()
-    evaluate(model, X, y)
+    evaluate(model._predictor(), X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20_000 * 400 * 4 / 8
@@ -173,7 +173,7 @@ def test_odd_labels_stay_text_in_the_plots_and_the_page():
     display = ConfusedPairsDisplay.from_estimator(model, X, np.roll(labels, 1))
     display.figure_.savefig(io.BytesIO())  # a broken formula would raise here
 
-    page = Page(report(model, evaluate(model, X, np.roll(labels, 1)), "<b>", "<b>"))
+    page = Page(report(model, evaluate(model._predictor(), X, np.roll(labels, 1)), "<b>", "<b>"))
     assert shown <= page.texts and "b" not in page.tags and page.tags.count("script") == 1
     assert len(page.sources) == 4 and all(each.startswith("data:") for each in page.sources)
     picture = ElementTree.fromstring(base64.b64decode(page.sources[2].partition(",")[2]))

@@ -1,4 +1,4 @@
-"""One pass over labelled rows, where they lie, for all that the pictures need."""
+"""One pass over labelled rows, where they lie, for all that the scores and pictures need."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +15,13 @@ from .._boosting.scoring import AUTO_CORRECTIONS, correction_offsets
 from .._data.classes import as_numpy, codes_of, with_unseen
 from .._data.inputs import Roles
 from .._data.profile import check_labels
-from .._estimator import XGBGPUClassifier
+from .._model.drift import Counts
 from .._model.model import Model
-from .._predict.predictor import device_for
 from .._stopping.metrics import METRICS, ClassCounts
 from .._utils.threads import openmp_threads
+from . import coverage
+from .predictor import Predictor, device_for
+from .top_k import RANKED, ranked
 
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
 
@@ -36,6 +38,9 @@ class Evaluation:
     confusion: pd.DataFrame
     # Each class's hits under other prior corrections, and under the model's own.
     hits_by_correction: dict[float, np.ndarray]
+    coverage: pd.DataFrame
+    # The columns that the drift warning named.
+    drifted: list[str]
 
     def scores(self) -> dict[str, float]:
         return {name: metric(self.counts) for name, metric in METRICS.items()}
@@ -65,7 +70,7 @@ class Evaluation:
 
 
 def evaluate(
-    estimator: XGBGPUClassifier,
+    predictor: Predictor,
     X: Any,
     y: Any,
     sample_weight: Any = None,
@@ -74,17 +79,19 @@ def evaluate(
     """`on_rows` is told of each batch's length, in the process that reads it."""
     if X is None or y is None:
         raise ValueError("Pass both X and y. y may be the name of a column of X.")
-    predictor = estimator._predictor()
     model, data = predictor.model, predictor.open(X, y, sample_weight)
-    corrections = sorted({*AUTO_CORRECTIONS, estimator.prior_correction_})
+    corrections = sorted({*AUTO_CORRECTIONS, model.record.prior_correction})
     factors = _factors(model, corrections)
     with predictor.session(data.source) as session:
         partitions = data.staged(session).source.partitions
         arguments = model, data.roles, factors, predictor.prefers_gpu, on_rows
-        tallies = list(filter(None, session.map(_tally_share, partitions, *arguments)))
+        results = session.map(_tally_share, partitions, *arguments)
+    tallies, watch = [tally for tally, _ in results if tally], model.watch()
     if not any(tally.pairs["weight"].to_numpy().any() for tally in tallies):
         raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
 
+    watch.add(counts for _, counts in results)
+    watch.warn(data.source.name)
     total = sum(tallies[1:], tallies[0])
     distinct = total.pairs["label"].unique().sort()
     check_labels(distinct, data.roles)
@@ -98,12 +105,15 @@ def evaluate(
         np.bincount(true, rows * (true == predicted), len(labels)),
         totals,
         np.bincount(predicted, rows, len(labels)),
-        np.pad(estimator.class_report_["training_rows"].to_numpy()[:n_classes], unseen),
+        np.pad([each["training_rows"] for each in model.record.class_report[:n_classes]], unseen),
         float(total.loss / totals[:n_classes].sum()),
     )
     hits = np.pad(total.hits, ((0, 0), unseen))
     by_correction = dict(zip(corrections, hits, strict=True))
-    return Evaluation(as_numpy(labels), total.n_rows, counts, confusion, by_correction)
+    codes = codes_of(total.steps["label"].combine_chunks(), labels)
+    curve = coverage.curve(total.steps.drop_columns("label").to_pandas().assign(label=codes))
+    found = counts, confusion, by_correction, curve, watch.drifted
+    return Evaluation(as_numpy(labels), total.n_rows, *found)
 
 
 @dataclass(frozen=True)
@@ -116,20 +126,25 @@ class _Tally:
     hits: np.ndarray
     # The weight of each label and predicted class that occur together.
     pairs: pa.Table
+    # The weight and hits of each label and step of the coverage curve that occur together.
+    steps: pa.Table
 
     def __add__(self, other: "_Tally") -> "_Tally":
-        pairs = pa.concat_tables([self.pairs, other.pairs], promote_options="permissive")
         return _Tally(
             self.n_rows + other.n_rows,
             self.loss + other.loss,
             self.hits + other.hits,
-            _by_pair(pairs),
+            _summed("predicted", self.pairs, other.pairs),
+            _summed("step", self.steps, other.steps),
         )
 
 
-def _by_pair(pairs: pa.Table) -> pa.Table:
-    groups = pairs.group_by(["label", "predicted"], use_threads=False)
-    return groups.aggregate([("weight", "sum")]).rename_columns({"weight_sum": "weight"})
+def _summed(key: str, *tables: pa.Table) -> pa.Table:
+    """By label and `key`."""
+    table = pa.concat_tables(tables, promote_options="permissive")
+    names = [name for name in table.column_names if name not in ("label", key)]
+    sums = table.group_by(["label", key], use_threads=False).aggregate([(n, "sum") for n in names])
+    return sums.rename_columns({f"{name}_sum": name for name in names})
 
 
 def _tally_share(
@@ -141,17 +156,18 @@ def _tally_share(
     factors: np.ndarray,
     prefers_gpu: bool,
     on_rows: Callable[[int], None],
-) -> list[_Tally | None]:
+) -> list[tuple[_Tally | None, dict[int, Counts]]]:
     """The worker's whole sum stands in the place of its last partition."""
-    total, device = None, device_for(prefers_gpu)
+    total, device, watch = None, device_for(prefers_gpu), model.watch()
     with openmp_threads(threads):
         for partition in partitions:
             for batch in partition.batches(roles.columns):
                 workspace.raise_if_cancelled()
+                watch.see(batch, roles, partition.name)
                 tally = _tally(model, batch, roles, partition.name, factors, device)
                 total = total + tally if total else tally
                 on_rows(len(batch))
-    return [*[None] * (len(partitions) - 1), total]
+    return [*((None, {}) for _ in partitions[1:]), (total, watch.counts)]
 
 
 def _tally(
@@ -160,20 +176,23 @@ def _tally(
     labels = roles.labels_to_score(batch, where)
     weights = roles.weights(batch, where).astype(np.float64)
     codes, start = codes_of(labels, model.schema.classes), 0
-    predicted, of_truth = np.empty(len(batch), np.int32), np.empty(len(batch), np.float32)
+    top, of_truth = np.empty(len(batch), RANKED), np.empty(len(batch), np.float32)
     is_hit = np.empty((len(factors), len(batch)), bool)
     for probabilities in model.outputs([(batch, where)], roles, True, device):
         own = slice(start, start := start + len(probabilities))
-        predicted[own] = probabilities.argmax(axis=1)
         of_truth[own] = probabilities[np.arange(len(probabilities)), codes[own]]
         for factor, hit in zip(factors, is_hit, strict=True):
             hit[own] = (probabilities * factor).argmax(axis=1) == codes[own]
+        top[own] = ranked(model, probabilities, 1)[:, 0]
+    rows, predicted = {"label": labels, "weight": weights}, top["code"].copy()
+    steps = {"step": coverage.steps_of(top["probability"]), "hits": weights * (predicted == codes)}
     losses = -np.log(np.maximum(of_truth, _SMALLEST_PROBABILITY))
     return _Tally(
         len(batch),
         float(losses @ (weights * (codes >= 0))),
         np.array([np.bincount(codes[hit], weights[hit], len(model.classes)) for hit in is_hit]),
-        _by_pair(pa.table({"label": labels, "predicted": predicted, "weight": weights})),
+        _summed("predicted", pa.table(rows | {"predicted": predicted})),
+        _summed("step", pa.table(rows | steps)),
     )
 
 
@@ -181,4 +200,5 @@ def _factors(model: Model, corrections: Sequence[float]) -> np.ndarray:
     """What turns the model's probabilities into those of each correction, up to a row's scale."""
     offsets = correction_offsets(model.record.intercept)
     steps = np.subtract(corrections, model.record.prior_correction)
-    return np.asarray(np.exp(np.outer(steps, offsets)), np.float32)
+    logs = np.outer(steps * (model.record.calibration_factor or 1), offsets)
+    return np.asarray(np.exp(logs - logs.max(axis=1, keepdims=True)), np.float32)
