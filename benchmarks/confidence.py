@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -85,9 +86,9 @@ def drift(options):
         model, rows = fitted(options, name), read(options, name, options.split).assign(**change)
         of_hundreds = f"{n_warnings(model, rows, 100)} of {-(-len(rows) // 100)}"
         few = rows[: options.single_rows]
-        singly, seconds = timed(lambda model=model, few=few: n_warnings(model, few, 1))
-        at_once = n_warnings(model, rows, len(rows))
-        row(title, singly, of_hundreds, at_once, f"{1000 * seconds / len(few):.2f}")
+        singly, at_once = n_warnings(model, few, 1), n_warnings(model, rows, len(rows))
+        seconds = [timed(partial(model.predict, few[at : at + 1]))[1] for at in range(100)]
+        row(title, singly, of_hundreds, at_once, f"{1000 * np.median(seconds):.2f}")
 
 
 def _top_k():

@@ -61,7 +61,8 @@ def with_validation(model, frame, validation):
 
 
 def with_holdout(model, frame, _):
-    return model.set_params(strategy="per_class", early_stopping=True).fit(frame, "label", "w")
+    model.set_params(strategy="per_class", early_stopping=True, calibration="temperature")
+    return model.fit(frame, "label", "w")
 
 
 @cache
@@ -76,6 +77,8 @@ def test_a_fit_gives_the_model_of_one_process(cluster, kind, tmp_path):
         assert model.backend_ == cluster.name
         assert list(model.feature_names_in_) == list(FRAME.columns.drop(["label", "w"]))
         pd.testing.assert_frame_equal(model.class_report_, expected(fit).class_report_)
+        usual = [pd.DataFrame(each._model.record.usual) for each in (model, expected(fit))]
+        pd.testing.assert_frame_equal(*usual)
         np.testing.assert_allclose(
             model.predict_proba(FRAME), expected(fit).predict_proba(FRAME), atol=1e-4
         )
@@ -111,6 +114,22 @@ def test_predictions_keep_the_rows_order(cluster, kind, tmp_path):
         assert (list(labels), list(proba)) == (["prediction"], list(here.classes_))
     right = np.average(here.predict(VAL) == VAL["label"], weights=VAL["w"])
     assert model.score(table, "label", "w") == pytest.approx(right, abs=1e-12)
+
+
+def test_top_k_coverage_and_drift_are_those_of_one_process(cluster, kind, tmp_path):
+    here, table = expected(with_holdout), table_of(kind, VAL, tmp_path)
+    model = on_cluster(cluster, kind)._adopt(here._model)
+    top, wanted = model.predict_top_k(table, 2), here.predict_top_k(VAL, 2)
+    top = (
+        top.toArrow().to_pandas().iloc[:, VAL.shape[1] :]
+        if kind == "spark"
+        else collected(kind, top)
+    )
+    assert top.to_dict("list") == wanted.to_dict("list")
+    pd.testing.assert_frame_equal(model.drift_report(table), here.drift_report(VAL))
+    pd.testing.assert_frame_equal(
+        model.coverage_curve(table, "label"), here.coverage_curve(VAL, "label")
+    )
 
 
 def test_one_ranks_failure_raises_its_cause(cluster, kind, tmp_path):

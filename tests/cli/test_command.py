@@ -58,6 +58,40 @@ def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_the_threshold_that_evaluate_names_leaves_the_other_rows_empty(output):
+    assert facts(f"{FIT} -o model.ubj --calibration temperature --prior-correction 1")[
+        "calibration_factor"
+    ]
+    text = run("evaluate model.ubj rows.parquet --label label").stdout
+    [(threshold, kept)] = re.findall(r"95%  --min-probability (\S+) keeps (\S+)", text)
+    found = facts(f"predict model.ubj rows.parquet -o {output} --min-probability {threshold}")
+    written = (pd.read_csv if output.endswith("csv") else pd.read_parquet)(output)
+    top = load_model("model.ubj").predict_top_k(FRAME, 1)
+    passes = top["probability_1"] >= float(threshold)
+    assert written["prediction"].equals(top["prediction_1"].where(passes))
+    assert written["probability"].tolist() == pytest.approx(top["probability_1"].tolist())
+    assert 0 < found["n_empty"] == (~passes).sum() and f"{passes.mean():.1%}" == kept
+    assert (written["prediction"] == FRAME["label"])[passes].mean() >= 0.95
+
+
+def test_min_probability_is_checked_and_holds_for_every_rank():
+    for wrong in ("95", "nan", "-1"):
+        line = f"predict model.ubj rows.parquet -o out.csv --min-probability {wrong}"
+        assert "from 0 to 1" in run(line, 2).stderr
+    run("predict model.ubj rows.parquet -o out.parquet --min-probability 0.2 --top-k 2")
+    written = pd.read_parquet("out.parquet")
+    assert written["prediction_2"].isna().equals(written["probability_2"] < 0.2)
+
+
+def test_drift_is_said_once_however_many_files_show_it():
+    write_files(FRAME.assign(shop="new"), "moved")
+    for line in ("predict model.ubj moved -o out.csv", "evaluate model.ubj moved --label label"):
+        result = run(f"{line} --json")
+        assert result.stderr.count("Warning: Column 'shop'") == 1
+    assert json.loads(result.stdout)["drifted"] == ["shop"]
+
+
 def test_fit_gives_the_model_of_the_python_call():
     rows = FRAME.assign(w=np.arange(600) % 3 + 1, code=np.arange(600) % 4)
     rows.to_parquet("rows.parquet")

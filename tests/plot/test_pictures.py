@@ -21,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 import sklearn_xgbgpu
 from sklearn_xgbgpu import (
     ConfusedPairsDisplay,
+    CoverageDisplay,
     MemoryPlanDisplay,
     PriorCorrectionDisplay,
     RecallBySizeDisplay,
@@ -75,6 +76,15 @@ def test_a_cluster_counts_the_same(tmp_path):
             there = evaluate(MODEL._predictor(), X, "label")
             pd.testing.assert_frame_equal(there.mistakes(), here.mistakes())
             pd.testing.assert_frame_equal(there.by_correction(), here.by_correction())
+
+
+def test_the_coverage_display_draws_the_curve():
+    display = CoverageDisplay.from_estimator(MODEL, TEST, "label")
+    curve = MODEL.coverage_curve(TEST, "label")
+    for line, name in zip(
+        display.ax_.lines, ["accuracy", "macro_recall", "threshold"], strict=True
+    ):
+        np.testing.assert_array_equal(line.get_xydata(), curve[["coverage", name]])
 
 
 def test_the_trade_is_what_a_fit_with_each_correction_scores(strategy):
@@ -175,6 +185,6 @@ def test_odd_labels_stay_text_in_the_plots_and_the_page():
 
     page = Page(report(model, evaluate(model._predictor(), X, np.roll(labels, 1)), "<b>", "<b>"))
     assert shown <= page.texts and "b" not in page.tags and page.tags.count("script") == 1
-    assert len(page.sources) == 4 and all(each.startswith("data:") for each in page.sources)
+    assert len(page.sources) == 5 and all(each.startswith("data:") for each in page.sources)
     picture = ElementTree.fromstring(base64.b64decode(page.sources[2].partition(",")[2]))
     assert shown <= {name for text in picture.itertext() for name in re.split(" +→ +", text)}
