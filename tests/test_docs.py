@@ -107,7 +107,7 @@ def public_callables():
             for name, member in inspect.getmembers(thing):
                 member = member.fget if isinstance(member, property) else member
                 is_public = inspect.isroutine(member) and not name.startswith("_")
-                if is_public and member.__module__.startswith("sklearn_xgbgpu"):
+                if is_public and getattr(member, "__module__", "").startswith("sklearn_xgbgpu"):
                     yield f"{thing.__name__}.{name}", member
 
 
@@ -119,6 +119,8 @@ MAIN = {"XGBGPUClassifier", "load_model", "open_source", "plan_memory", "diagnos
 def test_a_docstring_describes_the_parameters_and_the_result(name):
     thing = PUBLIC[name]
     assert thing.__doc__
+    if inspect.isclass(thing) and issubclass(thing, Warning):  # it has no signature
+        return
     sections, signature = NumpyDocString(inspect.cleandoc(thing.__doc__)), inspect.signature(thing)
     described = [each for entry in sections["Parameters"] for each in entry.name.split(", ")]
     assert described == [each for each in signature.parameters if each != "self"]

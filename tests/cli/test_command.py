@@ -60,19 +60,19 @@ def contents():
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_the_threshold_that_evaluate_names_leaves_the_other_rows_empty(output):
-    assert facts(f"{FIT} -o model.ubj --calibration temperature --prior-correction 1")[
-        "calibration_factor"
-    ]
+    fitted = facts(f"{FIT} -o model.ubj --calibration temperature --prior-correction 1")
+    assert fitted["calibration_factor"] > 0
+    (rows := make_frame(600, seed=1)).to_parquet("rows.parquet")
     text = run("evaluate model.ubj rows.parquet --label label").stdout
     [(threshold, kept)] = re.findall(r"95%  --min-probability (\S+) keeps (\S+)", text)
     found = facts(f"predict model.ubj rows.parquet -o {output} --min-probability {threshold}")
     written = (pd.read_csv if output.endswith("csv") else pd.read_parquet)(output)
-    top = load_model("model.ubj").predict_top_k(FRAME, 1)
+    top = load_model("model.ubj").predict_top_k(rows, 1)
     passes = top["probability_1"] >= float(threshold)
     assert written["prediction"].equals(top["prediction_1"].where(passes))
     assert written["probability"].tolist() == pytest.approx(top["probability_1"].tolist())
     assert 0 < found["n_empty"] == (~passes).sum() and f"{passes.mean():.1%}" == kept
-    assert (written["prediction"] == FRAME["label"])[passes].mean() >= 0.95
+    assert (written["prediction"] == rows["label"])[passes].mean() >= 0.95
 
 
 def test_min_probability_is_checked_and_holds_for_every_rank():
