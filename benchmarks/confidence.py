@@ -2,13 +2,12 @@
 
 import argparse
 import warnings
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from common import DATA_HELP, blobs, header, in_new_process, macro_recall, peak_growth, row, timed
+from common import DATA_HELP, blobs, header, in_new_process, macro_recall, peak_growth, row
 
 from sklearn_xgbgpu import DriftWarning, XGBGPUClassifier, load_model
 
@@ -73,7 +72,7 @@ def n_warnings(model, rows, size):
 
 
 def drift(options):
-    header("Rows", "Warnings in batches of 1", "Of 100", "All at once", "ms for one row")
+    header("Rows", "Warnings in batches of 1", "Of 100", "All at once")
     cases = [(name, name, {}) for name in CALIBRATED + OTHERS]
     changes = {
         "new merchants": lambda rows: "new " + rows["merchant"],
@@ -87,21 +86,19 @@ def drift(options):
         of_hundreds = f"{n_warnings(model, rows, 100)} of {-(-len(rows) // 100)}"
         few = rows[: options.single_rows]
         singly, at_once = n_warnings(model, few, 1), n_warnings(model, rows, len(rows))
-        seconds = [timed(partial(model.predict, few[at : at + 1]))[1] for at in range(100)]
-        row(title, singly, of_hundreds, at_once, f"{1000 * np.median(seconds):.2f}")
+        row(title, singly, of_hundreds, at_once)
 
 
 def _top_k():
     model = XGBGPUClassifier(n_estimators=20, n_jobs=1).fit(*blobs(20_000, 38, 400))
     X, _ = blobs(1_000_000, 38, 400, draw=1)
     model.predict_top_k(X[:100])
-    (_, growth), seconds = timed(lambda: peak_growth(lambda: model.predict_top_k(X)))
-    return f"{growth / 1e6:.0f}", f"{seconds:.1f}"
+    return peak_growth(lambda: model.predict_top_k(X))[1]
 
 
 def top_k(_):
-    header("Top 3 of", "Peak growth, MB", "Seconds")
-    row("1M rows x 400 classes", *in_new_process(_top_k))
+    header("Top 3 of", "Peak growth, MB")
+    row("1M rows x 400 classes", f"{in_new_process(_top_k) / 1e6:.0f}")
 
 
 if __name__ == "__main__":
