@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,6 +82,7 @@ def summarise(
     validation: Input | None,
     earlier: Model | None,
     with_digest: bool,
+    was_split: Callable[[], bool] = lambda: False,
 ) -> DataSummary:
     """After `earlier`, the model of a warm start, the schema and the strategy stay as they are."""
     check_width(training)
@@ -114,7 +116,7 @@ def summarise(
     weighing = weigh(profile, classes, settings.class_weight)
 
     n_rows = int(totals.rows.sum())
-    holdout = _holdout(settings, totals.rows) if validation is None else None
+    holdout = _holdout(settings, totals.rows, was_split) if validation is None else None
     n_val_rows = int(holdout.held_rows.sum()) if holdout else 0
     if earlier and holdout:
         _warn_if_split_moved(earlier, holdout)
@@ -133,13 +135,16 @@ def summarise(
     return data if validation is None else _with_validation(data, session, validation, with_digest)
 
 
-def _holdout(settings: Settings, class_rows: np.ndarray) -> Holdout | None:
+def _holdout(
+    settings: Settings, class_rows: np.ndarray, was_split: Callable[[], bool]
+) -> Holdout | None:
     if not settings.holds_out(int(class_rows.sum())):
         return None
     holdout = Holdout.of(class_rows, settings.validation_fraction, settings.seed)
     is_needed = settings.prior_correction == "auto" or settings.calibration
     if settings.stopping == "auto" and not is_needed:
-        return holdout if holdout.is_representative else None
+        # A checkpoint goes on with its split, though an earlier release chose that.
+        return holdout if holdout.is_representative or was_split() else None
     if not holdout.held_rows.any():
         raise ValueError(
             f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "

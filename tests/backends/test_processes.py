@@ -41,6 +41,19 @@ expected = work(0)
 for found in [*in_children(work), work(0)]:
     np.testing.assert_allclose(found, expected, atol=1e-6)
 """
+_AFTER_POLARS = """
+import polars, pytest
+from sklearn_xgbgpu import open_source
+
+def work(_):
+    return open_source(polars.LazyFrame({"n": [1]}).select(m=polars.col("n") * 2)).columns
+
+assert in_children(work) == [("m",)] * 2
+work(0)
+with pytest.raises(RuntimeError, match="LazyFrame.*forked.*spawn"):
+    in_children(work)
+work(0)
+"""
 _AFTER_CONNECTING = """
 import clusters, pytest
 
@@ -53,6 +66,7 @@ if __name__ == "__main__":
     with clusters.{}Cluster() as cluster:
         assert in_children(work) == ["local", "local"]
 """
+pytestmark = pytest.mark.slow
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forks")
 
 
@@ -63,13 +77,18 @@ def run(code, folder, **variables):
 
 
 @needs_fork
+def test_children_refuse_a_lazy_frame_once_their_parent_has_used_polars(tmp_path):
+    run(_FORKING + _AFTER_POLARS, tmp_path)
+
+
+@needs_fork
 def test_children_work_after_their_parent_has_used_threads(tmp_path):
     run(_FORKING + _AFTER_THREADS, tmp_path, OMP_NUM_THREADS="2")
 
 
 @needs_fork
 @pytest.mark.cluster
-@pytest.mark.parametrize("engine", ["Dask", pytest.param("Ray", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("engine", ["Dask", "Ray"])
 def test_children_keep_off_their_parents_cluster(engine, tmp_path):
     run(_FORKING + _AFTER_CONNECTING.format(engine), tmp_path)
 
