@@ -35,6 +35,7 @@ def main() -> None:
 @options.weight
 @options.categorical
 @options.text
+@click.option("--no-text", is_flag=True, help="Read no column as text, as export needs.")
 @options.repeated(
     "--validation", "X_val", metavar="DATA", help="Rows to stop on. By default, some of DATA."
 )
@@ -61,6 +62,9 @@ def main() -> None:
     type=options.number_or_text,
     metavar="auto|NUMBER",
     help="Trade accuracy for macro recall.",
+)
+@click.option(
+    "--calibration", type=click.Choice(["temperature"]), help="Make probabilities honest."
 )
 @click.option("--early-stopping/--no-early-stopping", default=None, help="Always, or never.")
 @click.option(
@@ -96,6 +100,9 @@ def fit(**given: Any) -> Outcome:
     metavar="K",
     help="Write the K likeliest labels with their probabilities.",
 )
+@click.option(
+    "--min-probability", type=float, metavar="P", help="Leave a less likely prediction empty."
+)
 @options.running
 @options.reading
 def predict(**given: Any) -> Outcome:
@@ -119,6 +126,17 @@ def evaluate(**given: Any) -> Outcome:
     from . import evaluating
 
     return evaluating.evaluate(**given)
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .onnx file to write.")
+@options.storage
+def export(**given: Any) -> Outcome:
+    """Convert MODEL to ONNX, with its columns and labels."""
+    from . import exporting
+
+    return exporting.export(**given)
 
 
 @main.command()

@@ -51,6 +51,10 @@ def fit(
 def _estimator(
     quiet: bool, address: str | None, metric: str | None, seconds: float | None, **arguments: Any
 ) -> XGBGPUClassifier:
+    if arguments.pop("no_text"):
+        if arguments["text_features"]:
+            raise ValueError("--no-text excludes --text.")
+        arguments["text_features"] = []
     if address:
         backends = {"dask": DaskBackend(address), "ray": RayBackend(address)}
         if arguments["backend"] not in backends:
@@ -86,6 +90,7 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
         "backend": estimator.backend_,
         "device": estimator.device_,
         "prior_correction": estimator.prior_correction_,
+        "calibration_factor": estimator.calibration_factor_,
         "validation": records_to_json([scores])[0] or None,
         "seconds": round(seconds, 3),
     }

@@ -97,10 +97,8 @@ class _Side(Partition):
 
 
 def _taken(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
-    """Arrow cannot take from views of strings or bytes."""
-    views = pa.string_view(), pa.binary_view()
-    plain = [values.decoded(array) if array.type in views else array for array in batch.columns]
-    return pa.record_batch(plain, batch.schema.names).take(rows)
+    arrays = [values.taken(array, rows) for array in batch.columns]
+    return pa.record_batch(arrays, names=batch.schema.names)
 
 
 def find_cut(session: Session, staged: Input, key: Key, fraction: float) -> Cut:

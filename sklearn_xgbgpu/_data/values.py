@@ -80,6 +80,16 @@ def family_of(array: pa.Array, what: str) -> str | None:
     return family
 
 
+def is_vectors(array: pa.Array) -> bool:
+    return _type_family(array.type) == VECTOR
+
+
+def taken(array: pa.Array, at: np.ndarray) -> pa.Array:
+    """Arrow cannot take rows of views."""
+    is_view = array.type in (pa.string_view(), pa.binary_view())
+    return (decoded(array) if is_view else array).take(at)
+
+
 def first_value(array: pa.Array) -> str:
     first = decoded(array).drop_null()[0]
     is_text = first.type == pa.large_string()
@@ -113,6 +123,20 @@ def as_dates(text: pa.Array, family: str) -> pa.Array | None:
         with suppress(pa.ArrowInvalid):
             return decoded(text).cast(pa.timestamp(unit, zone))
     return None
+
+
+def not_dates_error(text: pa.Array, family: str, column: str, where: str) -> ValueError:
+    """It shows the first text that `as_dates` refuses."""
+    while len(text) > 1:
+        half = len(text) // 2
+        text = text[:half] if as_dates(text[:half], family) is None else text[half:]
+    form = "with a zone: 2024-03-01T09:30:00Z"
+    if family == DATE:
+        form = "without a zone: 2024-03-01 or 2024-03-01T09:30:00"
+    return ValueError(
+        f"Column {column!r} was {family} in training but is text in {where}, such as "
+        f"{first_value(text)}. Convert it to the type of training, or write it in ISO 8601 {form}."
+    )
 
 
 def first_infinite(numbers: np.ndarray) -> int | None:

@@ -127,6 +127,18 @@ def test_refit_trains_on_all_rows_with_what_validation_chose(strategy, split, tm
     assert model.class_report_["training_rows"].sum() == len(FRAME)
 
 
+def test_refit_keeps_the_calibration_of_the_held_out_rows():
+    arguments = {"validation_by_time": "day", "calibration": "temperature"}
+    first = classifier(**arguments).fit(FRAME, "label")
+    model = classifier(**arguments, refit=True).fit(FRAME, "label")
+    factor = first._model.record.calibration_factor
+    plain = classifier(n_estimators=first.best_iteration_ + 1).fit(FRAME, "label")
+    expected = plain.predict_proba(FRAME) ** factor
+    assert factor != pytest.approx(1, abs=0.01)
+    expected /= expected.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.predict_proba(FRAME), expected, atol=1e-3)
+
+
 def test_a_class_of_only_held_out_rows_is_a_miss_until_the_refit():
     frame = FRAME.assign(label=FRAME["label"].mask(DAYS == 19, "a newcomer"))
     for refit in (False, True):
