@@ -25,6 +25,10 @@ _FEWEST_IDS, _ID_SHARE = 100, 0.8
 
 def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
     found = [partition.labels for partition in profile.partitions if len(partition.labels)]
+    return _distinct(found, roles)
+
+
+def _distinct(found: list[pa.Array], roles: Roles) -> pa.Array:
     joined = _joined(found, roles.label_name)
     labels = values.decoded(joined).unique().sort()
     if joined.type == pa.uuid():
@@ -34,17 +38,23 @@ def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
     return labels
 
 
-def training_classes(profile: Profile, roles: Roles) -> pa.Array:
-    classes = distinct_labels(profile, roles)
+def training_classes(profile: Profile, roles: Roles, earlier: pa.Array | None = None) -> pa.Array:
+    """In order, together with the `earlier` ones of a warm start."""
+    classes, n_rows = distinct_labels(profile, roles), sum(profile.row_counts)
+    n_new = len(classes)
+    if earlier is not None:
+        new = classes.filter(codes_of(classes, earlier) < 0)
+        if not (n_new := len(new)):
+            return earlier
+        classes = _distinct([earlier, new], roles)
     if len(classes) < 2:
         raise ValueError(
             f"{roles.label_name} has only one class, {classes[0].as_py()!r}. A classifier needs "
             "at least two."
         )
-    n_rows = sum(profile.row_counts)
-    if len(classes) > max(_FEWEST_IDS, _ID_SHARE * n_rows):
+    if n_new > max(_FEWEST_IDS, _ID_SHARE * n_rows):
         raise ValueError(
-            f"{roles.label_name} has {len(classes):,} different values in {n_rows:,} rows, which "
+            f"{roles.label_name} has {n_new:,} different values in {n_rows:,} rows, which "
             "looks like an ID or an amount. Check that it is the right column."
         )
     if classes.type == pa.large_string():
@@ -122,7 +132,7 @@ def check_label_type(labels: pa.Array, classes: pa.Array) -> None:
         )
 
 
-def with_unseen(classes: pa.Array, scored: pa.Array) -> pa.Array:
+def with_unseen(classes: pa.Array, scored: pa.Array, note: str = "") -> pa.Array:
     """The classes, followed by the labels of validation or test rows that are not among them."""
     unseen = scored.filter(codes_of(scored, classes) < 0)
     if not len(unseen):
@@ -130,11 +140,11 @@ def with_unseen(classes: pa.Array, scored: pa.Array) -> pa.Array:
     if len(unseen) == len(scored):
         raise ValueError(
             f"No label of the rows to score occurs in training. They have {unseen[:3].to_pylist()} "
-            f"and training has {classes[:3].to_pylist()}."
+            f"and training has {classes[:3].to_pylist()}." + note
         )
     warnings.warn(
         f"{len(unseen):,} label(s) of the rows to score never occur in training, such as "
-        f"{unseen[:3].to_pylist()}. Their rows count as misses.",
+        f"{unseen[:3].to_pylist()}. Their rows count as misses." + note,
         stacklevel=2,
     )
     return _joined([classes, unseen], "The label")

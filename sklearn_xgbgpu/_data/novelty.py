@@ -18,20 +18,21 @@ class DriftWarning(UserWarning):
     __module__ = "sklearn_xgbgpu"
 
 
-def warn_if_all_new(column: Column, profile: ColumnProfile, where: str) -> None:
-    """For a warm start's rows or validation rows, before it is known which columns matter."""
+def warn_if_all_new(column: Column, profile: ColumnProfile, where: str, learns: bool) -> None:
+    """For rows that were profiled: validation rows, or a warm start's, which `learns` them."""
     if profile.categories is None or profile.family != column.family or column.has_rounded_names:
         return
     found, counts = profile.categories.sorted()
     if counts.sum() >= FEWEST_VALUES and not pc.is_in(found, column.categories).true_count:
-        problem = all_new(column, where, values.first_value(found))
+        problem = all_new(column, where, values.first_value(found), learns)
         message = f"{problem} Write the values as in training, or fit afresh."
         warnings.warn(message, DriftWarning, stacklevel=2)
 
 
-def all_new(column: Column, where: str, example: str) -> str:
+def all_new(column: Column, where: str, example: str, learns: bool = False) -> str:
     assert column.categories is not None
+    outcome = "all are learned anew" if learns else "it counts as missing"
     return (
-        f"Column {column.name!r} in {where} has no value that occurs in training, so it counts as "
-        f"missing. It has {example} where training has {values.first_value(column.categories)}."
+        f"Column {column.name!r} in {where} has no value that occurs in training, so {outcome}. "
+        f"It has {example} where training has {values.first_value(column.categories)}."
     )

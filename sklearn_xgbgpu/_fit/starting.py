@@ -1,17 +1,25 @@
 """What a fit starts from: its defaults, a warm start's model, or a checkpoint."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._boosting.loop import TrainingState
+from .._boosting.scoring import SMALLEST_SHARE
+from .._data.classes import ClassTotals, codes_of
+from .._data.vocabulary import shifts
 from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
 from .._stopping.policies import StoppingPolicy, Tracked
+from .._trees.growing import grown
 from .checkpoints import EXACT_VALUES, Checkpoints, ResolvedSettings
 from .profiling import DataSummary
 from .settings import Settings
+
+# Rare classes are absent from any later rows by chance.
+_MOST_ABSENT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,19 @@ def starting_point(
             raise ValueError(
                 f"With warm_start, n_estimators must be at least the {n_kept} rounds so far."
             )
-        state = TrainingState(earlier.booster, earlier.record.history[:n_kept], {}, n_kept - 1)
+        booster, places = earlier.booster, codes_of(earlier.schema.classes, data.schema.classes)
+        moved, has_new = shifts(earlier.schema, data.schema), len(places) < len(data.schema.classes)
+        # `shared` gives new classes values in the trees that it has.
+        if has_new and n_rounds == n_kept and data.strategy != "shared" and not settings.is_refit:
+            raise ValueError(
+                f"With warm_start, new classes need n_estimators above the {n_kept} rounds so far."
+            )
+        if has_new:
+            _warn_of_absent_classes(earlier, data, places)
+            intercept = _with_new_classes(earlier, data, places)
+        if has_new or moved.any():
+            booster = grown(booster, places, intercept, moved)
+        state = TrainingState(booster, earlier.record.history[:n_kept], {}, n_kept - 1)
     n_columns = sum(column.width or 1 for column in data.schema.columns)
     sizes = data.n_rows, n_columns, len(data.schema.classes)
     params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
@@ -62,6 +82,8 @@ def starting_point(
             "random_state": settings.seed,
             "warm_start": len(state.history),
         }
+        if settings.split_by:  # absent otherwise, as in older checkpoints
+            identity[settings.split_by[0]] = plain(settings.split_by[1])
         resolved, state = (
             checkpoints.begin(identity, resolved, n_rounds),
             checkpoints.latest or state,
@@ -69,3 +91,25 @@ def starting_point(
     return Start(
         **vars(resolved), policy=policy, n_rounds=n_rounds, state=state, intercept=intercept
     )
+
+
+def _warn_of_absent_classes(earlier: Model, data: DataSummary, places: np.ndarray) -> None:
+    """It is tempting to pass only the rows of the new classes."""
+    shares = np.exp(earlier.record.intercept) * (data.class_rows[places] == 0)
+    if shares.sum() > _MOST_ABSENT_SHARE:
+        warnings.warn(
+            f"warm_start has no rows of classes that had {shares.sum():.0%} of the earlier ones, "
+            f"such as {earlier.schema.classes[int(shares.argmax())].as_py()!r}, and will unlearn "
+            "them. Pass earlier rows together with the new ones.",
+            stacklevel=2,
+        )
+
+
+def _with_new_classes(earlier: Model, data: DataSummary, places: np.ndarray) -> np.ndarray:
+    """The intercept. The earlier classes stand for their rows then or now, whichever are more."""
+    weights = ClassTotals.of(data.tables[0].profile, data.schema.classes).weight
+    rows = weights * data.weighing.class_weights
+    rows *= data.n_rows / rows.sum()
+    n_old = max(rows[places].sum(), sum(earlier.record.rows_per_worker))
+    rows[places] = n_old * np.exp(earlier.record.intercept.astype(float))
+    return np.log(np.maximum(rows / rows.sum(), SMALLEST_SHARE)).astype(np.float32)
