@@ -19,7 +19,7 @@ class DriftWarning(UserWarning):
 
 
 def warn_if_all_new(column: Column, profile: ColumnProfile, where: str, learns: bool) -> None:
-    """For validation rows or a warm start's, which it `learns`, whichever columns matter."""
+    """For rows that were profiled: validation rows, or a warm start's, which `learns` them."""
     if profile.categories is None or profile.family != column.family or column.has_rounded_names:
         return
     found, counts = profile.categories.sorted()

@@ -20,7 +20,7 @@ def refit_settings(settings: Settings, validated: Model) -> Settings:
 
 
 def with_scores(refitted: Model, validated: Model) -> Model:
-    """Scores, calibration and usual shares stay the first fit's: the second saw every row."""
+    """With all that the first fit measured, since the second has no rows that it never saw."""
     first, second = validated.record, refitted.record
     places = codes_of(second.report_labels, first.report_labels)
     report = [
@@ -28,8 +28,8 @@ def with_scores(refitted: Model, validated: Model) -> Model:
         for own, place in zip(second.class_report, places, strict=True)
     ]
     usual = [
-        before | {end: own[end] for end in ("smallest", "largest")}
-        for before, own in zip(first.usual, second.usual, strict=True)
+        own | {share: held_out[share] for share in ("unseen", "missing")}
+        for own, held_out in zip(second.usual, first.usual, strict=True)
     ]
     record = replace(
         second, best_score=first.best_score, history=first.history, class_report=report, usual=usual

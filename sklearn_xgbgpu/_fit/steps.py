@@ -95,8 +95,8 @@ class Fit:
                     return self._steps(session), request
             except _BusyError as busy:
                 with open_session(request) as session:
-                    given = self._settings, *self._inputs, self._earlier, False
-                    return calibrated(session, summarise(session, *given), busy.args[0]), request
+                    data = summarise(session, self._settings, *self._inputs, self._earlier, False)
+                    return calibrated(session, data, busy.args[0]), request
             except WorkerLostError as error:
                 if n_restarts == self._backend.max_restarts:
                     raise WorkerLostError(
