@@ -106,7 +106,7 @@ class Text:
         texts, unseen = self.cells(array, where), []
         for piece in tokens.pieces(texts):
             found = tokens.tokenise(texts[piece])
-            known = np.flatnonzero(self._index.get_indexer(found.hashes) >= 0)
+            known = np.flatnonzero(look_up(*self._table, found.hashes) >= 0)
             unseen.append(2 * np.diff(np.searchsorted(known, found.edges)) <= np.diff(found.edges))
         return np.concatenate(unseen)
 
