@@ -106,9 +106,9 @@ class Checkpoints:
         self._resolved = ResolvedSettings(stored["strategy"], stored["params"], schema, linear)
         return self._resolved
 
-    def keep_linear(self, linear: LinearModel) -> None:
+    def keep(self, changed: ResolvedSettings) -> None:
         if self.are_kept:
-            self._resolved = replace(self._resolved, linear=linear)
+            self._resolved = replace(self._resolved, params=changed.params, linear=changed.linear)
 
     def save(self, state: TrainingState) -> None:
         self.latest = state

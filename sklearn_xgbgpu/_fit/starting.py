@@ -1,7 +1,7 @@
 """What a fit starts from: its defaults, a warm start's model, or a checkpoint."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from .._boosting.loop import TrainingState
 from .._boosting.scoring import SMALLEST_SHARE
 from .._data.classes import ClassTotals, codes_of
 from .._data.vocabulary import shifts
+from .._linear.model import LinearModel
 from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
@@ -30,6 +31,11 @@ class Start(ResolvedSettings):
     n_rounds: int
     state: TrainingState
     intercept: np.ndarray | None
+
+    def with_linear(self, linear: LinearModel) -> "Start":
+        """A fit that goes on from one has its defaults already."""
+        params = self.params if self.linear else parameters.after_a_linear_start(self.params)
+        return replace(self, params=params, linear=linear)
 
 
 def starting_point(
@@ -63,6 +69,8 @@ def starting_point(
     n_columns = sum(column.width or 1 for column in data.schema.columns)
     sizes = data.n_rows, n_columns, len(data.schema.classes)
     params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
+    if earlier and earlier.linear:
+        params = parameters.after_a_linear_start(params)
     resolved = ResolvedSettings(
         data.strategy, params, data.schema, earlier.linear if earlier else None
     )

@@ -119,8 +119,8 @@ class Fit:
         plan = make_plan(session.workers, data, start, settings.memory_limit)
         # 4. Fit a linear model to text, vectors and categories, for the trees to go on from.
         if linear := linear_start(session, settings, data, start, self._earlier):
-            checkpoints.keep_linear(linear.model)
-            start = replace(start, linear=linear.model)
+            start = start.with_linear(linear.model)
+            checkpoints.keep(start)
             plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
         usual = usual_values(session, data, start, self._earlier)
         self._reporter.start(

@@ -209,6 +209,13 @@ def _changes_on_a_gpu(params: Mapping[str, Any], given: Mapping[str, Any]) -> di
     return changes
 
 
+def after_a_linear_start(params: dict[str, Any]) -> dict[str, Any]:
+    """Little is left to learn, and bold steps would overwrite what it knows of rare classes."""
+    if "first_learning_rate" not in params:  # the rate is the user's, or that of `per_class`
+        return params
+    return params | {name: params[name] / 2 for name in ("learning_rate", "first_learning_rate")}
+
+
 def most_leaves(params: Mapping[str, Any], n_rows: int) -> int:
     by_depth = 2 ** min(params["max_depth"] or 30, 30)
     return int(max(1, min(by_depth, params.get("max_leaves") or by_depth, n_rows)))
