@@ -23,9 +23,9 @@ from .bags import Bags
 # So nothing that only one row has is kept in the model.
 _FEWEST_ROWS_A_TOKEN = 2
 # In standard deviations, so that one wild number cannot decide a row.
-_LARGEST_COMPONENT = 8
+LARGEST_COMPONENT = 8
 # About that of one token of a short text. With more, rare categories are learned by heart.
-_CATEGORY_VALUE = 0.25
+CATEGORY_VALUE = 0.25
 
 
 def _commonest(rows: np.ndarray, most: int) -> np.ndarray:
@@ -106,7 +106,7 @@ class Text:
         texts, unseen = self.cells(array, where), []
         for piece in tokens.pieces(texts):
             found = tokens.tokenise(texts[piece])
-            known = np.flatnonzero(self._index.get_indexer(found.hashes) >= 0)
+            known = np.flatnonzero(look_up(*self._table, found.hashes) >= 0)
             unseen.append(2 * np.diff(np.searchsorted(known, found.edges)) <= np.diff(found.edges))
         return np.concatenate(unseen)
 
@@ -157,7 +157,7 @@ class Category:
     def bags(self, cells: pa.Array) -> Bags:
         found = self._token_of_code[cells.to_numpy()]
         known = found[found >= 0]
-        value = np.full(len(known), _CATEGORY_VALUE, np.float32)
+        value = np.full(len(known), CATEGORY_VALUE, np.float32)
         return Bags.of(found >= 0, known, value, np.arange(len(cells)))
 
     def to_json(self) -> dict[str, Any]:
@@ -202,7 +202,7 @@ class Vector:
         with np.errstate(over="ignore"):
             scores = self._matrix(cells) - self._moments[0]
             scores /= self._moments[1]
-        scores.clip(-_LARGEST_COMPONENT, _LARGEST_COMPONENT, out=scores)
+        scores.clip(-LARGEST_COMPONENT, LARGEST_COMPONENT, out=scores)
         scores[np.isnan(scores)] = 0
         scores *= np.float32(self.width**-0.5)
         components = np.tile(np.arange(self.width, dtype=np.int32), len(cells))

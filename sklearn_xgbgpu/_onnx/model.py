@@ -12,7 +12,7 @@ from sklearn_xgbgpu_connectors.remedies import remedy
 
 from .._data import values
 from .._linear.model import LinearModel
-from .._linear.terms import _CATEGORY_VALUE, _LARGEST_COMPONENT, Category, Vector
+from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, Category, Vector
 from .._model.model import Model
 from .._version import __version__
 from .columns import encode
@@ -65,13 +65,13 @@ def _linear_margins(
             n_rows = len(term.column.code_of) + 1  # the code -1 takes the last, which is empty
             by_code = sparse.coo_array((own.data, (rows, own.col)), (n_rows, linear.n_classes))
             codes = cells.replaced(cells.op("IsNaN"), np.float32(-1)).cast(INT64)
-            yield _table(graph, by_code).op("Gather", codes) * np.float32(_CATEGORY_VALUE)
+            yield _table(graph, by_code).op("Gather", codes) * np.float32(CATEGORY_VALUE)
         else:
             assert isinstance(term, Vector)
             means, deviations = np.array([term.means, term.deviations], np.float32)
             scores = (cells - means) / deviations
             scores = scores.replaced(scores.op("IsNaN"), np.float32(0))
-            scores = scores.op("Clip", *np.array([-1, 1], np.float32) * _LARGEST_COMPONENT)
+            scores = scores.op("Clip", *np.array([-1, 1], np.float32) * LARGEST_COMPONENT)
             yield (scores * np.float32(term.width**-0.5)).op("MatMul", _table(graph, own))
 
 
