@@ -47,6 +47,7 @@ def test_new_classes_take_their_places_and_are_learned(strategy):
     np.testing.assert_allclose(model.predict_proba(TEST), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_rows_of_only_the_new_classes_get_a_warning(strategy):
     is_new = FRAME["label"].isin(NEW)
     model = classifier(strategy=strategy, warm_start=True, n_estimators=1)
@@ -75,6 +76,7 @@ def test_without_more_rounds_only_shared_trees_learn_a_class(strategy):
             model.fit(FRAME, "label")
 
 
+@pytest.mark.slow
 def test_rewritten_trees_give_the_margins_that_they_did(strategy):
     """On the new categories too, which they took for missing."""
     shops = make_shops(6000)

@@ -139,6 +139,7 @@ def test_refit_keeps_the_calibration_of_the_held_out_rows():
     np.testing.assert_allclose(model.predict_proba(FRAME), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_class_of_only_held_out_rows_is_a_miss_until_the_refit():
     frame = FRAME.assign(label=FRAME["label"].mask(DAYS == 19, "a newcomer"))
     for refit in (False, True):
