@@ -64,6 +64,7 @@ def descend(
             for k in range(n_classes):
                 first_two = p * weights[a, k] + q * weights[b, k]
                 gradient[k] += first_two + r * weights[c, k] + s * weights[d, k]
+        gradient[labels[row]] -= lead
         square = np.float32(_to_gradient(gradient, no_offset, labels[row], row_weights[row]))
 
         n_active = 0
