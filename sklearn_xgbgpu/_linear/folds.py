@@ -17,7 +17,7 @@ from .sample import Sample
 
 N_FOLDS = 4
 # Adagrad's first rate, which falls to nothing, and what its sums start from.
-_RATE, _FIRST_SQUARES = 8.0, 2.0
+_RATE, _FIRST_SQUARES = 10.0, 2.0
 # Both guard against learning rows by heart, and so are weaker with fewer epochs than the third.
 _LEAD, _DROPOUT, _MANY_EPOCHS = 5.0, 0.5, 12
 # A row's weight falls with this power of its class's size.
