@@ -112,6 +112,8 @@ def scores_by_round(model, scorer, rounds):
     """Without the model's prior correction, which is part of the booster's intercept."""
     features = model.to_dmatrix(scorer.rows)
     margins, done = np.tile(log_shares(model), (len(scorer.rows), 1)), 0
+    if (of_linear_start := features.get_base_margin()).size:
+        margins = of_linear_start.reshape(margins.shape) + model.prior_correction_ * margins
     for n_rounds in rounds:
         features.set_base_margin(margins)
         margins = model.get_booster()[done:n_rounds].predict(features, output_margin=True)
