@@ -21,7 +21,6 @@ from common import (
     peak_growth,
     row,
     stay_on_loopback,
-    timed,
 )
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -52,7 +51,7 @@ def our_run(folder, name, seed=0, n_rows=None, **arguments):
     )
     recall = macro_recall(test["label"], model.predict(test), train["label"])
     singles = [test[index : index + 1] for index in range(300)]
-    one_row = np.median([timed(lambda X=X: model.predict(X))[1] for X in singles])
+    one_row = np.median([cpu_timed(lambda X=X: model.predict(X))[1] for X in singles])
     size = len(model.get_booster().save_raw())
     return recall, seconds, one_row, size, peak, model.memory_plan_.bytes_per_worker
 

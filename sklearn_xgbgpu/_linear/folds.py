@@ -16,10 +16,9 @@ from .model import Weights, add_margins
 from .sample import Sample
 
 N_FOLDS = 4
-# Adagrad's first rate, which falls to nothing, and what its sums start from.
-_RATE, _FIRST_SQUARES = 10.0, 2.0
-# Both guard against learning rows by heart, and so are weaker with fewer epochs than the third.
-_LEAD, _DROPOUT, _MANY_EPOCHS = 5.0, 0.5, 12
+# Adagrad's first rate for these numbers of rows: many rows need no bold steps. It falls to nothing.
+_RATES = (25_000, 200_000), (10.0, 6.0)
+_FIRST_SQUARES, _LEAD, _DROPOUT = 2.0, 5.0, 0.5
 # A row's weight falls with this power of its class's size.
 _RARITY_POWER = 0.5
 _SMALLEST_WEIGHT = 0.15
@@ -75,7 +74,7 @@ class Trainer:
         row_weights = (row_weights / row_weights.mean()).astype(np.float32)
         intercept = np.log(np.maximum(sizes / sizes.sum(), 1e-12)).astype(np.float32)
 
-        guard = min(1, epochs / _MANY_EPOCHS)
+        first_rate = float(np.interp(len(labels), *_RATES))
 
         def fit_without(fold: int) -> Weights:
             rng, rows = np.random.default_rng([self.seed, fold]), np.flatnonzero(of_rows != fold)
@@ -86,8 +85,8 @@ class Trainer:
                 for start in range(0, len(rows), _ROWS_A_CALL):
                     self.raise_if_cancelled()
                     given = rows[start : start + _ROWS_A_CALL], labels, row_weights, intercept
-                    rate = _RATE * (1 - (epoch + start / len(rows)) / epochs)
-                    how = rate, guard * _LEAD, guard * _DROPOUT, rng.integers(2**62)
+                    rate = first_rate * (1 - (epoch + start / len(rows)) / epochs)
+                    how = rate, _LEAD, _DROPOUT, rng.integers(2**62)
                     kernels.descend(tuple(bags), *given, weights, squares, *how)
             return Weights(*kernels.pruned(weights, _SMALLEST_WEIGHT))
 
