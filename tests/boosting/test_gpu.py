@@ -16,7 +16,15 @@ import pyarrow as pa
 import pytest
 from clusters import on
 from emulation import arrays, emulated_gpu
-from helpers import KeepLast, classifier, exact_macro_recall, make_arrays, make_frame, make_shops
+from helpers import (
+    KeepLast,
+    classifier,
+    exact_macro_recall,
+    make_arrays,
+    make_frame,
+    make_notes,
+    make_shops,
+)
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 
@@ -56,6 +64,20 @@ def test_parity_with_the_cpu(card, strategy):
     losses = [model.history_["plain_log_loss"].iloc[-1] for model in (on_gpu, on_cpu)]
     assert losses[0] == pytest.approx(losses[1], rel=0.1)
     assert on_gpu.history_["peak_gpu_memory"].min() > 0
+
+
+def test_text_with_a_refit_and_then_new_classes_does_as_on_the_cpu(card, strategy):
+    rows, new = make_notes(_N_ROWS // 2), make_notes(_N_VAL_ROWS, seed=1)
+    arguments = {"strategy": strategy, "refit": True, "calibration": "temperature", **ALIKE}
+    scores = []
+    for device in ("cuda", "cpu"):
+        model = classifier(device=device, warm_start=True, **arguments)
+        model.fit(rows[rows["label"] < 10], "label")
+        model.set_params(n_estimators=12, refit=False).fit(rows, "label", X_val=new)
+        assert (model.device_, model.text_features_) == (device, ["note"])
+        scores.append(exact_macro_recall(new["label"], model.predict(new)))
+        assert model.best_score_ == pytest.approx(scores[-1], abs=0.005)
+    assert scores[0] == pytest.approx(scores[1], abs=0.03) and scores[0] > 0.85
 
 
 def test_two_identical_fits_give_the_same_trees(card, strategy):
