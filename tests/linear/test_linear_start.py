@@ -50,6 +50,7 @@ def with_vectors(n_rows, width, seed=0):
 def test_text_and_trees_each_add_their_part(strategy, n_classes, tmp_path):
     rows, new = make_notes(900, n_classes), make_notes(300, n_classes, seed=1)
     model = classifier(strategy=strategy, prior_correction="auto", early_stopping=KeepLast())
+    model.set_params(n_estimators=12)
     model.fit(rows, "label", X_val=new)
     assert model.text_features_ == ["note"] and model.feature_importances_.min() > 0.2
     assert accuracy(model, new) == model.history_["accuracy"].iloc[-1] > 0.94
