@@ -511,19 +511,29 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         return predictor.to_dmatrix(predictor.open(X))
 
     def save_model(
-        self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
+        self,
+        path: str | os.PathLike,
+        *,
+        compact: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """Write one XGBoost file, atomically, for `load_model`.
+        """Write one file, atomically, for `load_model`. By default it is a stock XGBoost model.
 
         Parameters
         ----------
         path : path or URL
             Where to write. The file is JSON if it is named `*.json`, and UBJSON otherwise.
+        compact : bool, default=False
+            Write a much smaller file, which only `load_model` opens, and which cannot be JSON.
+            In it, a `shared` model's leaf values move by up to 1/512. This estimator keeps its own.
         storage_options : dict, optional
             Passed to the fsspec file system.
         """
         url = os.fspath(path)
-        data = storage.sealed(self.get_booster(), "json" if url.endswith(".json") else "ubj")
+        booster, raw_format = self.get_booster(), "json" if url.endswith(".json") else "ubj"
+        if compact and raw_format == "json":
+            raise ValueError(f"A compact file is not JSON. Choose another name than {shown(url)}.")
+        data = storage.sealed_compact(booster) if compact else storage.sealed(booster, raw_format)
         storage.write_atomically(url, data, storage_options)
 
     def load_model(

@@ -32,6 +32,7 @@ def main() -> None:
 @_label
 @options.unlabelled
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option("--compact", is_flag=True, help="Write a much smaller file, not a stock XGBoost one.")
 @options.weight
 @options.categorical
 @options.text

@@ -27,6 +27,7 @@ def fit(
     data: Sequence[str],
     label: str,
     output: str,
+    compact: bool,
     weight: str | None,
     X_val: list[str] | None,
     **given: Any,
@@ -38,13 +39,15 @@ def fit(
         raise click.UsageError(in_flags(message_of(error))) from error
     if given["validation_by_time"] in files.drop:
         raise click.UsageError("The column of --validation-by-time is a feature. Do not --drop it.")
+    if compact and output.endswith(".json"):
+        raise click.UsageError("A --compact file is not JSON. Choose another --output.")
     files.check_output(output, [*data, *(X_val or [])])
     kept = label, weight, given["validation_by_time"], given["validation_by_group"]
     training = files.labelled(files.narrowed(files.open(data), *kept), label)
     validation = files.labelled(files.open(X_val, version=None), label) if X_val else None
     val_weight = weight if validation and weight in validation.columns else None
     estimator.fit(training, label, weight, X_val=validation, sample_weight_val=val_weight)
-    estimator.save_model(output, storage_options=files.storage_options)
+    estimator.save_model(output, compact=compact, storage_options=files.storage_options)
     return _outcome(estimator, output, time.perf_counter() - began)
 
 

@@ -16,6 +16,7 @@ from .._data.schema import Schema
 from .._kernels.forest import Forest, GpuForest
 from .._linear.model import LinearModel
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from .._trees import ubjson
 from .._trees.nodes import Nodes, read_nodes
 from .._utils.threads import openmp_limit, ordered_map
 from . import calibration, drift, storage
@@ -47,7 +48,13 @@ class Model:
         booster, content = storage.unsealed(data, "model", name)
         schema = Schema.from_json(content.pop("schema"))
         linear = LinearModel.from_json(content.pop("linear", None), schema)
-        return cls(booster, schema, FitRecord.from_json(content), linear)
+        model = cls(booster, schema, FitRecord.from_json(content), linear)
+        # XGBoost has freed the copy that it parsed, but glibc keeps those pages until it is asked.
+        pa.system_memory_pool().release_unused()
+        if model._has_forest and ubjson.is_ubjson(data):
+            # Later this would take `save_raw`, whose buffer XGBoost keeps as long as the booster.
+            model._forest = Forest(data)
+        return model
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As the saved format, which unlike XGBoost's pickle opens in its other versions."""
@@ -90,6 +97,10 @@ class Model:
         booster.set_param("device", "cuda")
         return booster
 
+    @property
+    def _has_forest(self) -> bool:
+        return self.record.strategy == "shared" and not self.schema.is_sparse
+
     @cached_property
     def _forest(self) -> Forest:
         return Forest(self.booster.save_raw())
@@ -120,7 +131,7 @@ class Model:
         self, features: Any, base_margin: Any, probabilities: bool, on_gpu: bool = False
     ) -> np.ndarray:
         """Class codes or probabilities."""
-        if self.record.strategy == "shared" and not self.schema.is_sparse:
+        if self._has_forest:
             forest = self._gpu_forest if on_gpu else self._forest
             return forest.outputs(features, probabilities, base_margin)
         booster = self.booster

@@ -18,6 +18,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from sklearn_xgbgpu_connectors.urls import like, reason_of, redacting, shown
 
+from . import compact
+
 FORMAT_VERSION = 2
 # XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
 _SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
@@ -27,13 +29,25 @@ _SEAL_PATTERN = re.compile(rb"sklearn_xgbgpu (\w+) format (\d+) crc32 ([-0-9a-f]
 
 
 def label(booster: xgboost.Booster, kind: str, content: dict[str, Any]) -> None:
-    seal = f"sklearn_xgbgpu {kind} format {FORMAT_VERSION} crc32 {_NO_CHECKSUM}"
-    booster.set_attr(**{_SEAL: seal, _CONTENT: json.dumps(content, allow_nan=False)})
+    booster.set_attr(**{_SEAL: _seal(kind), _CONTENT: json.dumps(content, allow_nan=False)})
+
+
+def _seal(kind: str) -> str:
+    return f"sklearn_xgbgpu {kind} format {FORMAT_VERSION} crc32 {_NO_CHECKSUM}"
 
 
 def sealed(booster: xgboost.Booster, raw_format: str = "ubj") -> bytearray:
     """The bytes of a labelled booster, with their checksum in place of the dashes."""
-    data = booster.save_raw(raw_format)
+    return _with_checksum(booster.save_raw(raw_format))
+
+
+def sealed_compact(booster: xgboost.Booster) -> bytearray:
+    """A model's seal on a line of its own, which any release can read, and then the rest."""
+    line = bytearray(f"{_seal('model')}\n".encode())
+    return _with_checksum(line + compact.packed(booster.save_raw()))
+
+
+def _with_checksum(data: bytearray) -> bytearray:
     seal = _SEAL_PATTERN.search(data)
     assert seal is not None
     data[slice(*seal.span(3))] = b"%08x" % zlib.crc32(data)
@@ -41,7 +55,10 @@ def sealed(booster: xgboost.Booster, raw_format: str = "ubj") -> bytearray:
 
 
 def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, dict[str, Any]]:
-    """The checksum comes first, because XGBoost can crash on a damaged file."""
+    """The checksum comes first, because XGBoost can crash on a damaged file.
+
+    Afterwards `data` holds the stock model that the booster was read from.
+    """
     seal = _SEAL_PATTERN.search(data)
     if seal is None or seal[1].decode() != kind:
         raise ValueError(
@@ -56,7 +73,12 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
     checksum = bytes(seal[3]).decode()
     data[slice(*seal.span(3))] = _NO_CHECKSUM.encode()
     damaged = ValueError(f"{name} is damaged: it was cut short or changed. Copy or save it again.")
-    if checksum not in (_NO_CHECKSUM, f"{zlib.crc32(data):08x}"):
+    fits = checksum == f"{zlib.crc32(data):08x}"
+    if seal.start() == 0:
+        if not fits:
+            raise damaged
+        data[:] = compact.unpacked(data[seal.end() + 1 :])
+    elif not fits and checksum != _NO_CHECKSUM:
         raise _saved_again(data, name) or damaged
     try:
         booster = xgboost.Booster(model_file=data)

@@ -57,41 +57,49 @@ def _text(text: str) -> bytes:
     return _LONG.pack(b"L", len(encoded)) + encoded
 
 
-def loads(encoded: bytes | bytearray) -> Any:
-    """Decode what `Booster.save_raw("ubj")` wrote."""
-    return _Reader(encoded).value()
+def loads(encoded: bytes | bytearray, as_views: str | None = None) -> Any:
+    """Decode what `Booster.save_raw("ubj")` wrote.
+
+    Arrays under the key `as_views` are not copied out of `encoded`, and so stay big-endian.
+    """
+    return _Reader(encoded, as_views).value()
+
+
+def is_ubjson(model: bytes | bytearray) -> bool:
+    """Its first key begins with a length, where JSON's begins with a quote."""
+    return model.startswith(b"{L")
 
 
 class _Reader:
-    def __init__(self, encoded: bytes | bytearray) -> None:
-        self._view = memoryview(encoded)
+    def __init__(self, encoded: bytes | bytearray, as_views: str | None) -> None:
+        self._view, self._as_views = memoryview(encoded), as_views
         self._position = 0
 
-    def value(self) -> Any:
+    def value(self, copy: bool = True) -> Any:
         marker = bytes(self._take(1))
         if marker == b"{":
             members = {}
             while not self._skip(b"}"):
                 key = self._text()
-                members[key] = self.value()
+                members[key] = self.value(key != self._as_views)
             return members
         if marker == b"[":
-            return self._array()
+            return self._array(copy)
         if marker == b"S":
             return self._text()
         return self._numbers(_TYPES[marker], 1).item()
 
-    def _array(self) -> Any:
+    def _array(self, copy: bool) -> Any:
         dtype = _TYPES[bytes(self._take(1))] if self._skip(b"$") else None
         self._skip(b"#")
         count = self._length()
         if dtype is None:
             return [self.value() for _ in range(count)]
-        return self._numbers(dtype, count)
+        stored = self._numbers(dtype, count)
+        return stored.astype(dtype.newbyteorder("=")) if copy else stored
 
     def _numbers(self, dtype: np.dtype, count: int) -> np.ndarray:
-        stored = np.frombuffer(self._take(count * dtype.itemsize), dtype)
-        return stored.astype(dtype.newbyteorder("="))
+        return np.frombuffer(self._take(count * dtype.itemsize), dtype)
 
     def _text(self) -> str:
         return str(self._take(self._length()), "utf-8")
