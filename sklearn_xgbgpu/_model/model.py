@@ -15,6 +15,7 @@ from .._data.inputs import Roles
 from .._data.schema import Schema
 from .._kernels.forest import Forest, GpuForest
 from .._linear.model import LinearModel
+from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from .._trees import ubjson
 from .._trees.nodes import Nodes, read_nodes
@@ -49,8 +50,7 @@ class Model:
         schema = Schema.from_json(content.pop("schema"))
         linear = LinearModel.from_json(content.pop("linear", None), schema)
         model = cls(booster, schema, FitRecord.from_json(content), linear)
-        # XGBoost has freed the copy that it parsed, but glibc keeps those pages until it is asked.
-        pa.system_memory_pool().release_unused()
+        host.return_freed_memory()  # XGBoost's parsed copy of the file
         if model._has_forest and ubjson.is_ubjson(data):
             # Later this would take `save_raw`, whose buffer XGBoost keeps as long as the booster.
             model._forest = Forest(data)
