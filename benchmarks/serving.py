@@ -1,4 +1,4 @@
-"""ONNX Runtime beside predict_proba, and the time of contributions."""
+"""ONNX Runtime beside predict_proba, the time of contributions, and compact files."""
 
 import argparse
 import os
@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import DATA_HELP, header, load, row
+from common import DATA_HELP, blobs, header, in_new_process, load, macro_recall, peak_growth, row
 
 from sklearn_xgbgpu import XGBGPUClassifier, load_model
+from sklearn_xgbgpu._planning.host import resident_memory, return_freed_memory
 
 
 def cpu_timed(work):
@@ -18,15 +19,15 @@ def cpu_timed(work):
     return work(), time.process_time() - began
 
 
-def fitted(options, name, strategy):
-    """The model, its file and the test rows. A model that is already in the folder is kept."""
+def fitted(options, name, strategy, **arguments):
+    """The model, its file, the test rows and their labels. A model in the folder is kept."""
     train, val, test = load(options.data, name)
-    path = Path(options.models, f"{name}-{strategy}.ubj")
+    path = Path(options.models, "-".join([name, strategy, *arguments]) + ".ubj")
     if not path.exists():
         rounds = options.per_class_rounds if strategy == "per_class" else None
         model = XGBGPUClassifier(strategy=strategy, n_estimators=rounds, n_jobs=1, device="cpu")
-        model.fit(train, "label", X_val=val).save_model(path)
-    return load_model(path).set_params(n_jobs=1), path, test.drop(columns="label")
+        model.set_params(**arguments).fit(train, "label", X_val=val).save_model(path)
+    return load_model(path).set_params(n_jobs=1), path, test.drop(columns="label"), test["label"]
 
 
 def damaged(rows):
@@ -50,7 +51,7 @@ def feed(session, rows):
     return {each.name: plain(rows[each.name]) for each in session.get_inputs()}
 
 
-def exported(model, path, test):
+def exported(model, path, test, truth):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -68,7 +69,7 @@ def exported(model, path, test):
     return *worst, *sizes, f"{loading:.1f}", f"{seconds / len(test) * 1e6:.0f}", f"{alone * 10:.2f}"
 
 
-def explained(model, path, test):
+def explained(model, path, test, truth):
     rows, booster = test[:2000], model.get_booster()
     booster.set_param("nthread", 1)
     model.predict_contributions(rows[:2])  # loads the kernel and reads the trees
@@ -81,16 +82,58 @@ def explained(model, path, test):
     return *times, f"{np.abs(found.sum(axis=1).to_numpy() - margins).max():.1e}"
 
 
+def memory_of_serving(path, rows):
+    """How far loading and predicting raise resident memory: at the peak, and afterwards."""
+    X, y = blobs(100, 2, 3)
+    small = XGBGPUClassifier(strategy="shared", n_estimators=1, n_jobs=1, device="cpu")
+    small.fit(X, y).predict(X)  # loads the libraries and kernels
+    return_freed_memory()
+    before = resident_memory()
+
+    def serve():
+        model = load_model(path).set_params(n_jobs=1)
+        model.predict(rows)
+        return resident_memory() - before
+
+    settled, peak = peak_growth(serve)
+    return f"{peak / 1e6:.0f}, {settled / 1e6:.0f}"
+
+
+def compacted(model, path, test, truth):
+    small = path.with_suffix(".compact")
+    _, saving = cpu_timed(lambda: model.save_model(small, compact=True))
+    loaded, loading = cpu_timed(lambda: load_model(small).set_params(n_jobs=1))
+    exact, rounded = model.predict_proba(test), loaded.predict_proba(test)
+    labels = [model.classes_[each.argmax(axis=1)] for each in (exact, rounded)]
+    return (
+        *(f"{each.stat().st_size / 1e6:.1f}" for each in (path, small)),
+        *(f"{macro_recall(truth, each, model.classes_):.4f}" for each in labels),
+        f"{np.mean(labels[0] != labels[1]):.2%}",
+        f"{np.abs(exact - rounded).max():.3f}",
+        f"{saving:.1f}, {loading:.1f}",
+        *(in_new_process(memory_of_serving, each, test) for each in (path, small)),
+    )
+
+
 PARTS = {
     "onnx": (
         exported,
         ["timezones", "flights"],
         "Largest difference|With missing and unseen|ONNX MB|Our MB|Load s|µs a row|One row, ms",
+        {},
     ),
     "contributions": (
         explained,
         ["payments", "timezones", "flights"],
         "ms a row|One row, ms|XGBoost, ms a row|Largest gap to the margin",
+        {},
+    ),
+    "compact": (
+        compacted,
+        ["omniglot", "timezones", "payments", "job_titles"],
+        "Default, MB|Compact, MB|Recall|Compact recall|Labels changed|Largest difference"
+        "|Save, load s|Default: peak, settled MB|Compact: peak, settled MB",
+        {"prior_correction": "auto"},
     ),
 }
 
@@ -105,8 +148,9 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         options.models = options.models or scratch
-        for measure, sets, titles in map(PARTS.get, options.parts):
+        for measure, sets, titles, arguments in map(PARTS.get, options.parts):
             header("Set", "Strategy", *titles.split("|"))
             for name in options.sets or sets:
                 for strategy in options.strategies:
-                    row(name, f"`{strategy}`", *measure(*fitted(options, name, strategy)))
+                    figures = measure(*fitted(options, name, strategy, **arguments))
+                    row(name, f"`{strategy}`", *figures)

@@ -119,6 +119,13 @@ def test_fit_gives_the_model_of_the_python_call():
     assert found["validation"]["macro_recall"] == expected.best_score_
 
 
+def test_fit_writes_a_compact_file_that_predict_reads():
+    run(f"{FIT} -o m --compact")
+    assert Path("m").read_bytes().startswith(b"sklearn_xgbgpu model")
+    run("predict m rows.parquet -o out.csv")
+    assert pd.read_csv("out.csv")["prediction"].tolist() == load_model("m").predict(FRAME).tolist()
+
+
 def test_stopping_flags_become_policies():
     run(f"{FIT} -o a.ubj --metric log_loss --early-stopping-rounds 2 --column amount")
     model = load_model("a.ubj")
@@ -355,6 +362,7 @@ def test_diagnose_reads_standard_input():
         (f"{FIT} -o m --param seed=1", 2, "--param cannot set 'seed': use --random-state."),
         (f"{FIT} -o m --categorical max_bin", 1, "has no column 'max_bin'"),
         (f"{FIT} -o m --backend local --n-workers 2", 1, "--n-jobs for threads, or --backend dask"),
+        (f"{FIT} -o m.json --compact", 2, "--compact file is not JSON"),
         (f"{FIT} -o no/m", 1, "its folder does not exist"),
         (f"{FIT} -o lake", 1, "is a folder"),
         (f"{FIT} -o pipe", 1, "a device or a pipe"),

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import classifier, make_frame
 
-from sklearn_xgbgpu import DaskBackend, OptunaPruning, Patience, TimeBudget
+from sklearn_xgbgpu import DaskBackend, OptunaPruning, Patience, TimeBudget, load_model
 from sklearn_xgbgpu._model.storage import FORMAT_VERSION
 
 folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
@@ -34,6 +34,9 @@ for strategy in ("per_class", "shared"):
     model.save_model(folder / f"{strategy}.ubj")
     np.save(folder / f"{strategy}.npy", model.predict_proba(rows[:20]))
     shutil.move(folder / "checkpoint.ubj", folder / f"{strategy}-checkpoint.ubj")
+
+load_model(folder / "shared.ubj").save_model(folder / "shared.compact", compact=True)
+np.save(folder / "compact.npy", load_model(folder / "shared.compact").predict_proba(rows[:20]))
 
 numbers, trial = rows[["amount", "b"]], optuna.create_study().ask()
 policy = Patience(3) | TimeBudget(600) | OptunaPruning(trial)
