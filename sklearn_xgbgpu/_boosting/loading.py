@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Workspace
+from .._data.deferred import DeferredMargins
 from .._data.reuse import Reuse
 from .._data.rows import Rows, Shard
 from .._data.schema import Schema
@@ -33,8 +34,8 @@ class LoadTask:
     reuse: Reuse
     # Whether rows go straight to the GPU, each batch while the next are being encoded.
     uploads: bool
-    # How many bytes of the linear start's margins to keep in memory; the rest goes to disk.
-    margin_budget: float
+    # The bytes of the linear start's margins to keep in memory, for training and for validation.
+    margin_budgets: tuple[float, float]
     # For the rank that starts it.
     tracker: collective.Tracker | None
 
@@ -62,7 +63,7 @@ def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) 
     n_first = len(task.shards[0].pieces)
     reuse = task.reuse.given(task.block_rows)
     both = reuse.borrowed(
-        lambda: _read(workspace, partitions[:n_first], task.shards[0], task),
+        lambda: _read(workspace, partitions[:n_first], task.shards[0], task, 0),
         lambda pair: sum(rows.n_bytes for rows in pair),
         workspace.cleanup,
     )
@@ -70,9 +71,10 @@ def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) 
     # An outlier that chance has held out must not decide when to stop.
     validation.weights = validation.weights.clip(0, task.weighing.class_ceilings[validation.labels])
     for shard in task.shards[1:]:
-        validation, _ = _read(workspace, partitions[n_first:], shard, task)
+        validation, _ = _read(workspace, partitions[n_first:], shard, task, 1)
     factors = task.weighing.class_weights.astype(np.float32)
-    training.weights = training.weights * factors[training.labels]
+    if (factors != 1).any():
+        training.weights = training.weights * factors[training.labels]
     if len(training) >= host.ROWS_WORTH_A_TRIM:
         host.return_freed_memory()  # what reading took would otherwise add to the peak
     sets = training, validation
@@ -80,19 +82,22 @@ def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) 
         workspace.cleanup.callback(rows.features.close)
         workspace.cleanup.callback(rows.margins.close)
     n_codes = len(task.shards[-1].reader.classes)
-    weights = np.minimum(training.weights, task.weighing.ceiling), validation.weights
+    totals = training.by_class(n_codes, task.weighing.ceiling), validation.by_class(n_codes)
+    class_rows, weight_by_class = np.stack(totals, axis=1)
     return Loaded(
-        np.array([np.bincount(rows.labels, minlength=n_codes) for rows in sets]),
-        np.array([np.bincount(r.labels, w, n_codes) for r, w in zip(sets, weights, strict=True)]),
+        class_rows.astype(np.int64),
+        weight_by_class,
         workspace.hold(RankRows(*sets, reuse.given(task.weighing.class_weights.tobytes()))),
         tracker,
     )
 
 
 def _read(
-    workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: LoadTask
+    workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: LoadTask, index: int
 ) -> tuple[Rows, Rows]:
-    sets = Rows(task.block_rows, task.margin_budget), Rows(task.block_rows, task.margin_budget)
+    deferred = DeferredMargins(shard.linear) if shard.linear and shard.defers else None
+    budgets = task.margin_budgets
+    sets = Rows(task.block_rows, budgets[index], deferred), Rows(task.block_rows, budgets[1])
     limits = min(task.threads, _MOST_READING_THREADS), _MOST_VALUES_A_THREAD
     if task.uploads:
         limits = task.threads, CELLS_AT_ONCE_ON_A_GPU

@@ -14,7 +14,7 @@ import xgboost
 from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
-from .._backends.base import Handle, Workspace
+from .._backends.base import Handle, Workspace, ignore
 from .._data.matrix import Matrices
 from .._data.schema import Schema
 from .._data.weighing import Weighing
@@ -63,6 +63,7 @@ class TrainTask:
     Attributes
     ----------
     class_rows : 2 x class codes, of the training and of the validation rows of all ranks
+    budgets : the bytes of rows x classes to keep in memory, for training and for validation
     scoring : None without validation rows
     state : what to go on from
     tracker : how to join the other ranks, if there are any
@@ -73,6 +74,7 @@ class TrainTask:
     params: dict[str, Any]
     n_rounds: int
     layout: Layout
+    budgets: tuple[float, float]
     intercept: np.ndarray
     is_weighted: bool
     weighing: Weighing
@@ -123,7 +125,7 @@ def _set_up(
     folder = None
     if layout.matrix_on_disk:
         folder = cleanup.enter_context(TemporaryDirectory(prefix="sklearn_xgbgpu-"))
-    budget = 0 if layout.probabilities_on_disk else float("inf")
+    budget, val_budget = task.budgets
     inputs = StrategyInputs(
         params=params,
         schema=task.schema,
@@ -132,10 +134,12 @@ def _set_up(
         rows=rows.training,
         is_weighted=task.is_weighted,
         weighing=task.weighing,
-        validation=RowsByClass(device.adopt(rows.validation), device, task.intercept, budget),
+        validation=RowsByClass(device.adopt(rows.validation), device, task.intercept, val_budget),
         device=device,
         budget=budget,
         earlier=task.state.booster,
+        report=ignore if xgboost.collective.get_rank() else workspace.report,
+        raise_if_cancelled=workspace.raise_if_cancelled,
     )
     return STRATEGIES[task.strategy](inputs), inputs.validation
 

@@ -74,11 +74,11 @@ class RowsByClass:
             low, high = max(part.start, block * size), min(part.stop, (block + 1) * size)
             yield block, slice(low - block * size, high - block * size), slice(low, high)
 
-    def _each(self, work: Callable[[int, slice, slice], None]) -> None:
+    def each(self, work: Callable[[int, slice, slice], None]) -> None:
         self.device.in_parallel(lambda part: list(starmap(work, self.pieces(part))), len(self))
 
     def find_leaves(self, finder: LeafFinder) -> None:
-        self._each(
+        self.each(
             lambda block, within, span: finder(self.features[block][within], self.leaves[span])
         )
 
@@ -89,7 +89,7 @@ class RowsByClass:
             finder(self.features[block][within], leaves := self.leaves[span])
             self.device.kernels.add_leaf_values(self.values[block][within], leaves, leaf_values)
 
-        self._each(add)
+        self.each(add)
 
     def total(self, work: Callable[[Any, slice, Any], None], shape: tuple[int, ...]) -> Any:
         """Call `work(some rows' values, their span, sums)` on all rows, and add up the sums."""

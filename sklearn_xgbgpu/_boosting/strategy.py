@@ -1,5 +1,6 @@
 """What the loop needs from a strategy, and what a strategy is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ class StrategyInputs:
     intercept : (classes,), the logarithms of the classes' shares of the weight
     budget : how many bytes of rows x classes to keep in memory; the rest goes to disk
     earlier : the model to go on from, of a checkpoint or a warm start
+    report : tells the user of a step that takes longer than a round
     """
 
     params: dict[str, Any]
@@ -36,6 +38,8 @@ class StrategyInputs:
     device: Device
     budget: float
     earlier: xgboost.Booster | None
+    report: Callable[[str], None]
+    raise_if_cancelled: Callable[[], None]
 
     def new_booster(
         self, params: dict[str, Any], matrix: xgboost.DMatrix, model: xgboost.Booster | None = None

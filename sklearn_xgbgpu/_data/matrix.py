@@ -63,15 +63,15 @@ class Matrices:
     reuse: Reuse
     cleanup: ExitStack
 
-    def first(self, build: Callable[[], xgboost.DMatrix], share: float = 1) -> xgboost.DMatrix:
+    def first(self, build: Callable[[], xgboost.DMatrix], n_rows: int = 0) -> xgboost.DMatrix:
         """A fit's first matrix, which other candidates of a sweep may have built already.
 
-        It holds this share of the rows.
+        `n_rows` is the size of its working set, if it has one.
         """
         if self.folder or self.params["device"] != "cpu":
             return build()
         settings = (self.params[key] for key in ("max_bin", "tree_method", "seed"))
-        reuse = self.reuse.given(*settings, share)
+        reuse = self.reuse.given(*settings, n_rows)
         return reuse.borrowed(build, lambda m: _BYTES_A_VALUE * m.num_nonmissing(), self.cleanup)
 
     def build(

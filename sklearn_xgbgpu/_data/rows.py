@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, starmap
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,24 +15,15 @@ from sklearn_xgbgpu_connectors.source import Partition
 from .._planning.buffers import FEATURE_BUDGET
 from .._planning.placement import Piece
 from .._utils.threads import ordered_map
-from .inputs import Roles
+from .deferred import DeferredMargins, Linear
 from .reading import Bookmark, Reader
 from .schema import Schema
 from .store import BlockStore
 
 # With its class codes, held-out mask, partition's name and first row's position in the source.
 _Batch = tuple[pa.RecordBatch, np.ndarray, np.ndarray, str, int]
-# Features, class codes, sample weights, and the linear start's margins if there is one.
+# Features, class codes, sample weights, and with a linear start its margins or its inputs.
 _Encoded = tuple[Any, ...]
-
-
-class Margins(Protocol):
-    @property
-    def most_rows(self) -> int: ...
-
-    def margins(
-        self, batch: pa.RecordBatch, roles: Roles, where: str, first: int
-    ) -> np.ndarray: ...
 
 
 class _Blocks(BlockStore):
@@ -61,11 +52,14 @@ class _Blocks(BlockStore):
 class Rows:
     """Blocks have one size whatever the source's batches, so equal rows give an equal model.
 
-    `margins` are rows x classes of the linear start, and have no block without one.
+    `margins` are rows x classes of the linear start, and have no block without one. Rows with
+    `deferred` have none either, and give margins to those that are taken from them.
     """
 
-    def __init__(self, block_rows: int, margin_budget: float = 0) -> None:
-        self.block_rows = block_rows
+    def __init__(
+        self, block_rows: int, margin_budget: float = 0, deferred: DeferredMargins | None = None
+    ) -> None:
+        self.block_rows, self._margin_budget, self.deferred = block_rows, margin_budget, deferred
         self.features = _Blocks(FEATURE_BUDGET, block_rows)
         self.margins = _Blocks(margin_budget, block_rows)
         self.labels = np.zeros(0, np.int32)
@@ -83,7 +77,9 @@ class Rows:
     ) -> None:
         self._labelled.append((labels, weights))
         self.features.extend(features)
-        if margins is not None:
+        if self.deferred:
+            self.deferred.append(margins)
+        elif margins is not None:
             self.margins.extend(margins)
 
     def finish(self) -> None:
@@ -97,6 +93,18 @@ class Rows:
         """On disk too."""
         return sum(block.data.nbytes for block in self.features) + 8 * len(self)
 
+    def spans(self) -> Iterator[slice]:
+        """For work by row that must not copy all labels or weights at once."""
+        return map(self.span, range(-(-len(self) // self.block_rows)))
+
+    def by_class(self, n_classes: int, ceiling: float = np.inf) -> np.ndarray:
+        """2 x classes: the rows, and their weight with none over `ceiling`."""
+        totals = np.zeros((2, n_classes))
+        for span in self.spans():
+            weights = np.minimum(self.weights[span], ceiling)
+            totals += [np.bincount(self.labels[span], w, n_classes) for w in (None, weights)]
+        return totals
+
     def copy(self) -> "Rows":
         """The same arrays, in rows that can be closed and reweighted apart."""
         other = copy.copy(self)
@@ -105,12 +113,13 @@ class Rows:
 
     def take(self, positions: np.ndarray, weights: np.ndarray) -> "Rows":
         """The rows at these rising positions, with new weights."""
-        taken = Rows(self.block_rows)
+        taken = Rows(self.block_rows, self._margin_budget)
         for index, block in enumerate(self.features):
             span = self.span(index)
             own = slice(*np.searchsorted(positions, [span.start, span.stop]))
             at = positions[own]
-            taken.append(block[at - span.start], self.labels[at], weights[own])
+            margins = self.deferred.margins(at) if self.deferred and len(at) else None
+            taken.append(block[at - span.start], self.labels[at], weights[own], margins)
         taken.finish()
         return taken
 
@@ -129,12 +138,16 @@ class GpuRows(Rows):
 
 @dataclass(frozen=True)
 class Shard:
-    """The part of one source that falls to one rank."""
+    """The part of one source that falls to one rank.
+
+    If it `defers`, the rows to train on get the linear start's inputs in place of its margins.
+    """
 
     reader: Reader
     pieces: Sequence[Piece]
     marks: Sequence[Bookmark]
-    linear: Margins | None
+    linear: Linear | None
+    defers: bool
 
     def encoded(
         self,
@@ -178,11 +191,15 @@ class Shard:
                 codes,
                 roles.weights(batch, where),
             )
+            masks = [~held, held] if held.any() else []
+            sides = [tuple(array[mask] for array in arrays) for mask in masks] or [arrays]
             if linear:
-                arrays += (linear.margins(batch, roles, where, first),)
-            if not held.any():
-                return [arrays]
-            return [tuple(array[mask] for array in arrays) for mask in (~held, held)]
+                inputs = linear.inputs(batch, roles, first)
+                for side, own in enumerate([inputs.filter(mask) for mask in masks] or [inputs]):
+                    sides[side] += (
+                        own if self.defers and not side else linear.margins(own, where),
+                    )
+            return sides
 
         encoded = ordered_map(lambda portion: list(starmap(encode, portion)), portions(), threads)
         return chain.from_iterable(encoded)

@@ -18,6 +18,7 @@ from sklearn_xgbgpu_connectors.scratch import explaining_a_full_disk
 class _OnDisk:
     offset: int
     shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class _Scratch:
@@ -29,7 +30,7 @@ class _Scratch:
 
 
 class BlockStore:
-    """Blocks of float32. Those on disk are mapped only while in use, and can be written to.
+    """Blocks on disk are mapped only while in use, and can be written to.
 
     The file has no name, so the system removes it even if the process is killed.
     """
@@ -55,15 +56,15 @@ class BlockStore:
             offset = file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
             file.write(np.ascontiguousarray(block).data)
             file.flush()
-        return _OnDisk(offset, block.shape)
+        return _OnDisk(offset, block.shape, block.dtype)
 
     def __getitem__(self, index: int) -> Any:
         block = self._blocks[index]
         if self._scratch is None or not isinstance(block, _OnDisk):
             return block
-        n_bytes = 4 * int(np.prod(block.shape))
+        n_bytes = block.dtype.itemsize * int(np.prod(block.shape))
         mapped = mmap.mmap(self._scratch.file.fileno(), n_bytes, offset=block.offset)
-        return np.frombuffer(mapped, np.float32).reshape(block.shape)
+        return np.frombuffer(mapped, block.dtype).reshape(block.shape)
 
     def __len__(self) -> int:
         return len(self._blocks)

@@ -54,10 +54,10 @@ class Checkpoints:
         if folder is not None:
             storage.make_folder(folder, storage_options)
 
-    def held_rows_out(self) -> bool:
-        """Whether the fit that wrote the folder's checkpoint had validation rows."""
+    def held_out(self, n_rows: int) -> bool:
+        """Whether the fit that wrote the folder's checkpoint had this many validation rows."""
         stored = self._read()
-        return stored is not None and stored[1]["identity"]["validation rows"] != _digest(0)
+        return stored is not None and stored[1]["identity"]["validation rows"] == _digest(n_rows)
 
     def _read(self) -> tuple[xgboost.Booster, dict[str, Any]] | None:
         if self._url is None:

@@ -1,5 +1,6 @@
 """A fit's memory plan, from what its data is like and what the workers have."""
 
+import bisect
 import math
 import warnings
 from collections import Counter
@@ -12,7 +13,7 @@ from sklearn_xgbgpu_connectors.remedies import message_of
 from .._backends.base import Worker
 from .._linear.fitting import LinearStart
 from .._planning import parameters
-from .._planning.buffers import Layout, Shape
+from .._planning.buffers import Layout, Shape, worker_buffers
 from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
 from .._planning.oom import read_oom
 from .profiling import DataSummary
@@ -27,9 +28,18 @@ _NO_LIMIT = 2.0**62
 
 @dataclass(frozen=True)
 class Plan:
+    """
+    Attributes
+    ----------
+    budgets : the bytes of rows x classes to keep in memory, for training and for validation
+    most_rounds : how many rounds' trees `memory_limit` has room for
+    """
+
     memory: MemoryPlan
     layout: Layout
     block_rows: int
+    budgets: tuple[float, float]
+    most_rounds: int
 
 
 def make_plan(
@@ -47,7 +57,32 @@ def make_plan(
     shape = _shape(data, start, needed)
     if linear:
         shape = replace(shape, linear_bytes=linear.n_bytes, linear_peak=linear.peak_bytes)
-    return Plan(*plan_on(needed, shape, limit), shape.block_rows)
+        shape = replace(shape, linear_row_bytes=_bytes_a_row(data, linear))
+    memory, layout = plan_on(needed, shape, limit)
+    budget = 0 if layout.probabilities_on_disk else math.inf
+    if budget and memory.working_rows and memory.device == "cpu":
+        # For a rank that draws more than its share. Its other buffers grow too.
+        spare = (memory.memory_per_worker or math.inf) - memory.bytes_per_worker
+        budget = 1.02 * memory.buffers["probabilities"] + spare / 2
+
+    def needed_for(n_rounds: int) -> int:
+        return sum(
+            worker_buffers(replace(shape, n_rounds=n_rounds), layout, len(needed))[0].values()
+        )
+
+    most_rounds = start.n_rounds
+    if limit and memory.device == "cpu":
+        most_rounds = bisect.bisect_right(range(1, most_rounds + 1), limit, key=needed_for)
+    budgets = budget, 0 if layout.validation_on_disk else math.inf
+    return Plan(memory, layout, shape.block_rows, budgets, most_rounds)
+
+
+def _bytes_a_row(data: DataSummary, linear: LinearStart) -> float:
+    """Of the columns that the linear start reads, in Arrow."""
+    table = data.tables[0]
+    profiles = list(table.profile.columns.values())
+    own = (profiles[position] for position in linear.model.positions)
+    return 1 + sum(8 + column.n_text_bytes / table.n_rows + 8 * column.width for column in own)
 
 
 def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
@@ -76,7 +111,7 @@ def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
         schema.is_sparse,
         params["tree_method"] == "approx",
         max(worker.threads for worker in workers),
-        parameters.searched_share(params, data.n_rows, schema.is_sparse),
+        parameters.working_set_sizes(params, data.n_rows, len(schema.classes), schema.is_sparse),
         min(params.get("lookup_leaves", 0), max(ranked, default=0)),
     )
 

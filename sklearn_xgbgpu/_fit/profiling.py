@@ -91,7 +91,7 @@ def summarise(
     validation: Input | None,
     earlier: Model | None,
     with_digest: bool,
-    was_split: Callable[[], bool] = lambda: False,
+    was_held_out: Callable[[int], bool] = lambda _: False,
 ) -> DataSummary:
     """After `earlier`, the model of a warm start, the schema only gains classes and categories."""
     check_width(training)
@@ -127,14 +127,16 @@ def summarise(
     weighing = weigh(profile, classes, settings.class_weight)
 
     n_rows = int(totals.rows.sum())
-    holdout = None if validation or key else _holdout(settings, totals.rows, was_split)
+    holdout = None if validation or key else _holdout(settings, totals.rows, was_held_out)
     n_val_rows = int(holdout.held_rows.sum()) if holdout else 0
     reader = Reader(training.roles, classes, holdout)
     marks = bookmarks(profile, classes, holdout)
     tables = [Table(training.source.partitions, reader, marks, profile)]
     strategy = _strategy(settings, len(classes), earlier)
     has_sets = strategy == "per_class"
-    reuse = reuse.given(has_sets, holdout and (settings.validation_fraction, settings.seed))
+    reuse = reuse.given(
+        has_sets, holdout and (settings.validation_fraction, n_val_rows, settings.seed)
+    )
     reuse = reuse.given(text, settings.text_features, groups)
     given = session, training, profile, reader, marks
     if frozen:
@@ -153,15 +155,18 @@ def summarise(
 
 
 def _holdout(
-    settings: Settings, class_rows: np.ndarray, was_split: Callable[[], bool]
+    settings: Settings, class_rows: np.ndarray, was_held_out: Callable[[int], bool]
 ) -> Holdout | None:
+    """A checkpoint goes on with its split, though an earlier release chose that."""
     if not settings.holds_out(int(class_rows.sum())):
         return None
     holdout = Holdout.of(class_rows, settings.validation_fraction, settings.seed)
+    n_held, most = int(holdout.held_rows.sum()), parameters.most_held_rows(len(class_rows))
+    if n_held > most and not was_held_out(n_held):
+        holdout = Holdout.of(class_rows, most / class_rows.sum(), settings.seed)
     is_needed = settings.prior_correction == "auto" or settings.calibration
     if settings.stopping == "auto" and not is_needed:
-        # A checkpoint goes on with its split, though an earlier release chose that.
-        return holdout if holdout.is_representative or was_split() else None
+        return holdout if holdout.is_representative or (n_held and was_held_out(n_held)) else None
     if not holdout.held_rows.any():
         raise ValueError(
             f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "

@@ -43,9 +43,11 @@ def load_ranks(
     is_reusable = backend.name == "local" and start.schema is data.schema and linear is None
     reuse = data.reuse if is_reusable else Reuse()
     # Margins become the probabilities, unless those are on a GPU.
-    are_passing = plan.layout.probabilities_on_disk or plan.layout.kernels_on_gpu
+    budgets = (FEATURE_BUDGET, FEATURE_BUDGET) if plan.layout.kernels_on_gpu else plan.budgets
+    is_drawn = plan.memory.working_rows is not None
     linears = linear, linear and LinearStart.on_new_rows(linear.model)
-    uploads = plan.layout.kernels_on_gpu and start.strategy == "shared" and reuse.cache is None
+    uploads = plan.layout.kernels_on_gpu and start.strategy == "shared"
+    uploads &= reuse.cache is None and not is_drawn
     host = backend.tracker_host or session.workers[workers[0]].host
     tracker = collective.Tracker(n_ranks, host, backend.tracker_port) if n_ranks > 1 else None
 
@@ -55,7 +57,7 @@ def load_ranks(
         for table, split, own in zip(data.tables, splits, linears, strict=False):
             partitions += [table.partitions[piece.partition] for piece in split[rank]]
             marks = [table.marks[piece.partition] for piece in split[rank]]
-            shards.append(Shard(table.reader, split[rank], marks, own))
+            shards.append(Shard(table.reader, split[rank], marks, own, is_drawn and not shards))
         task = LoadTask(
             schema=start.schema,
             weighing=data.weighing,
@@ -64,7 +66,7 @@ def load_ranks(
             shards=shards,
             reuse=reuse,
             uploads=uploads,
-            margin_budget=FEATURE_BUDGET if are_passing else float("inf"),
+            margin_budgets=budgets,
             tracker=None if rank else tracker,
         )
         jobs.append(Job(index, load, partitions, (task,), rank))

@@ -37,6 +37,10 @@ class Start(ResolvedSettings):
         params = self.params if self.linear else parameters.after_a_linear_start(self.params)
         return replace(self, params=params, linear=linear)
 
+    def with_working_rows(self, size: int | None) -> "Start":
+        """Kept with the parameters, so that a fit resumes alike whatever memory is free then."""
+        return replace(self, params=self.params | {"working_rows": size}) if size else self
+
 
 def starting_point(
     settings: Settings,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from sklearn_xgbgpu_connectors.frames.engines import engine_of
+from sklearn_xgbgpu_connectors.remedies import remedy
 
 from .._backends.base import Request, Session, WorkerLostError
 from .._backends.choosing import choose_backend
@@ -111,7 +112,7 @@ class Fit:
     def _steps(self, session: Session) -> Model:
         settings, backend, checkpoints = self._settings, self._backend, self._checkpoints
         # 1. The workers check and count their rows. That gives strategy, schema and held-out split.
-        of_checkpoints = checkpoints.are_kept, checkpoints.held_rows_out
+        of_checkpoints = checkpoints.are_kept, checkpoints.held_out
         data = summarise(session, settings, *self._inputs, self._earlier, *of_checkpoints)
         # 2. Choose the defaults, unless a checkpoint has them.
         start = starting_point(settings, data, session.device, self._earlier, checkpoints)
@@ -120,13 +121,15 @@ class Fit:
         # 4. Fit a linear model to text, vectors and categories, for the trees to go on from.
         if linear := linear_start(session, settings, data, start, self._earlier):
             start = start.with_linear(linear.model)
-            checkpoints.keep(start)
             plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
+        start = start.with_working_rows(plan.layout.working_rows)
+        checkpoints.keep(start)
         usual = usual_values(session, data, start, self._earlier)
         self._reporter.start(
             f"Training {start.strategy} on {plan.memory.n_workers} {session.device} worker(s) with "
             f"the {backend.name} backend ({self._reason}): {data.n_rows:,} rows, "
             f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}."
+            + (f" The working set has {size:,} rows." if (size := plan.memory.working_rows) else "")
             + (f" The linear start reads {linear.model.summary}." if linear else ""),
             start.n_rounds,
             Tracked.of(start.policy).name,
@@ -153,6 +156,11 @@ class Fit:
                 is_busy = backend.name != "local"
             # 7. The best round's trees, the schema and the record of the fit become the model.
             model = to_model(state)
+        if start.n_rounds > plan.most_rounds <= len(state.history):
+            problem = (
+                f"The fit ended after {len(state.history)} rounds, since more trees would pass "
+            )
+            warnings.warn(problem + remedy("{memory_limit}. Raise it for more."), stacklevel=2)
         warn_if_no_better_than_guessing(model, data, task)
         if settings.calibration and is_busy:
             raise _BusyError(model)
@@ -161,7 +169,10 @@ class Fit:
     def _hear(
         self, task: TrainTask, to_model: Callable[[TrainingState], Model], message: Any
     ) -> None:
-        """From rank 0: a checkpoint, or a round's scores."""
+        """From rank 0: a checkpoint, a line of progress, or a round's scores."""
+        if isinstance(message, str):
+            self._reporter.note(message)
+            return
         if isinstance(message, TrainingState):
             self._checkpoints.save(message)
             if task.sends_every_model and self._callbacks.after_round(

@@ -4,14 +4,17 @@ XGBoost takes over twice as long a row on the CPU, and sets every tree up anew a
 sums here are done in its order, and on the CPU the softmax too, so the numbers are the same.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from .._trees.document import read_forest
-from .._trees.tree import first_nodes_and_leaves
+from .._trees.tree import Tree, first_nodes_and_leaves
 from .._utils.threads import openmp_limit, ordered_map
 from . import gpu
-from .compiling import kernel
-from .cpu import argmax, walk
+from .compiling import kernel, reordering_kernel
+from .cpu import PROBABILITY_FLOOR, argmax, exp_of_negative, walk
 
 # Their margins stay in the cache from one tree to the next.
 _ROWS_AT_ONCE = 256
@@ -37,15 +40,8 @@ class GpuForest:
 class Forest:
     def __init__(self, model: bytearray) -> None:
         trees, values, intercept = read_forest(model)
-        *per_node, depths = zip(*(each.walking_tables() for each in trees), strict=True)
         self._n_classes, self._sums_a_row = len(intercept), len(intercept) * len(trees)
-        self._trees = (
-            first_nodes_and_leaves(trees),
-            *map(np.concatenate, per_node),
-            np.array(depths),
-            values,
-            intercept,
-        )
+        self._trees = flattened(trees, values, intercept)
 
     def outputs(
         self, features: np.ndarray, probabilities: bool, start: np.ndarray | None = None
@@ -67,6 +63,37 @@ class Forest:
         ends = [len(features) * part // n_parts for part in range(n_parts + 1)]
         list(ordered_map(fill, map(slice, ends, ends[1:]), n_parts))
         return proba if probabilities else codes
+
+
+def flattened(trees: Sequence[Tree], values: np.ndarray, intercept: np.ndarray) -> tuple[Any, ...]:
+    *per_node, depths = zip(*(each.walking_tables() for each in trees), strict=True)
+    tables = first_nodes_and_leaves(trees), *map(np.concatenate, per_node), np.array(depths)
+    return *tables, values, intercept
+
+
+def rough_probabilities(features: np.ndarray, trees: tuple, start: np.ndarray | None) -> np.ndarray:
+    """For training: several times as fast as XGBoost's softmax, and equal to it only to 1e-6."""
+    proba = np.empty((len(features), len(trees[-1])), np.float32)
+    _fill_roughly(features, proba[:0] if start is None else start, trees, proba)
+    return proba
+
+
+@reordering_kernel
+def _fill_roughly(
+    features: np.ndarray, starts: np.ndarray, trees: tuple, proba: np.ndarray
+) -> None:
+    no_offset = np.zeros_like(trees[-1])
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        rows = features[start : start + _ROWS_AT_ONCE]
+        _add_up(rows, starts[start:], trees, proba[start:])
+        for row in range(start, start + len(rows)):
+            p, total = proba[row], np.float32(0)
+            top = p[argmax(p, no_offset)]
+            for k in range(len(p)):
+                p[k] = exp_of_negative(p[k] - top)
+                total += p[k]
+            for k in range(len(p)):
+                p[k] = max(p[k] * (np.float32(1) / total), PROBABILITY_FLOOR)
 
 
 @kernel

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace
+from .._data import values
 from .._data.inputs import Roles
 from .._data.vocabulary import MANY_CATEGORIES
 from .._planning import host
@@ -67,13 +68,19 @@ class LinearStart:
     def n_bytes(self) -> int:
         return sum(each.n_bytes for each in (self.model.weights, *self.fold_weights))
 
-    def margins(self, batch: pa.RecordBatch, roles: Roles, where: str, first: int) -> np.ndarray:
-        """Rows x classes, of the batch that begins at this position in the source."""
+    def inputs(self, batch: pa.RecordBatch, roles: Roles, first: int) -> pa.RecordBatch:
+        """The terms' columns and each row's fold, of a batch at this position in the source."""
         own = slice(*np.searchsorted(self.ids, [first, first + len(batch)]))
-        choice = np.full(len(batch), len(self.fold_weights))
+        choice = np.full(len(batch), len(self.fold_weights), np.int8)
         choice[self.ids[own] - first] = self.folds[own]
-        margins = np.zeros((len(batch), self.model.n_classes), np.float32)
-        for bags, first_token in self.model.bags(self.model.arrays(batch, roles), where):
+        arrays = [*map(values.decoded, self.model.arrays(batch, roles)), choice]
+        return pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
+
+    def margins(self, inputs: pa.RecordBatch, where: str) -> np.ndarray:
+        """Rows x classes."""
+        *arrays, folds = inputs.columns
+        choice, margins = folds.to_numpy(), np.zeros((len(inputs), self.model.n_classes), "f")
+        for bags, first_token in self.model.bags(arrays if len(inputs) else [], where):
             for index, weights in enumerate([*self.fold_weights, self.model.weights]):
                 add_margins(bags, np.flatnonzero(choice == index), weights, first_token, margins)
         return margins

@@ -10,6 +10,8 @@ MIB = 2**20
 FEATURE_BUDGET = 64 * MIB
 # Of rows x classes, where a step needs a copy.
 CELLS_AT_ONCE_ON_A_GPU = 2**26
+# A scan looks at this many rows for each row of the working set.
+CANDIDATES_A_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,17 @@ class Shape:
     is_sparse: bool = False
     is_approx: bool = False
     threads: int = 2
-    # Of `shared`: the rows that splits are searched on, and the leaves of a tree that looks up.
-    searched_share: float = 1.0
+    # Of `shared`: the sizes that its working set may have, and the leaves of a tree that looks up.
+    working_sizes: tuple[int, ...] = ()
     lookup_leaves: int = 0
-    # Of a linear start: its weights, and the most that fitting them takes.
+    # Of a linear start: its weights, the most that fitting them takes, and what it reads of a row.
     linear_bytes: int = 0
     linear_peak: int = 0
+    linear_row_bytes: float = 0
+
+    @property
+    def row_bytes(self) -> float:
+        return self.n_features * (8 * self.density if self.is_sparse else 4)
 
     @property
     def block_rows(self) -> int:
@@ -54,6 +61,9 @@ class Layout:
     kernels_on_gpu: bool = False
     probabilities_on_disk: bool = False
     matrix_on_disk: bool = False
+    validation_on_disk: bool = False
+    # Of all workers together.
+    working_rows: int | None = None
 
 
 def worker_buffers(
@@ -68,26 +78,30 @@ def worker_buffers(
     trainer = gpu if on_gpu else host
     scorer = gpu if layout.kernels_on_gpu else host
 
-    row_bytes = shape.n_features * (8 * shape.density if shape.is_sparse else 4)
+    n_all, n = n, _rows_in_set(shape, layout, n_workers)
+    is_drawn, row_bytes = n < n_all, shape.row_bytes
     kept = math.inf if shape.is_sparse else FEATURE_BUDGET
-    host["encoded rows"] = min(n * row_bytes, kept) + min(m * row_bytes, kept) + 8 * (n + m)
-    host["reading"] = 3 * min(n, shape.block_rows) * row_bytes
+    sets = (n_all, m, n) if is_drawn else (n_all, m)
+    host["encoded rows"] = sum(min(each * row_bytes, kept) + 8 * each for each in sets)
+    host["reading"] = 3 * min(n_all, shape.block_rows) * row_bytes
     if layout.kernels_on_gpu:
         # Training rows are copied when they are joined or sampled.
         gpu["encoded rows"] = n * is_shared * (2 * row_bytes + 12) + m * (row_bytes + 12)
-        if is_shared:
+        if is_shared and not is_drawn:
             host["encoded rows"] = 8 * (n + m)
-            host["reading"] = 3 * min(n, shape.block_rows * shape.threads) * row_bytes
+        host["reading"] = 3 * min(n_all, shape.block_rows * shape.threads) * row_bytes
 
-    n_searched = math.ceil(n * shape.searched_share)
-    _add_matrix(shape, layout, n_searched, host, gpu)
-    trainer["row bookkeeping"] = (70 if on_gpu else 60) * n_searched
+    _add_matrix(shape, layout, n, host, gpu)
+    trainer["row bookkeeping"] = (70 if on_gpu else 60) * n
 
     block = 4 * n_classes * shape.block_rows
     if is_shared:
-        resident = block * shape.threads if layout.probabilities_on_disk else math.inf
-        scorer["probabilities"] = min(4 * n * n_classes, resident)
-        scorer["validation margins"] = min(4 * m * n_classes, resident)
+        for name, n_rows, is_on_disk in (
+            ("probabilities", n, layout.probabilities_on_disk),
+            ("validation margins", m, layout.validation_on_disk),
+        ):
+            mapped = block * shape.threads if is_on_disk else math.inf
+            scorer[name] = min(4 * n_rows * n_classes, mapped)
         n_leaves = max(shape.max_leaves, shape.lookup_leaves)
         if layout.kernels_on_gpu:
             moved = 4 * min(CELLS_AT_ONCE_ON_A_GPU, n * n_classes)
@@ -119,6 +133,11 @@ def worker_buffers(
         model = shape.n_rounds * _leaves_a_shared_tree(shape) * (4 * n_classes + 100)
         freed = (host.get(name, 0) for name in ("probabilities", "validation margins", "leaf step"))
         host["model"] = max(model, 4 * model - sum(freed))
+        if is_drawn:
+            # Its candidates take the place of the probabilities, and it has the trees once more.
+            n_candidates = min(n_all, CANDIDATES_A_ROW * n)
+            host["scan"] = max(0, 64 * n_candidates - host.get("probabilities", 0))
+            scorer["scan"] = scorer.get("scan", 0) + max(0, 2 * model - scorer.get("model", 0))
     else:
         nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)
         host["model"] = 2 * 55 * nodes
@@ -131,6 +150,33 @@ def worker_buffers(
         beyond_others = shape.linear_peak + host["runtime"] - sum(host.values())
         host["linear start"] = 2 * shape.linear_bytes + max(0, beyond_others)
     return _in_whole_bytes(host), _in_whole_bytes(gpu)
+
+
+def _rows_in_set(shape: Shape, layout: Layout, n_workers: int) -> int:
+    """Of one worker. With rows in the order of their labels, one may draw nearly the whole set.
+
+    The host then spills what it has no room for. A GPU cannot, so it is planned for that.
+    """
+    n_own, size = math.ceil(shape.n_rows / n_workers), layout.working_rows or shape.n_rows
+    return min(n_own, size if layout.kernels_on_gpu else math.ceil(size / n_workers))
+
+
+def disk_bytes(shape: Shape, layout: Layout, n_workers: int) -> int:
+    """Of one worker's temporary files."""
+    n_all, m = math.ceil(shape.n_rows / n_workers), math.ceil(shape.n_val_rows / n_workers)
+    n = _rows_in_set(shape, layout, n_workers)
+    # The set is a copy, whether it was drawn or has shed rows.
+    sets = (n_all, m, n) if shape.working_sizes else (n_all, m)
+    size = sum(max(0, each * shape.row_bytes - FEATURE_BUDGET) for each in sets)
+    size *= not shape.is_sparse and not (layout.kernels_on_gpu and n == n_all)
+    size += (n < n_all) * n_all * shape.linear_row_bytes
+    # On their way to a GPU, a linear start's margins pass through a file.
+    passing = layout.kernels_on_gpu and shape.linear_bytes > 0
+    n_spilled = n * (layout.probabilities_on_disk or passing)
+    size += 4 * shape.n_classes * (n_spilled + m * (layout.validation_on_disk or passing))
+    if layout.matrix_on_disk and shape.device == "cpu":
+        size += n * shape.n_features * shape.density * (2 if shape.max_bin <= 256 else 4)
+    return math.ceil(size)
 
 
 def _in_whole_bytes(buffers: dict[str, float]) -> dict[str, int]:

@@ -2,14 +2,13 @@
 
 import bisect
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 
 from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
 
-from . import devices, host, parameters
-from .buffers import Layout, Shape, bytes_per_round, worker_buffers
+from . import devices, host, layouts, parameters
+from .buffers import Layout, Shape, bytes_per_round, disk_bytes, worker_buffers
 from .sizes import format_size, parse_size
 
 _GIB = 2**30
@@ -58,7 +57,11 @@ class MemoryPlan:
     wants_gpu : bool
         Whether a worker's share is large enough to keep a GPU busy.
     notes : list of str
-        Buffers that were moved to make the job fit.
+        Buffers that were moved or shrunk to make the job fit.
+    working_rows : int or None
+        The size of the working set of all workers together. None if training starts with all rows.
+    disk_bytes_per_worker : int
+        What each worker writes to temporary files.
     """
 
     strategy: str
@@ -72,6 +75,8 @@ class MemoryPlan:
     bytes_per_round: int
     wants_gpu: bool
     notes: list[str]
+    working_rows: int | None = None
+    disk_bytes_per_worker: int = 0
 
     @property
     def bytes_per_worker(self) -> int:
@@ -97,6 +102,10 @@ class MemoryPlan:
             lines.append(f"{title + ' per worker':<24}{format_size(sum(buffers.values())):>12}")
             by_size = sorted(buffers.items(), key=lambda item: -item[1])
             lines += [f"  {name:<22}{format_size(size):>12}" for name, size in by_size]
+        if self.disk_bytes_per_worker:
+            lines.append(f"{'Disk per worker':<24}{format_size(self.disk_bytes_per_worker):>12}")
+        if self.working_rows:
+            lines.append(f"A working set of {self.working_rows:,} rows is redrawn from all rows.")
         lines += [*self.notes, self._verdict()]
         lines.append(f"Smallest common card: {self.smallest_card or 'none; add workers'}.")
         lines.append(f"Traffic between workers: {format_size(self.bytes_per_round)} a round each.")
@@ -209,18 +218,9 @@ def plan_memory(
         params["max_bin"],
         parameters.most_leaves(params, n_rows),
         total_bins=int(n_features * min(params["max_bin"], n_rows)),
-        searched_share=parameters.searched_share(params, n_rows, is_sparse=False),
+        working_sizes=parameters.working_set_sizes(params, n_rows, n_classes, is_sparse=False),
     )
-    return _in_memory(shape, int(n_workers), free, has_cupy=True)[0]
-
-
-def _resident_layouts(shape: Shape, has_cupy: bool) -> Iterator[Layout]:
-    """From the fastest to the one that needs least GPU memory."""
-    if shape.device == "cuda" and has_cupy and not shape.is_sparse:
-        yield Layout(quantise_on_gpu=not shape.is_approx, kernels_on_gpu=True)
-        yield Layout(quantise_on_gpu=not shape.is_approx)
-    else:
-        yield Layout()
+    return _in_memory(shape, int(n_workers), free)
 
 
 def _needed(shape: Shape, layout: Layout, n_workers: int) -> int:
@@ -228,15 +228,10 @@ def _needed(shape: Shape, layout: Layout, n_workers: int) -> int:
     return sum((on_gpu or on_host).values())
 
 
-def _in_memory(
-    shape: Shape, n_workers: int, free: float | None, has_cupy: bool
-) -> tuple[MemoryPlan, Layout]:
-    layouts = list(_resident_layouts(shape, has_cupy))
-    room = math.inf if free is None else free
-    layout = next(
-        (each for each in layouts if _needed(shape, each, n_workers) <= room), layouts[-1]
-    )
-    return _plan(shape, layout, n_workers, free, layouts[-1]), layout
+def _in_memory(shape: Shape, n_workers: int, free: float | None) -> MemoryPlan:
+    resident, room = layouts.in_memory(shape, has_cupy=True), math.inf if free is None else free
+    fitting = (each for each in resident if _needed(shape, each, n_workers) <= room)
+    return _plan(shape, next(fitting, resident[-1]), n_workers, free, resident[-1])
 
 
 def _plan(
@@ -254,13 +249,19 @@ def _plan(
             )
         )
         min_workers = counts[first] if first < len(counts) else None
-    on_card = _needed(replace(shape, device="cuda"), Layout(True, True), n_workers)
+    best_size, size = next(iter(shape.working_sizes), None), layout.working_rows
+    wholly = Layout(quantise_on_gpu=True, kernels_on_gpu=True, working_rows=best_size)
+    on_card = _needed(replace(shape, device="cuda"), wholly, n_workers)
     on_host, on_gpu = worker_buffers(shape, layout, n_workers)
     notes = {
         "The leaf step runs on the host.": (
             shape.device == "cuda" and shape.strategy == "shared" and not layout.kernels_on_gpu
         ),
+        f"The working set is cut from {best_size or 0:,} rows, which may cost recall.": (
+            size != best_size
+        ),
         "The probabilities spill to a temporary file.": layout.probabilities_on_disk,
+        "The validation margins spill to a temporary file.": layout.validation_on_disk,
         "The quantised matrix is in external memory.": layout.matrix_on_disk,
     }
     return MemoryPlan(
@@ -271,10 +272,12 @@ def _plan(
         on_host,
         free,
         min_workers,
-        next((name for name, size in _CARDS if on_card <= size), None),
+        next((name for name, room in _CARDS if on_card <= room), None),
         bytes_per_round(shape),
         shape.n_rows / n_workers * (shape.n_features + shape.n_classes) >= _CELLS_WORTH_A_GPU,
         [note for note, applies in notes.items() if applies],
+        size if size and size < shape.n_rows else None,
+        disk_bytes(shape, layout, n_workers),
     )
 
 
@@ -290,17 +293,10 @@ def plan_fit(
 
     With `is_unified`, what is on the GPU takes the host's memory too.
     """
-    resident = list(_resident_layouts(shape, has_cupy))
+    resident = layouts.in_memory(shape, has_cupy)
     leanest = resident[-1]
-    spills = [False, True] if shape.strategy == "shared" else [False]
-    can_page = not shape.is_approx and (shape.device == "cpu" or leanest.quantise_on_gpu)
-    layouts = resident + [
-        replace(leanest, probabilities_on_disk=spill, matrix_on_disk=page)
-        for page in ([False, True] if can_page else [False])
-        for spill in spills
-    ]
     free = gpu_free if shape.device == "cuda" else host_free
-    for layout in layouts:
+    for layout in resident + layouts.on_disk(shape, leanest):
         on_host, on_gpu = (sum(each.values()) for each in worker_buffers(shape, layout, n_workers))
         if on_host + is_unified * on_gpu <= host_free and on_gpu <= gpu_free:
             return _plan(shape, layout, n_workers, free, leanest), layout

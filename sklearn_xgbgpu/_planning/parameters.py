@@ -34,8 +34,12 @@ _SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
 _MOST_LEAF_VALUES, _MOST_LOOKUP_LEAVES = 250_000, 4096
 # Lookup trees would not keep to these.
 _LIMITS_ON_TREES = {"min_child_weight", "gamma"}
-# Splits are searched on this many rows a leaf, within these bounds. Leaf values come from all rows.
-_SEARCHED_ROWS_A_LEAF, _FEWEST_SEARCHED_ROWS, _LEAST_SEARCHED_SHARE = 2000, 2**18, 0.2
+# A larger working set gains little. Up to twice as many rows are all used, since that needs no scans.
+_USEFUL_ROWS, _USEFUL_ROWS_A_LEAF = 2**19, 2000
+# With fewer rows a round is cheap anyway. The second bounds the held-out rows too.
+FEWEST_WORKING_ROWS, _FEWEST_ROWS_A_CLASS = 20_000, 25
+# Of held-out rows x classes, which every round scores.
+MOST_HELD_CELLS = 2**26
 
 NAMED = (
     "learning_rate",
@@ -221,10 +225,23 @@ def most_leaves(params: Mapping[str, Any], n_rows: int) -> int:
     return int(max(1, min(by_depth, params.get("max_leaves") or by_depth, n_rows)))
 
 
-def searched_share(params: Mapping[str, Any], n_rows: int, is_sparse: bool) -> float:
-    """The share of the rows that XGBoost gets to find a shared tree's splits."""
+def working_set_sizes(
+    params: Mapping[str, Any], n_rows: int, n_classes: int, is_sparse: bool
+) -> tuple[int, ...]:
+    """From the best to the least. Empty if the fit has no working set.
+
+    The steps are coarse, so that a small change in free memory seldom changes the model.
+    """
     if params["subsample"] != "auto" or is_sparse:
-        return 1
-    wanted = _SEARCHED_ROWS_A_LEAF * most_leaves(params, n_rows)
-    share = max(wanted, _FEWEST_SEARCHED_ROWS) / n_rows
-    return max(share, _LEAST_SEARCHED_SHARE) if share <= 0.5 else 1
+        return ()
+    if "working_rows" in params:
+        return (params["working_rows"],)
+    useful = max(_USEFUL_ROWS, _USEFUL_ROWS_A_LEAF * most_leaves(params, n_rows))
+    best = n_rows if n_rows <= 2 * useful else useful
+    least = max(FEWEST_WORKING_ROWS, _FEWEST_ROWS_A_CLASS * n_classes)
+    steps = (int(useful * 2 ** (-step / 8)) for step in range(80))
+    return int(best), *(size for size in steps if least <= size < best)
+
+
+def most_held_rows(n_classes: int) -> int:
+    return max(MOST_HELD_CELLS // n_classes, _FEWEST_ROWS_A_CLASS * n_classes)

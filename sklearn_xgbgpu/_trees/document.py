@@ -16,9 +16,14 @@ def read_forest(model: bytearray) -> tuple[list[Tree], np.ndarray, np.ndarray]:
     One more leaf at the end adds nothing.
     """
     learner = ubjson.loads(model, as_views="leaf_weights")["learner"]
-    trees = learner["gradient_booster"]["model"]["trees"]
     intercept = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32)
-    leaves = [*(tree["leaf_weights"] for tree in trees), 0 * intercept]
+    return forest_of(learner["gradient_booster"]["model"]["trees"], intercept)
+
+
+def forest_of(
+    trees: list[dict[str, Any]], intercept: np.ndarray
+) -> tuple[list[Tree], np.ndarray, np.ndarray]:
+    leaves = [*(tree["leaf_weights"].ravel() for tree in trees), 0 * intercept]
     values = np.concatenate(leaves, dtype=np.float32)
     return list(map(Tree.from_document, trees)), values.reshape(-1, len(intercept)), intercept
 

@@ -51,11 +51,16 @@ class Reporter:
         line = f"round {record['round']} at {record['seconds']:.1f} s {score}".rstrip()
         self._show(record["round"] + 1, score, line)
 
+    def note(self, line: str) -> None:
+        """Of a step between two rounds. Unlike theirs, its line is never left out."""
+        self._next_line = 0.0
+        self._show(None, line, line)
+
     def add_rows(self, n_rows: int) -> None:
         self.n_rows += n_rows
         self._show(self.n_rows, "rows", f"{self.n_rows:,} rows")
 
-    def _show(self, completed: float, beside_bar: str, line: str) -> None:
+    def _show(self, completed: float | None, beside_bar: str, line: str) -> None:
         self._unprinted = line
         _logger.debug(line)
         if self._bar:

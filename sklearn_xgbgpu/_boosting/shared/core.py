@@ -28,7 +28,8 @@ from .leaves import GradientSums, leaf_values
 from .lookups import Lookups
 from .parts import Parts
 from .probabilities import Probabilities
-from .row_sampling import RowSampler
+from .working_set import WorkingSet
+from .scanning import Scan
 from .schedule import Schedule
 
 
@@ -39,14 +40,11 @@ class Shared:
         self._trees: list[dict[str, Any]] = []
         self._parts = parts = Parts.of(params)
         shares = np.exp(inputs.intercept.astype(np.float64))
-        rows = self._device.adopt(inputs.rows)
-        self._sampler = RowSampler(
-            rows, self._device, shares, params["seed"], inputs.weighing.ceiling
-        )
-        self._probabilities = Probabilities(inputs, self._sampler, shares, parts)
-        self._grower = Grower(inputs, self._sampler, parts)
+        self._inputs, self._set = inputs, WorkingSet(inputs, shares)
+        self._probabilities = Probabilities(inputs, self._set, shares, parts)
+        self._grower = Grower(inputs, self._set, parts)
         self._lookups = Lookups(inputs.schema, params["lookup_leaves"] if parts.lookups else 0)
-        self._schedule = Schedule(params, self._sampler.mean_weight, parts)
+        self._schedule = Schedule(params, self._set.mean_weight, parts)
         self._grower.rebin(self._importance())
         if inputs.earlier:
             self._replay(inputs.earlier)
@@ -103,18 +101,30 @@ class Shared:
 
     def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
         """`values` is leaves x classes, in margins. Training rows get them in the next pass."""
-        round_index, probabilities = len(self._trees), self._probabilities
+        round_index = len(self._trees)
         self._trees.append(tree.to_document(self._device.to_host(values)))
-        probabilities.apply_later(values)
+        self._probabilities.apply_later(values)
         self._validation.add_tree(find_leaves, values)
-        if self._parts.row_sampling and self._sampler.is_due(round_index):
-            residuals, mean = probabilities.residuals, probabilities.mean_residual
-            if (kept := self._sampler.drop_learned_rows(residuals, mean, round_index)) is not None:
-                probabilities.keep(kept)
-                self._grower.rebin(self._importance())
+        if self._parts.row_sampling and self._set.is_due(round_index):
+            (self._redraw if self._set.is_drawn else self._shed)(round_index)
+
+    def _shed(self, round_index: int) -> None:
+        residuals, mean = self._probabilities.residuals, self._probabilities.mean_residual
+        if (kept := self._set.shed(residuals, mean, round_index)) is not None:
+            self._probabilities.keep(kept)
+            self._grower.rebin(self._importance())
+
+    def _redraw(self, round_index: int) -> None:
+        self._inputs.report(f"scanning {self._set.n_all_rows:,} rows after round {round_index}")
+        self._probabilities.rows.close()
+        self._grower.rebin(None)
+        scan = Scan(self._inputs, self._trees)
+        self._set.redraw(scan, self._probabilities.mean_residual, round_index)
+        self._probabilities.start_again(scan, round_index)
+        self._grower.rebin(self._importance())
 
     def _importance(self) -> Any:
-        return self._sampler.importance(self._probabilities.residuals, self._parts.importance)
+        return self._set.importance(self._probabilities.residuals, self._parts.importance)
 
     def digest(self) -> tuple[int, float]:
         size = np.abs(self._trees[-1]["leaf_weights"]).mean(dtype=float)
@@ -126,4 +136,4 @@ class Shared:
 
     def release(self) -> None:
         self._probabilities.rows.close()
-        del self._probabilities, self._grower, self._sampler, self._validation
+        del self._probabilities, self._grower, self._set, self._validation, self._inputs

@@ -12,19 +12,17 @@ class Parts:
 
     Attributes
     ----------
-    row_sampling : rows that are learned are dropped (row_sampling.py; `subsample`)
-    split_sampling : splits are searched on a sample of a large table (grower.py; `subsample`)
+    row_sampling : the trees are fitted to a sample by residual (working_set.py; `subsample`)
     feature_sampling : weak features get fewer trees (feature_sampling.py; `colsample_bytree`)
     lookups : some rounds give each category a leaf (lookups.py; `gamma` or `min_child_weight`)
     rate_decay : the learning rate starts higher (schedule.py; `learning_rate`)
     adaptive_lambda : `reg_lambda` follows the residual and the noise (schedule.py; `reg_lambda`)
     whitening : the projection favours rare classes (probabilities.py)
     residual_hessian : splits weigh a row by its residual (probabilities.py)
-    importance : bins, samples and lookups favour wrong rows and rare classes (row_sampling.py)
+    importance : bins and lookups favour wrong rows and rare classes (working_set.py)
     """
 
     row_sampling: bool
-    split_sampling: bool
     feature_sampling: bool
     lookups: bool
     rate_decay: bool
@@ -38,7 +36,6 @@ class Parts:
         """`params` are from _planning/parameters.py, which leaves out the keys of what is off."""
         return cls(
             row_sampling=params["subsample"] == "auto",
-            split_sampling=params["subsample"] == "auto",
             feature_sampling=params["colsample_bytree"] == "auto",
             lookups="lookup_leaves" in params,
             rate_decay="first_learning_rate" in params,

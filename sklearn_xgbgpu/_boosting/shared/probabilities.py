@@ -11,7 +11,8 @@ from ..rows_by_class import LeafFinder, RowsByClass
 from ..strategy import StrategyInputs
 from .leaves import GradientSums
 from .parts import Parts
-from .row_sampling import RowSampler
+from .scanning import Scan
+from .working_set import WorkingSet
 
 # How strongly the projection favours classes whose residuals add up to little: the rare ones.
 _WHITENING, _RESIDUALS_OF_ANY_CLASS = 0.35, 10
@@ -24,44 +25,57 @@ class Probabilities:
 
     Attributes
     ----------
-    rows : the rows of `sampler`, with their unnormalised p as `values`
+    rows : those of the working set, with their unnormalised p as `values`
     residuals : (rows,), as of the last pass
     """
 
     def __init__(
-        self, inputs: StrategyInputs, sampler: RowSampler, shares: np.ndarray, parts: Parts
+        self, inputs: StrategyInputs, working: WorkingSet, shares: np.ndarray, parts: Parts
     ) -> None:
         """Without a linear start, every row has p = `shares`, the classes' shares of the weight."""
         self._device, self._seed = inputs.device, inputs.params["seed"]
-        self._sampler, self._shares, self._parts = sampler, shares, parts
-        xp, n_rows = self._device.xp, len(sampler.rows)
-        self.is_from_shares = not sampler.rows.margins
-        start = shares if self.is_from_shares else inputs.intercept
-        self.rows = RowsByClass(sampler.rows, self._device, start, inputs.budget)
+        self._set, self._shares, self._parts = working, shares, parts
+        self._intercept, self._budget = inputs.intercept, inputs.budget
+        self.is_from_shares = not working.rows.margins
+        self._begin(shares if self.is_from_shares else inputs.intercept)
         # Summed over each class's rows on all ranks, in rows of mean weight.
-        self._class_residuals = shares * (1 - shares) * sampler.n_rows_at_first
-        self.residuals = sampler.by_label(1 - shares)
+        self._class_residuals = shares * (1 - shares) * working.n_all_rows
         self._sketch = self._sketch_of_shares(0)
-        self._normalisers = xp.ones(n_rows, np.float32)
-        self._previous_factors = xp.ones((1, len(shares)), np.float32)
-        self._previous_leaves = xp.zeros(n_rows, np.int32)
         if not self.is_from_shares:
             for margins in self.rows.values:
                 margins -= margins.max(axis=1, keepdims=True)
-                xp.exp(margins, out=margins)
-            # A pass with one leaf gives the normalisers, the residuals and the first sketch.
-            self.update_and_sum(lambda features, leaves: None, 1, round_index=-1)
+                self._device.xp.exp(margins, out=margins)
+            self._normalise(round_index=-1)
+
+    def start_again(self, scan: Scan, round_index: int) -> None:
+        """For a set that has been drawn anew after this round."""
+        self._begin(self._intercept)
+        self._sketch = self._device.xp.zeros(len(self.rows), np.float32)
+        scan.to_probabilities(self.rows)
+        self._normalise(round_index)
+
+    def _begin(self, start: np.ndarray) -> None:
+        xp, n_rows = self._device.xp, len(self._set.rows)
+        self.rows = RowsByClass(self._set.rows, self._device, start, self._budget)
+        self.residuals = self._set.by_label(1 - self._shares)
+        self._normalisers = xp.ones(n_rows, np.float32)
+        self._previous_factors = xp.ones((1, len(start)), np.float32)
+        self._previous_leaves = xp.zeros(n_rows, np.int32)
+
+    def _normalise(self, round_index: int) -> None:
+        """A pass with one leaf gives the normalisers, the residuals and the next sketch."""
+        self.update_and_sum(lambda features, leaves: None, 1, round_index)
 
     @property
     def mean_residual(self) -> float:
-        return max(float(self._class_residuals.sum()) / self._sampler.n_rows_at_first, 1e-9)
+        return max(float(self._class_residuals.sum()) / self._set.n_all_rows, 1e-9)
 
     def sketched_gradients(self) -> tuple[Any, Any]:
         """Each row's projected gradient and its Hessian, for XGBoost to find splits on.
 
         XGBoost may ignore gains under 1e-6, so Hessians and squared gradients are kept near 1.
         """
-        weights = self.rows.weights / np.float32(self._sampler.mean_weight)
+        weights = self.rows.weights / np.float32(self._set.mean_weight)
         gradient = self._sketch * weights * np.float32(self.mean_residual**-0.5)
         if not self._parts.residual_hessian:
             return gradient, weights
@@ -87,7 +101,7 @@ class Probabilities:
                 device.kernels.update_and_sum(exp_margins, *arguments, sums)
 
             sums = rows.total(visit, (2, n_leaves, len(self._shares)))
-        sums = device.summed(sums) / self._sampler.mean_weight
+        sums = device.summed(sums) / self._set.mean_weight
         self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
         self._class_residuals = device.to_host(self._tempered(sums[0]).sum(axis=0))
         return GradientSums(negative=sums[0], positive=sums[1])
@@ -97,8 +111,8 @@ class Probabilities:
         self._previous_factors = self._device.xp.exp(values)
 
     def keep(self, kept: Any) -> None:
-        """Follow the sampler, which has kept the rows at these positions."""
-        self.rows.keep(kept, self._sampler.rows)
+        """Follow the set, which has kept the rows at these positions."""
+        self.rows.keep(kept, self._set.rows)
         self._previous_leaves, self._sketch = self._previous_leaves[kept], self._sketch[kept]
         self._normalisers, self.residuals = self._normalisers[kept], self.residuals[kept]
 
@@ -109,11 +123,11 @@ class Probabilities:
 
     def _tempered(self, negative: Any) -> Any:
         """The last pass's negative sums, with outliers at the ceiling: the progress of all rows."""
-        sampler, device = self._sampler, self._device
-        if sampler.ceiling == np.inf:
+        working, device = self._set, self._device
+        if working.ceiling == np.inf:
             return negative
         cells = self._previous_leaves.astype(np.int64) * len(self._shares) + self.rows.labels
-        terms = self.residuals * sampler.tempered_weights / np.float32(sampler.mean_weight)
+        terms = self.residuals * working.tempered_weights / np.float32(working.mean_weight)
         sums = device.kernels.sum_by_index(cells, terms, negative.size)
         return device.summed(sums).reshape(negative.shape)
 
@@ -129,7 +143,7 @@ class Probabilities:
 
     def _sketch_of_shares(self, round_index: int) -> Any:
         projection = self._projection(round_index)
-        return self._sampler.by_label(np.float32(self._shares @ projection) - projection)
+        return self._set.by_label(np.float32(self._shares @ projection) - projection)
 
     def _first_sums(self, n_leaves: int) -> np.ndarray:
         """What the pass would give while p is still `shares`, without visiting rows x classes."""
