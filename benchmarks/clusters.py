@@ -47,22 +47,22 @@ def fit(lake, n_workers=2, **arguments):
     return XGBGPUClassifier(n_workers=n_workers, **arguments).fit(lake, "label")
 
 
-def scaling(lakes, engines, strategy="shared", n_rounds=100):
+def scaling(lakes, engines, strategy="shared", n_rounds=100, n_rows=5_000_000):
     header("Engine", "Strategy", "Rounds", "One worker (s)", "Two (s)", "Faster")
     for engine in engines:
         with cluster(engine):
             fit(lakes[10_000], n_estimators=1)  # the workers import their libraries
             one, two = (
-                timed(
-                    lambda n=n: fit(lakes[1_000_000], n, strategy=strategy, n_estimators=n_rounds)
-                )[1]
+                timed(lambda n=n: fit(lakes[n_rows], n, strategy=strategy, n_estimators=n_rounds))[
+                    1
+                ]
                 for n in (1, 2)
             )
         row(engine, strategy, n_rounds, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}x")
 
 
 def per_class_scaling(lakes, engines):
-    scaling(lakes, engines, "per_class", 1)
+    scaling(lakes, engines, "per_class", 1, 1_000_000)
 
 
 def seconds_a_round(files):
@@ -160,7 +160,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     stay_on_loopback()
     with tempfile.TemporaryDirectory() as folder:
-        lakes = {n: str(Path(folder, str(n))) for n in (10_000, 100_000, 1_000_000)}
+        lakes = {n: str(Path(folder, str(n))) for n in (10_000, 100_000, 1_000_000, 5_000_000)}
         for n_rows, lake in lakes.items():
             Path(lake).mkdir()
             for part in range(4):

@@ -1,4 +1,4 @@
-"""The whole GPU check, on one card, in under ten minutes. It needs the `cuda` and `test` extras.
+"""The whole GPU check, on one card, in a quarter of an hour. It needs the `cuda` and `test` extras.
 
 The most important part runs first, each in a process of its own and with a time limit. Every line
 goes to the output file as it comes, so an interrupted check loses nothing.
@@ -37,13 +37,14 @@ def parts(rehearses):
         options = "--tool", tool, "--error-exitcode", "1", "--print-limit", "10"
         return ["compute-sanitizer", *options, *tests("test_", "tests/kernels/test_cuda.py")]
 
-    fits = "tests/boosting/test_gpu.py", "tests/boosting/test_adapting.py"
+    fits = (f"tests/boosting/test_{name}.py" for name in ("gpu", "adapting", "working_set"))
     return {
         "kernels": (90, tests("test_", "tests/kernels/test_cuda.py")),
         "fits": (150, tests(f"not {ON_CLUSTERS}", *fits)),
         "the_pass": (40, measure("the_pass")),
         "a_round": (60, measure("a_round")),
         "whole_fits": (270, measure("whole_fits")),
+        "fifty_million": (300, measure("fifty_million")),
         "memcheck": (45, sanitizer("memcheck")),
         "racecheck": (45, sanitizer("racecheck")),
         "clusters": (90, tests(ON_CLUSTERS, "tests/boosting/test_gpu.py")),
@@ -85,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu-check.txt"))
     parser.add_argument("--parts", nargs="+", choices=parts(False), default=list(parts(False)))
-    parser.add_argument("--seconds", type=float, default=570, help="for all parts together")
+    parser.add_argument("--seconds", type=float, default=900, help="for all parts together")
     parser.add_argument(
         "--rehearse", action="store_true", help="tiny sizes on the tests' stand-in for a GPU"
     )
@@ -110,7 +111,7 @@ def main():
             (limit, command), began = parts(options.rehearse)[name], time.monotonic()
             verdicts[name] = run(command, min(limit, deadline - began), write)
             write(f"== {name}: {verdicts[name]}, {time.monotonic() - began:.0f} s")
-        write("\n" + "\n".join(f"{name:<12} {verdict}" for name, verdict in verdicts.items()))
+        write("\n" + "\n".join(f"{name:<14} {verdict}" for name, verdict in verdicts.items()))
     sys.exit(any(not verdict.startswith("passed") for verdict in verdicts.values()))
 
 

@@ -1,8 +1,10 @@
-"""The measurements of gpu.py, one for each call. The data are synthetic, and start in host RAM."""
+"""The measurements of gpu.py, one for each call, on synthetic data."""
 
 import argparse
 import os
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ from unittest.mock import patch
 import memory
 import numpy as np
 import xgboost
-from common import blobs, header, macro_recall, row, timed
+from common import as_frame, blobs, header, macro_recall, peak_growth, row, timed
 from scale import PARTS_OF_A_FIT, seconds_by_part
 
 from sklearn_xgbgpu import XGBGPUClassifier
@@ -32,12 +34,15 @@ class Sizes:
     tuning_rounds: int = 6
     peer_rounds: int = 30
     most_rounds: int = 300
+    lake_files: int = 200
+    rows_a_file: int = 250_000
+    lake_classes: int = 400
 
     def draw(self, n_rows, draw):
         return blobs(n_rows, N_FEATURES, self.classes, draw)
 
 
-REHEARSAL = Sizes(1500, 12, 300, 200, 1, 2, 10)
+REHEARSAL = Sizes(1500, 12, 300, 200, 1, 2, 10, 2, 500, 12)
 
 
 def ours(n_rounds):
@@ -208,11 +213,34 @@ def projected_trees(sizes, rows, test, target, our_seconds):
     row(title, peer.rounds, f"{recall:.3f}", f"{peer.seconds:.1f}", *ratio)
 
 
+def fifty_million(sizes):
+    """The reference job from Parquet, with the defaults and what a 24 GB card has free."""
+    limit, shape = 22 * 2**30, (sizes.rows_a_file, N_FEATURES, sizes.lake_classes)
+    in_use = memory.gpu_bytes_in_use() if sizes is not REHEARSAL else lambda: 0
+    model = XGBGPUClassifier(device="cuda", backend="local", memory_limit=limit)
+
+    def write(part):
+        as_frame(*blobs(*shape, part + 1)).to_parquet(Path(lake, f"{part:03d}.parquet"))
+
+    with tempfile.TemporaryDirectory() as lake, ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(sizes.lake_files)))
+        (_, seconds), peak = peak_growth(lambda: timed(lambda: model.fit(lake, "label")), in_use)
+    plan, test = model.memory_plan_, as_frame(*blobs(*shape))
+    assert not plan.notes and peak <= limit, (plan, peak)
+    recall = macro_recall(test["label"], model.predict(test), model.classes_)
+    header("Rows", "Rounds", "Test macro recall", "Plan (MiB)", "Peak", "Seconds", "Target")
+    cells = f"{recall:.3f}", plan.bytes_per_worker // 2**20, peak // 2**20
+    n_rows = sizes.lake_files * sizes.rows_a_file
+    row(f"{n_rows:,}", len(model.history_), *cells, *against(seconds, 180, at_most=True))
+
+
 def memory_plan(_):
     memory.report("cuda")
 
 
-PARTS = {part.__name__: part for part in (the_pass, a_round, whole_fits, memory_plan)}
+PARTS = {
+    part.__name__: part for part in (the_pass, a_round, whole_fits, fifty_million, memory_plan)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-"""Large inputs: memory beside XGBoost, growth, five million rows, a round's parts, and loading."""
+"""Large inputs: fifty million rows, a memory limit, growth, a round's parts, and loading."""
 
 import argparse
 import cProfile
@@ -12,18 +12,33 @@ from unittest.mock import patch
 import numba
 import numpy as np
 import pandas as pd
+import psutil
 import xgboost
-from common import DATA_HELP, blobs, header, in_new_process, longtail, peak_growth, row, timed
+from common import (
+    DATA_HELP,
+    blobs,
+    header,
+    in_new_process,
+    longtail,
+    macro_recall,
+    peak_growth,
+    row,
+    timed,
+)
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._kernels import cpu
 
+ROWS_A_FILE = 250_000
+
 
 def write_lake(data, folder, n_rows, n_classes, change=lambda frame: frame):
-    step = min(n_rows, 250_000)
+    """Files that are there already are kept."""
+    step = min(n_rows, ROWS_A_FILE)
     for part in range(n_rows // step):
-        frame = change(longtail(data, step, part, n_classes))
-        frame.to_parquet(Path(folder, f"{part:02d}.parquet"), row_group_size=125_000)
+        if not (path := Path(folder, f"{part:03d}.parquet")).exists():
+            frame = change(longtail(data, step, part + 3, n_classes))
+            frame.to_parquet(path, row_group_size=125_000)
     return folder
 
 
@@ -36,8 +51,8 @@ def new(threads, **arguments):
 
 def our_fit(lake, threads, arguments):
     model = new(threads, **arguments)
-    (_, seconds), peak = peak_growth(lambda: timed(lambda: model.fit(lake, "label")))
-    return peak, seconds, model.history_, model.best_score_
+    _, peak = peak_growth(lambda: model.fit(lake, "label"))
+    return peak, model.history_
 
 
 def stock_peak(lake, threads):
@@ -52,9 +67,7 @@ def growth(options):
     for n_rows, n_classes in ((100_000, 400), (1_000_000, 400), (100_000, 4000)):
         with tempfile.TemporaryDirectory() as lake:
             write_lake(options.data, lake, n_rows, n_classes)
-            peak, _, history, _ = in_new_process(
-                our_fit, lake, options.threads, {"n_estimators": 8}
-            )
+            peak, history = in_new_process(our_fit, lake, options.threads, {"n_estimators": 8})
             stock = n_rows > 100_000 and in_new_process(stock_peak, lake, options.threads)
         a_round = history["seconds"].diff().median()
         row(
@@ -66,14 +79,53 @@ def growth(options):
         )
 
 
-def five_million(options):
-    arguments = {"n_estimators": options.rounds, "early_stopping": True, "prior_correction": 1}
-    arguments["validation_fraction"] = 0.01
-    with tempfile.TemporaryDirectory() as lake:
-        write_lake(options.data, lake, 5_000_000, 420)
-        peak, seconds, history, recall = in_new_process(our_fit, lake, options.threads, arguments)
-    header("Rows", "Classes", "Rounds", "Fit (s)", "Peak (MB)", "Held-out macro recall")
-    row("5,000,000", 420, len(history), f"{seconds:.0f}", f"{peak / 1e6:,.0f}", f"{recall:.3f}")
+def whole_fit(data, files, threads, arguments):
+    """Rounds, seconds, the process's peak and its rise in bytes, test scores, and the plan."""
+    model = new(threads, **{"early_stopping": "auto", "random_state": 0} | arguments)
+    before = psutil.Process().memory_info().rss
+    (_, seconds), rise = peak_growth(lambda: timed(lambda: model.fit(files, "label")))
+    test = longtail(data, 500_000, draw=1000)
+    truth, predicted = test.pop("label"), model.predict(test)
+    scores = macro_recall(truth, predicted, model.classes_), (truth == predicted).mean()
+    return len(model.history_), seconds, before + rise, rise, scores, model.memory_plan_
+
+
+def measured(options, n_rows, **arguments):
+    """Prints a row for the lake's first rows, and returns the rounds trained."""
+    files = sorted(map(str, Path(options.lake).iterdir()))[: n_rows // ROWS_A_FILE]
+    fitted = in_new_process(whole_fit, options.data, files, options.threads, arguments)
+    n_rounds, seconds, peak, rise, scores, plan = fitted
+    sizes = peak, rise, plan.bytes_per_worker, plan.disk_bytes_per_worker
+    row(
+        f"{n_rows:,}",
+        ", ".join(f"`{name}={value!r}`" for name, value in arguments.items()),
+        f"{plan.working_rows:,}" if plan.working_rows else "all",
+        n_rounds,
+        f"{seconds:.0f}",
+        *(f"{size / 2**30:.2f}" for size in sizes),
+        *(f"{score:.4f}" for score in scores),
+    )
+    return n_rounds
+
+
+def begin_whole_fits(options, n_rows):
+    write_lake(options.data, options.lake, n_rows, 400)
+    sizes = "Peak (GiB)", "Its rise", "Plan", "Disk"
+    scores = "Test macro recall", "Accuracy"
+    header("Rows", "Arguments", "Working set", "Rounds", "Fit (s)", *sizes, *scores)
+
+
+def fifty_million(options):
+    begin_whole_fits(options, 50_000_000)
+    n_rounds = measured(options, 50_000_000)
+    measured(options, 5_000_000)
+    measured(options, 2_000_000, subsample=1, n_estimators=n_rounds, early_stopping=False)
+
+
+def under_a_limit(options):
+    begin_whole_fits(options, 2_000_000)
+    measured(options, 2_000_000, memory_limit="1GiB")
+    measured(options, 2_000_000, subsample=1)
 
 
 @numba.njit(fastmath=True)
@@ -89,7 +141,8 @@ PARTS_OF_A_FIT = {
     "leaf values": "shared/leaves.py leaf_values",
     "validation scores": "_boosting/scoring.py score",
     "matrices": "shared/grower.py _build",
-    "row sampling": "shared/row_sampling.py drop_learned_rows",
+    "shedding rows": "shared/core.py _shed",
+    "scans": "shared/core.py _redraw",
     "profile": "_fit/profiling.py summarise",
     "encoding": "_boosting/loading.py load",
     "export": "shared/core.py export",
@@ -162,14 +215,16 @@ def loading(options):
             row(system, f"{seconds:.1f}", f"{peak / 1e6:,.0f}")
 
 
-PARTS = {part.__name__: part for part in (growth, five_million, a_round, loading)}
+PARTS = {part.__name__: part for part in (fifty_million, under_a_limit, growth, a_round, loading)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help=DATA_HELP)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=30, help="for five_million")
+    parser.add_argument("--lake", help="a folder in which to keep the 8 GB of Parquet between runs")
     options = parser.parse_args()
-    for name in options.parts:
-        PARTS[name](options)
+    with tempfile.TemporaryDirectory() as folder:
+        options.lake = options.lake or folder
+        for name in options.parts:
+            PARTS[name](options)

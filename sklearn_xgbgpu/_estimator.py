@@ -62,7 +62,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     max_delta_step : float, optional
         The cap on a leaf's value, before the learning rate. 0 is no cap.
     subsample : float, optional
-        The share of the rows that a tree's splits are searched on.
+        The share of the rows that a tree's splits are searched on. Left unset, "shared" trains on
+        a working set of bounded size. With any value it keeps every row in every round.
     colsample_bytree : float, optional
         The share of the features that a tree may split on.
     colsample_bynode : float, optional
@@ -94,7 +95,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         XGBoost's spelling of `early_stopping=Patience(rounds)`.
     validation_fraction : float, default=0.1
         The share of the rows to hold out when there is no validation data: by default, at random
-        from each class.
+        from each class, and then no more than 2**26 / classes rows, or 25 a class.
     validation_by_time : str or int, optional
         Hold out the latest rows by this column of dates or numbers. It stays a feature.
     validation_by_group : str or int, optional
@@ -115,7 +116,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     n_jobs : int, optional
         Threads for each worker. None uses what is there, and -2 all cores but one.
     memory_limit : int or str, optional
-        The bytes that a worker may use on its device, such as "22GiB". By default, what is free.
+        The bytes that a fit may add on each worker's device, such as "22GiB". By default, what is
+        free. The working set shrinks to fit, and on a CPU the fit ends before its trees would not.
         `float("inf")` turns the check off.
     checkpoint_dir : path or URL, optional
         A fit with the same data and settings resumes from the checkpoint kept here.

@@ -34,7 +34,7 @@ _SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
 _MOST_LEAF_VALUES, _MOST_LOOKUP_LEAVES = 250_000, 4096
 # Lookup trees would not keep to these.
 _LIMITS_ON_TREES = {"min_child_weight", "gamma"}
-# A larger working set gains little. Up to twice as many rows are all used, since that needs no scans.
+# A larger working set gains little. Up to twice as many rows are all used, to save the scans.
 _USEFUL_ROWS, _USEFUL_ROWS_A_LEAF = 2**19, 2000
 # With fewer rows a round is cheap anyway. The second bounds the held-out rows too.
 FEWEST_WORKING_ROWS, _FEWEST_ROWS_A_CLASS = 20_000, 25

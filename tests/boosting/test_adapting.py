@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from sklearn_xgbgpu._boosting.shared import grower, row_sampling, schedule
+from sklearn_xgbgpu._boosting.shared import grower, schedule, working_set
 from sklearn_xgbgpu._boosting.shared.parts import Parts
-from sklearn_xgbgpu._data import calendar, matrix
-from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._data import calendar
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._trees.tree import Tree
 
@@ -26,13 +25,13 @@ def separable(n_rows, seed=0):
 
 @pytest.fixture
 def samples(monkeypatch):
-    """Lets small tables be thinned and sketched from a sample. Holds each fit's `Sample`."""
-    found, start = [], row_sampling.RowSampler.__init__
-    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_SAMPLE", 500)
+    """Lets small tables shed rows and be binned from a sample. Holds each fit's working set."""
+    found, start = [], working_set.WorkingSet.__init__
+    monkeypatch.setattr(working_set, "FEWEST_WORKING_ROWS", 500)
     monkeypatch.setattr(grower, "_FEWEST_ROWS_FOR_BINS", 1000)
     monkeypatch.setattr(grower, "_ROWS_A_BIN", 1)
     monkeypatch.setattr(
-        row_sampling.RowSampler, "__init__", lambda s, *a: found.append(s) or start(s, *a)
+        working_set.WorkingSet, "__init__", lambda s, *a: found.append(s) or start(s, *a)
     )
     return found
 
@@ -122,38 +121,8 @@ def test_lookups_keep_to_a_limit_on_the_trees(limit):
     assert max(Tree.from_document(tree).n_leaves for tree in grown) == 8
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_lookups_and_sampled_splits_resume_exactly(samples, tmp_path, monkeypatch, card, device):
-    monkeypatch.setattr("sklearn_xgbgpu._boosting.loop._CHECKPOINT_SHARE", np.inf)
-    monkeypatch.setattr(parameters, "_FEWEST_SEARCHED_ROWS", 1000)
-    monkeypatch.setattr(parameters, "_SEARCHED_ROWS_A_LEAF", 1)
-    rows = make_shops(4000)
-    arguments = {"n_estimators": 9, "colsample_bynode": 1, "device": device}
-    whole = classifier(early_stopping=False, **arguments).fit(rows, "label")
-    model = classifier(early_stopping=FailsAt(5), checkpoint_dir=tmp_path, **arguments)
-    with pytest.raises(OSError, match="power"):
-        model.fit(rows, "label")
-    model.set_params(early_stopping=KeepLast()).fit(rows, "label")
-    np.testing.assert_array_equal(model.predict_proba(rows), whole.predict_proba(rows))
-
-
-def test_splits_from_a_sample_cost_no_accuracy(monkeypatch):
-    model, test = classifier(n_estimators=20, early_stopping=False), make_arrays(4000, seed=1)
-    from_all = model.fit(*make_arrays(16_000)).score(*test)
-    sizes, build = [], matrix.Matrices.build
-    monkeypatch.setattr(parameters, "_FEWEST_SEARCHED_ROWS", 6000)
-    monkeypatch.setattr(parameters, "_SEARCHED_ROWS_A_LEAF", 1)
-    monkeypatch.setattr(
-        matrix.Matrices, "build", lambda s, r, *a, **k: sizes.append(len(r)) or build(s, r, *a, **k)
-    )
-    assert model.fit(*make_arrays(16_000)).score(*test) > from_all - 0.01
-    assert sizes[-1] == pytest.approx(6000, rel=0.1)
-
-
 @pytest.mark.parametrize("part", [each.name for each in fields(Parts)])
 def test_each_part_can_be_switched_off_by_itself(samples, monkeypatch, part):
-    monkeypatch.setattr(parameters, "_FEWEST_SEARCHED_ROWS", 2500)
-    monkeypatch.setattr(parameters, "_SEARCHED_ROWS_A_LEAF", 1)
     X, y = separable(6000)
     rows = pd.DataFrame(X[:, 1:], columns=list("abcd")).assign(shop=(X[:, 0] * 300).astype(int))
     model = classifier(n_estimators=12, early_stopping=False, categorical_features=["shop"])

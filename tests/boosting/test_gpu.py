@@ -30,7 +30,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._boosting import loop
-from sklearn_xgbgpu._boosting.shared import row_sampling
+from sklearn_xgbgpu._boosting.shared import working_set
 from sklearn_xgbgpu._fit import planning
 from sklearn_xgbgpu._planning import buffers, devices
 from sklearn_xgbgpu._trees import document
@@ -113,8 +113,8 @@ def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
 
 def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     """Rounds that search, look up, weigh thinning and thin. XGBoost's own traffic is not seen."""
-    monkeypatch.setattr(row_sampling, "FEWEST_ROWS_TO_SAMPLE", 500)
-    monkeypatch.setattr(row_sampling, "_SAFE_RESIDUAL", 1.45)
+    monkeypatch.setattr(working_set, "FEWEST_WORKING_ROWS", 500)
+    monkeypatch.setattr(working_set, "_SAFE_RESIDUAL", 1.45)
     rounds, n_rows, n_classes, n_leaves = [], 12_000, 20, 32
 
     class Watch(KeepLast):
@@ -188,9 +188,10 @@ def test_two_ranks_on_stand_ins_give_one_ranks_model(cluster, strategy):
 
 
 @real
-def test_thinning_and_sampled_bins_and_splits():
-    X, y = make_arrays(700_000, n_features=30)
+def test_scans_and_sampled_bins():
+    X, y = make_arrays(1_300_000, n_features=30)
     on_gpu, on_cpu = (classifier(n_estimators=30, device=d).fit(X, y) for d in ("cuda", "cpu"))
+    assert on_gpu.memory_plan_.working_rows
     assert on_gpu.best_score_ == pytest.approx(on_cpu.best_score_, abs=0.01)
 
 

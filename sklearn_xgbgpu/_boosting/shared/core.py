@@ -28,9 +28,9 @@ from .leaves import GradientSums, leaf_values
 from .lookups import Lookups
 from .parts import Parts
 from .probabilities import Probabilities
-from .working_set import WorkingSet
 from .scanning import Scan
 from .schedule import Schedule
+from .working_set import WorkingSet
 
 
 class Shared:
@@ -119,7 +119,7 @@ class Shared:
         self._probabilities.rows.close()
         self._grower.rebin(None)
         scan = Scan(self._inputs, self._trees)
-        self._set.redraw(scan, self._probabilities.mean_residual, round_index)
+        self._set.redraw(scan, round_index)
         self._probabilities.start_again(scan, round_index)
         self._grower.rebin(self._importance())
 

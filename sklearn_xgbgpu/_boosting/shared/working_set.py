@@ -4,7 +4,6 @@ A row is needed in proportion to its residual. If all rows fit, the set starts w
 those that it has learned. If not, it is drawn again and again from all rows, after a scan.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -17,20 +16,20 @@ from ..collective import gathered, summed
 from ..strategy import StrategyInputs
 from .scanning import Scan
 
-E = lambda name, default: float(os.environ.get(name, default))
-# A row is needed in full while it has this residual, or this many times the mean. A larger one
-# counts no more, or mislabelled rows would take the set over.
+# A row's importance is (its residual + the first) / (its class's share ** the second).
+_BASE_IMPORTANCE, _RARITY_POWER = 0.01, 0.5
+# A row is safe from shedding while it has this residual, or this many times the mean.
 _SAFE_RESIDUAL, _SAFE_TIMES_THE_MEAN = 0.1, 2.0
-# A learned row is needed this much less, and a class keeps about this many.
+# Shedding weights a row up by this much at most, and a class keeps about this many.
 _LARGEST_UPWEIGHT, _FEWEST_ROWS_A_CLASS = 16, 50
 # Shedding rows means a new matrix, which pays only if enough of them go.
 _MOST_KEPT = 0.6
-# A row's importance is (its residual + the first) / (its class's share ** the second).
-_BASE_IMPORTANCE, _RARITY_POWER = 0.01, 0.5
-# A scan's cost grows with the trees so far, and so do the gaps between scans.
-_FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND = 4, 0.5
-# This share of a drawn set goes to all classes alike, so rare ones keep every row.
+# A draw counts residuals within these bounds. The upper one holds mislabelled rows back.
+_DRAWN_RESIDUALS = 0.005, 0.5
+# This share of a draw goes to all classes alike, so rare ones keep every row.
 _EVEN_SHARE = 0.25
+# A scan's cost grows with the trees so far, and so do the gaps between scans.
+_FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND = 8, 0.25
 
 
 class WorkingSet:
@@ -57,18 +56,14 @@ class WorkingSet:
         self.mean_weight = float(class_weights.sum() / self.n_rows)
         self._class_rows = np.maximum(class_rows, 1)
         self._class_weights = np.maximum(class_weights / self.mean_weight, 1e-12)
-        self._least_need = np.maximum(
-            _FEWEST_ROWS_A_CLASS / self._class_rows, 1 / _LARGEST_UPWEIGHT
-        )
-        xp = self._device.xp
         if self.is_drawn:
-            self._least_need = np.maximum(0 * self._class_rows, 1 / E("UP", 16))
-            self._least_rate = E("EVEN", _EVEN_SHARE) * self.size / len(shares) / self._class_rows
-            self._rarity = self._class_weights ** -E("RARE", _RARITY_POWER)
+            self._least_rate = _EVEN_SHARE * self.size / len(shares) / self._class_rows
+            self._rarity = self._class_weights**-_RARITY_POWER
             blocks = map(self._candidates(self.size, -1), range(len(self._all.features)))
             self._take(*map(np.concatenate, zip(*blocks, strict=True)))
-            self._next_round = int(E("FEW", _FEWEST_ROUNDS_A_SCAN)) - 1
+            self._next_round = _FEWEST_ROUNDS_A_SCAN - 1
         else:
+            xp = self._device.xp
             self.rows, self._upweights = self._device.adopt(self._all), xp.ones(len(self._all), "f")
             self._ids, self._next_round = xp.arange(len(self.rows)) + self._first_id, 1
             del self._all
@@ -101,8 +96,9 @@ class WorkingSet:
     def shed(self, residuals: Any, mean_residual: float, round_index: int) -> Any:
         """The positions of the rows that stay, or None if too few would go."""
         self._next_round = round_index + 1 + round_index // 8
-        safe = _safe_residual(mean_residual) * self.mean_weight
-        floor = self._upweights * self.by_label(self._least_need)
+        safe = min(_SAFE_RESIDUAL, _SAFE_TIMES_THE_MEAN * mean_residual) * self.mean_weight
+        least = np.maximum(_FEWEST_ROWS_A_CLASS / self._class_rows, 1 / _LARGEST_UPWEIGHT)
+        floor = self._upweights * self.by_label(least)
         by_residual = residuals * self.rows.weights / np.float32(safe)
         rates = self._device.xp.maximum(by_residual, floor).clip(None, 1)
         if self._device.sum_of_rows(rates) > _MOST_KEPT * self.n_rows:
@@ -114,17 +110,12 @@ class WorkingSet:
         before.features.close()
         return kept
 
-    def redraw(self, scan: Scan, mean_residual: float, round_index: int) -> None:
+    def redraw(self, scan: Scan, round_index: int) -> None:
         """In two phases: candidates by their class, and from those the rows by their residual."""
-        self._next_round = round_index + max(
-            int(E("FEW", _FEWEST_ROUNDS_A_SCAN)), int(E("GAP", _GAP_A_ROUND) * round_index)
-        )
-        candidates = self._candidates(E("CAND", CANDIDATES_A_ROW) * self.size, round_index)
+        self._next_round = round_index + max(_FEWEST_ROUNDS_A_SCAN, int(_GAP_A_ROUND * round_index))
+        candidates = self._candidates(CANDIDATES_A_ROW * self.size, round_index)
         positions, first_rates, residuals = scan.residuals(self._all, candidates)
-        labels = self._all.labels[positions]
-        need = (residuals / np.float32(E("SAFE", 1) * _safe_residual(mean_residual))).clip(
-            1 / E("UP", 16), 1
-        ) ** E("POW", 1)
+        labels, need = self._all.labels[positions], residuals.clip(*_DRAWN_RESIDUALS)
         need *= self._all.weights[positions] / np.float32(self.mean_weight)
         need *= self._rarity.astype(np.float32)[labels] / first_rates
         floor = self._least_rate.astype(np.float32)[labels] / first_rates
@@ -136,7 +127,7 @@ class WorkingSet:
             return summed(rates_at(scale).sum(dtype=float, keepdims=True))[0]
 
         rates = rates_at(_scale_for(total, self.size))
-        drawn = _drawn(positions + self._first_id, rates, self._salt("redraw", round_index), np)
+        drawn = _uniform((positions + self._first_id) ^ self._salt("redraw", round_index)) < rates
         self._take(positions[drawn], first_rates[drawn] * rates[drawn])
 
     def _candidates(
@@ -164,22 +155,21 @@ class WorkingSet:
     def _take(self, positions: np.ndarray, rates: np.ndarray) -> None:
         xp = self._device.xp
         self.n_rows = int(gathered([len(positions)]).sum())
+        if not len(positions):  # XGBoost needs a row on each rank, and this one weighs nothing
+            positions, rates = np.zeros(1, np.int64), np.full(1, np.inf, np.float32)
         self._ids, self._upweights = xp.asarray(positions + self._first_id), xp.asarray(1 / rates)
         weights = self._all.weights[positions] / rates
         self.rows = self._device.adopt(self._all.take(positions, weights))
 
     def draw(self, rates: Any, purpose: str, occasion: int) -> Any:
-        """The positions in the set of rows drawn, each at its own rate."""
-        return _drawn(self._ids, rates, self._salt(purpose, occasion), self._device.xp)
+        """The positions in the set of rows drawn, each at its rate. No rank is left with none."""
+        is_drawn = _uniform(self._ids ^ self._salt(purpose, occasion)) < rates
+        drawn = self._device.xp.flatnonzero(is_drawn)
+        return drawn if len(drawn) else rates.argmax(keepdims=True)
 
     def _salt(self, purpose: str, occasion: int) -> Any:
-        return np.random.default_rng([self._seed, occasion % 2**32, *purpose.encode()]).integers(
-            2**62
-        )
-
-
-def _safe_residual(mean_residual: float) -> float:
-    return min(_SAFE_RESIDUAL, _SAFE_TIMES_THE_MEAN * mean_residual)
+        rng = np.random.default_rng([self._seed, occasion % 2**32, *purpose.encode()])
+        return rng.integers(2**62)
 
 
 def _scale_for(total: Callable[[float], float], wanted: float) -> float:
@@ -189,12 +179,6 @@ def _scale_for(total: Callable[[float], float], wanted: float) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if total(np.exp(middle)) <= wanted else (low, middle)
     return float(np.exp(low))
-
-
-def _drawn(ids: Any, rates: Any, salt: Any, xp: Any) -> Any:
-    """No rank is left with none."""
-    drawn = xp.flatnonzero(_uniform(ids ^ salt) < rates)
-    return drawn if len(drawn) else rates.argmax(keepdims=True)
 
 
 def _uniform(keys: Any) -> Any:
