@@ -138,7 +138,7 @@ def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[M
         cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
         if not shape.is_sparse or layout != Layout():
             notes = " ".join(plan.notes) + ulimit
-            warnings.warn(f"{cause}, so the fit is slower. {notes}", stacklevel=2)
+            warnings.warn(f"{cause}. {notes}", stacklevel=2)
     return plan, layout
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn_xgbgpu_connectors.remedies import remedy
+from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Backend, Job, Session
 from .._boosting import collective
@@ -53,7 +54,8 @@ def load_ranks(
 
     jobs = []
     for rank, index in enumerate(workers):
-        partitions, shards = [], []
+        partitions: list[Partition] = []
+        shards: list[Shard] = []
         for table, split, own in zip(data.tables, splits, linears, strict=False):
             partitions += [table.partitions[piece.partition] for piece in split[rank]]
             marks = [table.marks[piece.partition] for piece in split[rank]]

@@ -2,12 +2,13 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .._boosting.loop import TrainingState
 from .._boosting.scoring import SMALLEST_SHARE
-from .._data.classes import ClassTotals, codes_of
+from .._data.classes import ClassTotals, class_weights, codes_of
 from .._data.vocabulary import shifts
 from .._linear.model import LinearModel
 from .._model.model import Model
@@ -87,7 +88,7 @@ def starting_point(
             "text_features": plain(settings.text_features),
             "strategy": settings.strategy,
             **plain(settings.given),
-            "class_weight": data.weighing.class_weights.round(6).tolist(),
+            "class_weight": _untempered(settings.class_weight, data).round(6).tolist(),
             "validation rows": data.n_val_rows,
             "prior_correction": settings.prior_correction,
             "metric": Tracked.of(settings.policy(True, len(data.schema.classes))).name,
@@ -103,6 +104,14 @@ def starting_point(
     return Start(
         **vars(resolved), policy=policy, n_rounds=n_rounds, state=state, intercept=intercept
     )
+
+
+def _untempered(class_weight: Any, data: DataSummary) -> np.ndarray:
+    """The class weights with outliers counted in full, as checkpoints of version 1 have them."""
+    if class_weight != "balanced":
+        return data.weighing.class_weights
+    totals = ClassTotals.of(data.tables[0].profile, data.schema.classes)
+    return class_weights(class_weight, data.schema.classes, totals)
 
 
 def _warn_of_absent_classes(earlier: Model, data: DataSummary, places: np.ndarray) -> None:

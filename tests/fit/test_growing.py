@@ -124,10 +124,11 @@ def test_trees_do_not_train_on_margins_that_saw_the_row(strategy, monkeypatch):
     model.fit(rows[:600], "label")
     assert recall(model, rows[:600]) > 0.6
     hits, margins = [], growing.LinearStart.margins
+    label_of = rows.groupby("note")["label"].first()
 
-    def watched(self, batch, *arguments):
-        found = margins(self, batch, *arguments)
-        hits.extend(found.argmax(axis=1) == batch["label"].to_numpy())
+    def watched(self, inputs, *arguments):
+        found = margins(self, inputs, *arguments)
+        hits.extend(found.argmax(axis=1) == label_of[inputs[0].to_pylist()].to_numpy())
         return found
 
     monkeypatch.setattr(growing.LinearStart, "margins", watched)

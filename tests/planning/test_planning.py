@@ -52,10 +52,8 @@ def test_a_wide_job_on_a_24_gb_card(n_rounds):
 
 
 def test_with_the_leaf_step_on_the_host_gpu_memory_does_not_grow_with_classes():
-    few, many = (
-        plan_memory(**WIDE | {"n_classes": k, "max_depth": 6}, memory_per_worker="4GiB")
-        for k in (420, 4200)
-    )
+    shapes = (Shape(5_500_000, 0, 38, k, 200, "shared", "cuda", 256, 64, 9728) for k in (420, 4200))
+    few, many = (plan_fit(shape, 1, math.inf, 4 * GIB, True)[0] for shape in shapes)
     assert few.fits
     assert few.buffers == many.buffers
     assert many.host_buffers["probabilities"] == 4 * 5_500_000 * 4200
@@ -128,7 +126,7 @@ def test_under_a_real_cap_the_probabilities_spill_and_the_model_is_the_same(tmp_
 import os, psutil, warnings, numpy as np
 from helpers import classifier, make_arrays
 X, y = make_arrays(150_000, 1500, 4)  # 860 MiB of probabilities
-model = classifier(n_estimators=2, max_depth=4, n_jobs=1, early_stopping=False)
+model = classifier(n_estimators=2, max_depth=4, n_jobs=1, early_stopping=False, subsample=1)
 expected = model.fit(X, y).predict_proba(X[:500])
 process = psutil.Process()
 process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 500 * 2**20,) * 2)
