@@ -9,9 +9,11 @@ MIB = 2**20
 # Encoded features beyond this go to a temporary file, so a source is never whole in memory.
 FEATURE_BUDGET = 64 * MIB
 # Of rows x classes, where a step needs a copy.
-CELLS_AT_ONCE_ON_A_GPU = 2**26
+CELLS_AT_ONCE_ON_A_GPU, CELLS_AT_ONCE_ON_A_THREAD = 2**26, 2**20
 # A scan looks at this many rows for each row of the working set.
 CANDIDATES_A_ROW = 4
+# The allocator keeps some of what is freed.
+_SLACK = 0.03
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ def worker_buffers(
     n_all, n = n, _rows_in_set(shape, layout, n_workers)
     is_drawn, row_bytes = n < n_all, shape.row_bytes
     kept = math.inf if shape.is_sparse else FEATURE_BUDGET
-    sets = (n_all, m, n) if is_drawn else (n_all, m)
+    # A new working set is drawn beside the last one.
+    sets = (n_all, m, n, n) if is_drawn else (n_all, m)
     host["encoded rows"] = sum(min(each * row_bytes, kept) + 8 * each for each in sets)
     host["reading"] = 3 * min(n_all, shape.block_rows) * row_bytes
     if layout.kernels_on_gpu:
@@ -92,7 +95,7 @@ def worker_buffers(
         host["reading"] = 3 * min(n_all, shape.block_rows * shape.threads) * row_bytes
 
     _add_matrix(shape, layout, n, host, gpu)
-    trainer["row bookkeeping"] = (70 if on_gpu else 60) * n
+    trainer["row bookkeeping"] = (70 if on_gpu else 60 if is_shared else 40) * n
 
     block = 4 * n_classes * shape.block_rows
     if is_shared:
@@ -123,7 +126,7 @@ def worker_buffers(
         gpu["CUDA context"] = 650 * MIB
         host["runtime"] += 750 * MIB
     else:
-        host["histograms"] = (shape.max_leaves + shape.threads) * histogram
+        host["histograms"] = (1.1 * shape.max_leaves + shape.threads) * histogram
     if n_workers > 1:
         trainer["communication"] = (400 * MIB if on_gpu else 0) + shape.max_leaves * histogram / 2
 
@@ -137,6 +140,8 @@ def worker_buffers(
             # Its candidates take the place of the probabilities, and it has the trees once more.
             n_candidates = min(n_all, CANDIDATES_A_ROW * n)
             host["scan"] = max(0, 64 * n_candidates - host.get("probabilities", 0))
+            a_block = shape.block_rows * (row_bytes + 40) + 4 * CELLS_AT_ONCE_ON_A_THREAD
+            host["scan"] += shape.threads * a_block
             scorer["scan"] = scorer.get("scan", 0) + max(0, 2 * model - scorer.get("model", 0))
     else:
         nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)
@@ -149,6 +154,7 @@ def worker_buffers(
         # It is fitted before any other buffer exists.
         beyond_others = shape.linear_peak + host["runtime"] - sum(host.values())
         host["linear start"] = 2 * shape.linear_bytes + max(0, beyond_others)
+    host["runtime"] += _SLACK * sum(host.values())
     return _in_whole_bytes(host), _in_whole_bytes(gpu)
 
 

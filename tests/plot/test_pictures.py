@@ -137,7 +137,8 @@ def test_confused_pairs_draws_the_commonest_or_says_there_are_none():
 
 
 def test_the_memory_plan_shows_its_verdict():
-    plan = plan_memory(n_rows=10**7, n_features=38, n_classes=400, memory_per_worker="8GiB")
+    job = {"n_rows": 10**7, "n_features": 38, "n_classes": 400, "strategy": "per_class"}
+    plan = plan_memory(**job, memory_per_worker="8GiB")
     ax = MemoryPlanDisplay(plan).plot().ax_
     total, *buffers = (bar.get_width() * 2**30 for bar in ax.patches)
     assert total == pytest.approx(sum(buffers)) == plan.bytes_per_worker

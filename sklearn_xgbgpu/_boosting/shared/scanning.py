@@ -7,14 +7,11 @@ import numpy as np
 
 from ..._data.rows import Rows
 from ..._kernels import forest
-from ..._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from ..._planning.buffers import CELLS_AT_ONCE_ON_A_GPU, CELLS_AT_ONCE_ON_A_THREAD
 from ..._trees import document
 from ..._utils.threads import ordered_map
 from ..rows_by_class import RowsByClass
 from ..strategy import StrategyInputs
-
-# Of rows x classes, on each thread.
-_CELLS_AT_ONCE = 2**20
 
 
 class Scan:
@@ -23,7 +20,8 @@ class Scan:
         on_gpu, n_classes = self._device.is_gpu, len(inputs.intercept)
         flatten = self._device.kernels.upload_forest if on_gpu else forest.flattened
         self._forest = flatten(*document.forest_of(trees, inputs.intercept))
-        self._step = max(1, (CELLS_AT_ONCE_ON_A_GPU if on_gpu else _CELLS_AT_ONCE) // n_classes)
+        cells = CELLS_AT_ONCE_ON_A_GPU if on_gpu else CELLS_AT_ONCE_ON_A_THREAD
+        self._step = max(1, cells // n_classes)
 
     def residuals(
         self, rows: Rows, draw: Callable[[int], tuple[np.ndarray, np.ndarray]]
