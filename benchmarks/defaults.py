@@ -1,4 +1,4 @@
-"""Test macro recall of the defaults that depend on XGBoost's version or on the device."""
+"""Test macro recall of the defaults that depend on the version, the device or the columns."""
 
 import argparse
 import sys
@@ -70,7 +70,20 @@ def cuda_source(data):
         row(title, over_seeds(frames, **arguments), emulated)
 
 
-PARTS = {part.__name__: part for part in (per_class, gpu_defaults, cuda_source)}
+def padding(data, names=("timezones", "bird_strikes")):
+    """With 30 more columns that say nothing."""
+    rng, added = np.random.default_rng(0), [f"added {index}" for index in range(30)]
+    header("Set", "As it is: recall, rounds", "Constant columns", "Noise columns")
+    for name in names:
+        frames = load(data, name)
+        padded = (
+            [rows.assign(**{column: fill(len(rows)) for column in added}) for rows in frames]
+            for fill in (np.zeros, rng.random)
+        )
+        row(name, *map(over_seeds, [frames, *padded]))
+
+
+PARTS = {part.__name__: part for part in (per_class, gpu_defaults, cuda_source, padding)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -71,9 +71,12 @@ def starting_point(
         if has_new or moved.any():
             booster = grown(booster, places, intercept, moved)
         state = TrainingState(booster, earlier.record.history[:n_kept], {}, n_kept - 1)
-    n_columns = sum(column.width or 1 for column in data.schema.columns)
+    constant = data.constant_columns
+    n_columns = sum(column.width or 1 for column in data.schema.columns) - len(constant)
     sizes = data.n_rows, n_columns, len(data.schema.classes)
     params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
+    if constant and data.strategy == "shared":
+        params["constant_columns"] = constant
     if earlier and earlier.linear:
         params = parameters.after_a_linear_start(params)
     resolved = ResolvedSettings(

@@ -71,6 +71,25 @@ def test_thinning_works_on_a_gpu(samples, card):
     assert model.score(*separable(2000, seed=1)) > 0.97
 
 
+@pytest.mark.parametrize("value", [0.0, None, "GBP", "Pound sterling", pd.Timestamp("2024-01-31")])
+def test_constant_columns_change_neither_the_defaults_nor_the_splits(strategy, value):
+    X, y = separable(2000)
+    plain = pd.DataFrame(X).add_prefix("x")
+    padded = plain.assign(**{f"same {i}": value for i in range(30)})
+    arguments = {"strategy": strategy, "n_estimators": 2, "colsample_bynode": 1}
+    first, second = (classifier(**arguments).fit(rows, y) for rows in (plain, padded))
+    assert first.params_.items() <= second.params_.items()
+    np.testing.assert_allclose(second.predict_proba(padded), first.predict_proba(plain), atol=1e-5)
+
+
+def test_a_column_of_one_value_and_gaps_is_not_constant():
+    y = np.arange(600) % 12
+    X = pd.DataFrame({"a": np.where(y == 3, 1.0, np.nan), "b": np.where(y == 5, "x", None), "c": 1})
+    model = classifier(strategy="shared").fit(X, y)
+    assert model.params_["constant_columns"] == [2]
+    assert model.predict(X.iloc[[3, 5]]).tolist() == [3, 5]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_no_useful_column_is_starved(seed):
     model = classifier(n_estimators=12, random_state=seed).fit(*separable(2000))

@@ -25,10 +25,12 @@ class FeatureSampler:
 
     By feature, `_gain` and `_exposure` are decaying sums of its share of the gain and of the trees
     that had it. `_credit` grows by its rate after each tree, and a whole one puts it in the next.
+    They leave out constant features, which no tree gets.
     """
 
-    def __init__(self, n_features: int, params: dict[str, Any], is_adaptive: bool) -> None:
+    def __init__(self, varies: np.ndarray, params: dict[str, Any], is_adaptive: bool) -> None:
         self._params, self._is_adaptive = params, is_adaptive
+        self._varies, n_features = varies, int(varies.sum())
         # The more features, the more trees it takes to see what each is worth.
         self._exposure = np.full(n_features, n_features**2 / 400)
         self._gain = self._exposure / n_features
@@ -40,7 +42,7 @@ class FeatureSampler:
         """Choose for the next tree. Trees count by their residual, for late ones fit noise."""
         if not self._is_adaptive:
             return
-        gain = tree.gain_by_feature / mean_residual
+        gain = tree.gain_by_feature[self._varies] / mean_residual
         self._gain = _DECAY * self._gain + mean_residual * gain / (gain.sum() or 1)
         self._exposure = _DECAY * self._exposure + mean_residual * self._chosen
         self._n_trees += self._chosen
@@ -63,7 +65,9 @@ class FeatureSampler:
         params, a_tree = self._params, int(self._chosen.sum())
         if params["colsample_bytree"] != "auto":
             a_tree = max(1, int(params["colsample_bytree"] * a_tree))
-        matrix.set_info(feature_weights=np.where(self._chosen, 1e9, 1e-6))
+        weights = np.full(len(self._varies), 1e-6)
+        weights[self._varies] = np.where(self._chosen, 1e9, 1e-6)
+        matrix.set_info(feature_weights=weights)
         by_level = params.get("colsample_bylevel") == "auto"
         within = "colsample_bylevel" if by_level else "colsample_bynode"
         if params[within] == "auto":
@@ -72,6 +76,6 @@ class FeatureSampler:
         else:
             a_node = math.ceil(params[within] * a_tree)
         return {
-            "colsample_bytree": min(1.0, (a_tree + 0.5) / len(self._chosen)),
+            "colsample_bytree": min(1.0, (a_tree + 0.5) / len(weights)),
             within: min(1.0, (a_node + 0.5) / a_tree),
         }

@@ -14,9 +14,10 @@ from .feature_sampling import FeatureSampler
 from .parts import Parts
 from .working_set import WorkingSet
 
-_ONLY_FOR_LEAVES = (
+_NOT_FOR_XGBOOST = (
     *("learning_rate", "first_learning_rate", "max_delta_step", "lookup_leaves"),
     *("reg_lambda", "lambda_per_error", "noisy_lambda", "reg_alpha", "working_rows"),
+    "constant_columns",
 )
 # Bin edges come from about this many rows a bin, or this many in all if that is more.
 _ROWS_A_BIN, _FEWEST_ROWS_FOR_BINS = 64, 2**15
@@ -26,9 +27,9 @@ class Grower:
     def __init__(self, inputs: StrategyInputs, working: WorkingSet, parts: Parts) -> None:
         self._inputs, self._set = inputs, working
         self._params = inputs.params
-        self.features = FeatureSampler(
-            inputs.schema.n_features, self._params, parts.feature_sampling
-        )
+        constant = self._params.get("constant_columns", ())
+        varies = np.isin(inputs.schema.column_of_feature, constant, invert=True)
+        self.features = FeatureSampler(varies, self._params, parts.feature_sampling)
         self._importance: Any = None
         self._built: tuple[xgboost.DMatrix, xgboost.Booster] | None = None
         self._n_binnings = 0
@@ -57,7 +58,7 @@ class Grower:
         importance *= np.float32(working.n_rows / inputs.device.sum_of_rows(importance))
         build = partial(self._matrix, importance)
         matrix = inputs.matrices.first(build, working.size) if self._n_binnings == 1 else build()
-        ours = {*_ONLY_FOR_LEAVES, *(name for name, v in self._params.items() if v == "auto")}
+        ours = {*_NOT_FOR_XGBOOST, *(name for name, v in self._params.items() if v == "auto")}
         params = {name: value for name, value in self._params.items() if name not in ours}
         params["min_child_weight"] /= working.mean_weight
         return matrix, inputs.new_booster(params | {"base_score": 0}, matrix)
