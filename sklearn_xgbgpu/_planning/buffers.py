@@ -141,7 +141,7 @@ def worker_buffers(
             n_candidates = min(n_all, CANDIDATES_A_ROW * n)
             host["scan"] = max(0, 64 * n_candidates - host.get("probabilities", 0))
             a_block = shape.block_rows * (row_bytes + 40) + 4 * CELLS_AT_ONCE_ON_A_THREAD
-            host["scan"] += shape.threads * a_block
+            host["scan"] += max(0, shape.threads * a_block - host["reading"])  # over by then
             scorer["scan"] = scorer.get("scan", 0) + max(0, 2 * model - scorer.get("model", 0))
     else:
         nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)

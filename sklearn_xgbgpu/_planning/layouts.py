@@ -23,6 +23,11 @@ def in_memory(shape: Shape, has_cupy: bool) -> list[Layout]:
     return layouts
 
 
+def share_to_fill(shape: Shape, layout: Layout) -> float:
+    """Of the free memory. A set that is cut to fit leaves some for more rounds than are planned."""
+    return 0.95 if layout.working_rows in shape.working_sizes[1:-1] else 1.0
+
+
 def on_disk(shape: Shape, leanest: Layout) -> list[Layout]:
     spills = [False, True] if shape.strategy == "shared" else [False]
     can_page = not shape.is_approx and (shape.device == "cpu" or leanest.quantise_on_gpu)

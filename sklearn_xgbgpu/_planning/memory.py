@@ -230,7 +230,11 @@ def _needed(shape: Shape, layout: Layout, n_workers: int) -> int:
 
 def _in_memory(shape: Shape, n_workers: int, free: float | None) -> MemoryPlan:
     resident, room = layouts.in_memory(shape, has_cupy=True), math.inf if free is None else free
-    fitting = (each for each in resident if _needed(shape, each, n_workers) <= room)
+    fitting = (
+        each
+        for each in resident
+        if _needed(shape, each, n_workers) <= room * layouts.share_to_fill(shape, each)
+    )
     return _plan(shape, next(fitting, resident[-1]), n_workers, free, resident[-1])
 
 
@@ -298,7 +302,8 @@ def plan_fit(
     free = gpu_free if shape.device == "cuda" else host_free
     for layout in resident + layouts.on_disk(shape, leanest):
         on_host, on_gpu = (sum(each.values()) for each in worker_buffers(shape, layout, n_workers))
-        if on_host + is_unified * on_gpu <= host_free and on_gpu <= gpu_free:
+        share = layouts.share_to_fill(shape, layout)
+        if on_host + is_unified * on_gpu <= share * host_free and on_gpu <= share * gpu_free:
             return _plan(shape, layout, n_workers, free, leanest), layout
 
     plan = _plan(shape, leanest, n_workers, free, leanest)

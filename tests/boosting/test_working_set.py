@@ -148,7 +148,8 @@ def test_a_limit_cuts_the_set_and_says_so():
     X, y = make_arrays(60_000, 300)
     with pytest.warns(UserWarning, match="working set is cut from 60,000 rows"):
         plan = untimed(n_estimators=5, memory_limit="150MiB").fit(X, y).memory_plan_
-    assert plan.fits and 20_000 <= plan.working_rows < len(y)
+    assert 20_000 < plan.working_rows < len(y)
+    assert plan.bytes_per_worker <= 0.95 * plan.memory_per_worker  # room for more rounds
 
 
 def test_a_fit_ends_before_its_trees_pass_the_limit(monkeypatch):
