@@ -238,7 +238,7 @@ def test_files_of_every_format_version_open(version, strategy, tmp_path):
     shutil.copy(folder / f"{strategy}-checkpoint.ubj", tmp_path / "checkpoint.ubj")
     seconds = model.history_["seconds"].tolist()
     model.set_params(checkpoint_dir=tmp_path, n_estimators=3).fit(rows, "label")
-    assert model.history_["seconds"][0] == seconds
+    assert model.history_["seconds"].tolist()[:2] == seconds
     assert len(model.history_) == 3
     assert model.text_features_ == ([] if version == 1 else ["note"])
 
