@@ -45,7 +45,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
 
     The arguments from `learning_rate` to `tree_method` have XGBoost's names. None takes the
     strategy's default, which may depend on the data; `params_` shows what was used. With
-    `shared`, some defaults adapt during the fit, and setting the argument ends that.
+    `shared`, some defaults adapt during the fit, and setting another value ends that.
 
     Parameters
     ----------
@@ -61,12 +61,13 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         The least sum of Hessians on either side of a split.
     max_delta_step : float, optional
         The cap on a leaf's value, before the learning rate. 0 is no cap.
-    subsample : float, optional
-        The share of the rows that a tree's splits are searched on. Left unset, "shared" trains on
-        a working set of bounded size. With any value it keeps every row in every round.
-    colsample_bytree : float, optional
+    subsample : float or "auto", optional
+        The share of the rows that a tree's splits are searched on. With "auto", the default,
+        "shared" trains on a working set of bounded size. With any number it keeps every row in
+        every round.
+    colsample_bytree : float or "auto", optional
         The share of the features that a tree may split on.
-    colsample_bynode : float, optional
+    colsample_bynode : float or "auto", optional
         The share of the tree's features that a node chooses among.
     reg_lambda : float, optional
         L2 regularisation of the leaf values. With `shared` it pulls them towards their parents'.
@@ -152,7 +153,8 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     class_report_ : DataFrame
         Training rows, validation rows, recall and precision by class.
     params_ : dict
-        The boosting parameters that were used, defaults included.
+        The boosting parameters that were used, defaults included. Passing back those that are
+        arguments gives the same model.
     strategy_ : str
         "per_class" or "shared".
     backend_ : str
@@ -191,9 +193,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         max_bin: int | None = None,
         min_child_weight: float | None = None,
         max_delta_step: float | None = None,
-        subsample: float | None = None,
-        colsample_bytree: float | None = None,
-        colsample_bynode: float | None = None,
+        subsample: float | str | None = None,
+        colsample_bytree: float | str | None = None,
+        colsample_bynode: float | str | None = None,
         reg_lambda: float | None = None,
         reg_alpha: float | None = None,
         gamma: float | None = None,

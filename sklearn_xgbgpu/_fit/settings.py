@@ -62,7 +62,7 @@ _XGBOOST_RULES: dict[str, _Rule] = {
     "max_bin": _whole(2),
     **dict.fromkeys(("min_child_weight", "max_delta_step", "gamma"), _NOT_NEGATIVE),
     **dict.fromkeys(("reg_lambda", "reg_alpha"), _NOT_NEGATIVE),
-    **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), _SHARE),
+    **dict.fromkeys(parameters.SAMPLING, _either(_SHARE, _one_of("auto"))),
     "tree_method": _one_of("hist", "approx"),
 }
 _RULES: dict[str, _Rule] = {

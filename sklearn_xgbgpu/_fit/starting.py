@@ -32,10 +32,11 @@ class Start(ResolvedSettings):
     n_rounds: int
     state: TrainingState
     intercept: np.ndarray | None
+    params_with_linear: dict[str, Any]
 
     def with_linear(self, linear: LinearModel) -> "Start":
         """A fit that goes on from one has its defaults already."""
-        params = self.params if self.linear else parameters.after_a_linear_start(self.params)
+        params = self.params if self.linear else self.params_with_linear
         return replace(self, params=params, linear=linear)
 
     def with_working_rows(self, size: int | None) -> "Start":
@@ -73,14 +74,15 @@ def starting_point(
         state = TrainingState(booster, earlier.record.history[:n_kept], {}, n_kept - 1)
     constant = data.constant_columns
     n_columns = sum(column.width or 1 for column in data.schema.columns) - len(constant)
-    sizes = data.n_rows, n_columns, len(data.schema.classes)
-    params = parameters.resolve(data.strategy, settings.given, *sizes, device, data.weighing.mean)
-    if constant and data.strategy == "shared":
-        params["constant_columns"] = constant
-    if earlier and earlier.linear:
-        params = parameters.after_a_linear_start(params)
+    job = data.n_rows, n_columns, len(data.schema.classes), device, data.weighing.mean
+    found = {"constant_columns": constant} if constant and data.strategy == "shared" else {}
+    params, with_linear = (
+        parameters.resolve(data.strategy, settings.given, *job, has_linear_start) | found
+        for has_linear_start in (False, True)
+    )
+    linear = earlier.linear if earlier else None
     resolved = ResolvedSettings(
-        data.strategy, params, data.schema, earlier.linear if earlier else None
+        data.strategy, with_linear if linear else params, data.schema, linear
     )
     if checkpoints.are_kept:
         identity = {
@@ -105,7 +107,12 @@ def starting_point(
             checkpoints.latest or state,
         )
     return Start(
-        **vars(resolved), policy=policy, n_rounds=n_rounds, state=state, intercept=intercept
+        **vars(resolved),
+        policy=policy,
+        n_rounds=n_rounds,
+        state=state,
+        intercept=intercept,
+        params_with_linear=with_linear,
     )
 
 

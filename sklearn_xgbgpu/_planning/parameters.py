@@ -24,7 +24,6 @@ _SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
     "max_leaves": (512, 1024, 96),
     # Best first costs an all-reduce for every split, and pays only where trees must go deep.
     "grow_policy": ("lossguide", "lossguide", "depthwise"),
-    "max_depth": (16, 16, 12),
     "max_bin": (512, 1024, 128),
     "max_delta_step": (4.0, 4.0, 2.5),
     "reg_lambda": (0.1, 6.0, 20.0),
@@ -32,8 +31,8 @@ _SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
 }
 # A default tree stays under a megabyte, or two on a GPU.
 _MOST_LEAF_VALUES, _MOST_LOOKUP_LEAVES = 250_000, 4096
-# Lookup trees would not keep to these.
-_LIMITS_ON_TREES = {"min_child_weight", "gamma"}
+# These take "auto", which is how `params_` shows the defaults of `shared`.
+SAMPLING = ("subsample", "colsample_bytree", "colsample_bynode")
 # A larger working set gains little. Up to twice as many rows are all used, to save the scans.
 _USEFUL_ROWS, _USEFUL_ROWS_A_LEAF = 2**19, 2000
 # With fewer rows a round is cheap anyway. The second bounds the held-out rows too.
@@ -143,17 +142,26 @@ def resolve(
     n_classes: int,
     device: str,
     mean_weight: float = 1.0,
+    has_linear_start: bool = False,
 ) -> dict[str, Any]:
     """The defaults, overridden by `given`. Those in units of weight follow the mean weight."""
     params: dict[str, Any] = {"reg_alpha": 0.0, "gamma": 0.0, "tree_method": "hist"}
     if strategy == "per_class":
         params |= _per_class_defaults(n_columns, n_classes)
     else:
-        params |= _shared_defaults(given, n_rows, n_columns, n_classes)
-        params |= _changes_on_a_gpu(params, given) if device == "cuda" else {}
+        params |= _shared_defaults(n_rows, n_columns, n_classes, has_linear_start)
     for name in ("min_child_weight", "reg_lambda"):
         params[name] *= mean_weight
-    return params | dict(given)
+    # An argument at its default changes nothing, so that `params_` can be passed back.
+    changes = {
+        name: value
+        for name, value in given.items()
+        if name not in NAMED or value not in ("auto", params[name])
+    }
+    if strategy == "shared":
+        params = _giving_way(params, changes)
+        params |= _changes_on_a_gpu(params, changes) if device == "cuda" else {}
+    return params | changes
 
 
 def _per_class_defaults(n_columns: int, n_classes: int) -> dict[str, Any]:
@@ -168,12 +176,12 @@ def _per_class_defaults(n_columns: int, n_classes: int) -> dict[str, Any]:
         "max_delta_step": 4.0,
         "min_child_weight": 1.0 if has_few else 0.01,
         "reg_lambda": 1.0,
-        **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), 1.0),
+        **dict.fromkeys(SAMPLING, 1.0),
     }
 
 
 def _shared_defaults(
-    given: Mapping[str, Any], n_rows: int, n_columns: int, n_classes: int
+    n_rows: int, n_columns: int, n_classes: int, has_linear_start: bool
 ) -> dict[str, Any]:
     """With few columns, classes are told apart by interactions, which need large, bold trees.
 
@@ -181,24 +189,31 @@ def _shared_defaults(
     """
     shape = 0 if n_columns <= _VERY_NARROW else 1 if n_columns <= _NARROW else 2
     params = {name: values[shape] for name, values in _SHARED_BY_SHAPE.items()}
-    params |= dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), "auto")
-    params["min_child_weight"] = 1.0
-    most = min(params.pop("max_leaves"), 1.5 * n_rows**0.5, max(64, _MOST_LEAF_VALUES / n_classes))
+    params |= dict.fromkeys(SAMPLING, "auto")
+    params |= {"min_child_weight": 1.0, "max_depth": 16}
+    affordable = max(64, _MOST_LEAF_VALUES // n_classes)
+    params["max_leaves"] = max(8, min(params["max_leaves"], int(1.5 * n_rows**0.5), affordable))
+    params["lookup_leaves"] = min(_MOST_LOOKUP_LEAVES, affordable)
     params["max_bin"] = min(params["max_bin"], max(256, int(2 * n_rows**0.5)))
     params["reg_lambda"] = min(params["reg_lambda"], 1 + n_rows / 2000)
-    if "max_depth" not in given:
-        params["max_leaves"] = max(8, int(most))
-    else:
-        del params["grow_policy"]
-    if not given.keys() & _LIMITS_ON_TREES:
-        allowed = most_leaves({"max_depth": 0, **given}, _MOST_LOOKUP_LEAVES)
-        params["lookup_leaves"] = min(allowed, max(64, _MOST_LEAF_VALUES // n_classes))
-    if "learning_rate" in given:
+    params["noisy_lambda"] = min(20, 1 + n_rows / 400)
+    if has_linear_start:  # bold steps would overwrite what it knows of rare classes
+        params |= {name: params[name] / 2 for name in ("learning_rate", "first_learning_rate")}
+    return params
+
+
+def _giving_way(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of `shared`, less those that would work against the user's changes."""
+    params = dict(defaults)
+    params["lookup_leaves"] = most_leaves({"max_depth": 0, **changes}, params["lookup_leaves"])
+    if any(changes.get(limit, 0) > params[limit] for limit in ("min_child_weight", "gamma")):
+        del params["lookup_leaves"]  # lookup trees would not keep to these
+    if "max_depth" in changes:
+        del params["max_leaves"], params["grow_policy"]
+    if "learning_rate" in changes:
         del params["first_learning_rate"]
-    if "reg_lambda" in given:
-        del params["lambda_per_error"]
-    else:
-        params["noisy_lambda"] = min(20, 1 + n_rows / 400)
+    if "reg_lambda" in changes:
+        del params["lambda_per_error"], params["noisy_lambda"]
     return params
 
 
@@ -206,18 +221,11 @@ def _changes_on_a_gpu(params: Mapping[str, Any], given: Mapping[str, Any]) -> di
     """XGBoost waits for the card at each best-first split, and at each node's draw of features."""
     changes: dict[str, Any] = {}
     if "colsample_bynode" not in given:
-        changes |= {"colsample_bynode": 1.0, "colsample_bylevel": "auto"}
+        changes["colsample_bylevel"] = "auto"
     if params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
         # Level by level, it takes twice the leaves to reach the same recall.
         changes |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
     return changes
-
-
-def after_a_linear_start(params: dict[str, Any]) -> dict[str, Any]:
-    """Little is left to learn, and bold steps would overwrite what it knows of rare classes."""
-    if "first_learning_rate" not in params:  # the rate is the user's, or that of `per_class`
-        return params
-    return params | {name: params[name] / 2 for name in ("learning_rate", "first_learning_rate")}
 
 
 def most_leaves(params: Mapping[str, Any], n_rows: int) -> int:

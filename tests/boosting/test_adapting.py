@@ -130,7 +130,7 @@ def test_lookups_learn_what_each_category_favours():
         model = classifier(n_estimators=12, early_stopping=False, **arguments)
         return model.fit(rows, "label", X_val=new).history_["log_loss"].min()
 
-    assert loss() < 0.95 * loss(gamma=0)  # setting it turns lookups off
+    assert loss() < 0.95 * loss(gamma=1e-9)  # raising it turns lookups off
 
 
 @pytest.mark.parametrize("limit", [{"max_depth": 3}, {"xgb_params": {"max_leaves": 8}}], ids=str)

@@ -106,7 +106,8 @@ def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
 
     policy, n_leaves, *sampling = used(device="cpu")
     assert (policy, sampling) == ("lossguide", ["auto", None])
-    assert used() == ["depthwise", 2 * n_leaves, 1, "auto"]
+    assert used() == ["depthwise", 2 * n_leaves, "auto", "auto"]
+    assert used(colsample_bynode=1)[2:] == [1, None]
     told = used(colsample_bynode=0.5, xgb_params={"grow_policy": "lossguide"})
     assert told == ["lossguide", n_leaves, 0.5, None]
 

@@ -71,7 +71,7 @@ def test_shared_leaves_match_a_plain_reference(text_features):
         learning_rate=rate,
         reg_lambda=smoothing,
         max_delta_step=limit,
-        gamma=0,  # no lookups, which take bolder steps
+        gamma=1e-9,  # no lookups, which take bolder steps
         text_features=text_features,
         warm_start=True,
     )
@@ -152,7 +152,7 @@ TWO_VALUES = {
 
 @pytest.mark.parametrize("name", TWO_VALUES)
 def test_no_parameter_is_ignored(strategy, name):
-    """Both fits set it, since merely setting some of them switches off an adaptive default."""
+    """Both fits set it, since changing some of them switches off an adaptive default."""
     frame = make_frame(400)
 
     def probabilities(value):

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Parts:
-    """A user switches a part off by setting the argument after its file's name.
+    """A user switches a part off by changing the argument after its file's name.
 
     A measurement can switch off any of them, by replacing a field of what `of` returns.
 

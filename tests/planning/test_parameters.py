@@ -1,0 +1,66 @@
+"""Arguments mean what they say, and `params_` can be passed back."""
+
+import numpy as np
+import pytest
+from helpers import classifier, make_notes, make_shops
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sklearn_xgbgpu._planning import parameters
+
+CHANGES = {
+    "learning_rate": st.sampled_from([0.1, 0.125, 0.25, 0.3]),
+    "max_depth": st.sampled_from([3, 12, 16]),
+    "min_child_weight": st.sampled_from([0, 1, 5]),
+    "subsample": st.sampled_from(["auto", 0.5, 1]),
+    "colsample_bynode": st.sampled_from(["auto", 0.5, 1]),
+    "reg_lambda": st.sampled_from([0.1, 6, 20]),
+    "gamma": st.sampled_from([0, 1]),
+}
+
+
+@given(
+    strategy=st.sampled_from(["shared", "per_class"]),
+    arguments=st.fixed_dictionaries({}, optional=CHANGES),
+    job=st.tuples(
+        st.integers(10, 10**8),
+        st.integers(1, 50),
+        st.integers(2, 5000),
+        st.sampled_from(["cpu", "cuda"]),
+        st.floats(1e-3, 1e3),
+        st.booleans(),
+    ),
+)
+def test_numbers_are_used_as_given_and_params_resolve_to_themselves(strategy, arguments, job):
+    params = parameters.resolve(strategy, arguments, *job)
+    assert all(params[name] == value for name, value in arguments.items() if value != "auto")
+    named = {name: params[name] for name in parameters.NAMED}
+    assert parameters.resolve(strategy, named, *job) == params
+
+
+@pytest.mark.parametrize("make", [make_shops, make_notes])
+def test_params_passed_back_give_the_same_model(strategy, make):
+    rows = make(1500)
+    weights = np.random.default_rng(0).uniform(1, 9, len(rows))
+    first = classifier(strategy=strategy).fit(rows, "label", weights)
+    shown = {name: first.params_[name] for name in first.params_.keys() & first.get_params()}
+    assert shown.keys() >= set(parameters.NAMED)
+    second = classifier(strategy=strategy, **shown).fit(rows, "label", weights)
+    assert second.params_ == first.params_
+    np.testing.assert_array_equal(second.predict_proba(rows), first.predict_proba(rows))
+
+
+def test_a_linear_start_halves_the_default_rate_but_not_the_users():
+    rows = make_notes()
+    rate = classifier().fit(rows.drop(columns="note"), "label").params_["learning_rate"]
+    assert classifier().fit(rows, "label").params_["learning_rate"] == rate / 2
+    told = classifier(learning_rate=rate).fit(rows, "label").params_
+    assert told["learning_rate"] == rate
+    assert "first_learning_rate" not in told
+
+
+@pytest.mark.parametrize("limit", ["gamma", "min_child_weight"])
+@pytest.mark.parametrize("value", [0, 2])
+def test_only_a_stricter_limit_ends_lookups(limit, value):
+    params = parameters.resolve("shared", {limit: value}, 1000, 3, 20, "cpu")
+    assert ("lookup_leaves" in params) == (value == 0)
