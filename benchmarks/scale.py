@@ -185,9 +185,17 @@ def with_text(frame):
     return frame
 
 
+LOADERS = {
+    "ours": {},
+    "ours, `text_features=[]`": {"text_features": []},
+    "the same with `subsample=1`": {"text_features": [], "subsample": 1},
+    "pandas and XGBClassifier": {},
+}
+
+
 def until_ready(lake, threads, system):
     """Each fit is ended when it first creates a booster, which it does once it has its matrix."""
-    model = new(threads, subsample=1 if "subsample" in system else None)
+    model = new(threads, **LOADERS[system])
 
     def pandas_and_xgboost():
         X = pd.read_parquet(lake)
@@ -200,7 +208,7 @@ def until_ready(lake, threads, system):
             patch.object(xgboost.Booster, "__init__", side_effect=InterruptedError),
             suppress(InterruptedError),
         ):
-            model.fit(lake, "label") if system.startswith("ours") else pandas_and_xgboost()
+            pandas_and_xgboost() if "pandas" in system else model.fit(lake, "label")
 
     began = time.perf_counter()
     return peak_growth(ready)[1], time.perf_counter() - began
@@ -210,7 +218,7 @@ def loading(options):
     header("5,000,000 rows, 30 numbers and 8 texts, 12 classes", "Seconds", "Peak (MB)")
     with tempfile.TemporaryDirectory() as lake:
         write_lake(options.data, lake, 5_000_000, 12, with_text)
-        for system in ("ours", "ours, `subsample=1`", "pandas and XGBClassifier"):
+        for system in LOADERS:
             peak, seconds = in_new_process(until_ready, lake, options.threads, system)
             row(system, f"{seconds:.1f}", f"{peak / 1e6:,.0f}")
 
