@@ -77,6 +77,5 @@ class FeatureSampler:
             a_node = math.ceil(params[within] * a_tree)
         return {
             "colsample_bytree": min(1.0, (a_tree + 0.5) / len(weights)),
-            "colsample_bynode": 1.0,  # unless it is the next
             within: min(1.0, (a_node + 0.5) / a_tree),
         }
