@@ -164,6 +164,6 @@ if __name__ == "__main__":
         for n_rows, lake in lakes.items():
             Path(lake).mkdir()
             for part in range(4):
-                longtail(options.data, n_rows // 4, draw=part).to_parquet(f"{lake}/{part}.parquet")
+                longtail(n_rows // 4, draw=part).to_parquet(f"{lake}/{part}.parquet")
         for name in options.parts:
             PARTS[name](lakes, options.engines)

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import runpy
 import tempfile
 import threading
 import time
@@ -12,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from synthetic import long_tail
 
-DATA_HELP = "folder with payments/, timezones/, flights/ and longtail.py (see docs/benchmarks.md)"
+DATA_HELP = "folder of data sets, as `python benchmarks/datasets.py DATA` fills it"
 SETS = ("payments", "timezones", "flights", "longtail")
 
 
@@ -21,15 +21,14 @@ def as_frame(X, y):
     return pd.DataFrame(X, columns=[f"x{i}" for i in range(X.shape[1])]).assign(label=y)
 
 
-def longtail(folder, n_rows, draw=0, n_classes=400):
-    make = runpy.run_path(str(Path(folder, "longtail.py")))["make_longtail"]
-    return as_frame(*make(n_rows, n_classes, draw=draw))
+def longtail(n_rows, draw=0, n_classes=400):
+    return as_frame(*long_tail(n_rows, n_classes, draw))
 
 
 def load(folder, name):
     """Train, validation and test frames, each with a `label` column."""
     if name == "longtail":
-        return [longtail(folder, n, draw) for draw, n in enumerate((100_000, 20_000, 40_000))]
+        return [longtail(n, draw) for draw, n in enumerate((100_000, 20_000, 40_000))]
     return [pd.read_parquet(Path(folder, name, f"{s}.parquet")) for s in ("train", "val", "test")]
 
 

@@ -32,12 +32,12 @@ from sklearn_xgbgpu._kernels import cpu
 ROWS_A_FILE = 250_000
 
 
-def write_lake(data, folder, n_rows, n_classes, change=lambda frame: frame):
+def write_lake(folder, n_rows, n_classes, change=lambda frame: frame):
     """Files that are there already are kept."""
     step = min(n_rows, ROWS_A_FILE)
     for part in range(n_rows // step):
         if not (path := Path(folder, f"{part:03d}.parquet")).exists():
-            frame = change(longtail(data, step, part + 3, n_classes))
+            frame = change(longtail(step, part + 3, n_classes))
             frame.to_parquet(path, row_group_size=125_000)
     return folder
 
@@ -66,7 +66,7 @@ def growth(options):
     header("Rows", "Classes", "Seconds a round", "Peak (MB)", "Stock XGBoost's peak (MB)")
     for n_rows, n_classes in ((100_000, 400), (1_000_000, 400), (100_000, 4000)):
         with tempfile.TemporaryDirectory() as lake:
-            write_lake(options.data, lake, n_rows, n_classes)
+            write_lake(lake, n_rows, n_classes)
             peak, history = in_new_process(our_fit, lake, options.threads, {"n_estimators": 8})
             stock = n_rows > 100_000 and in_new_process(stock_peak, lake, options.threads)
         a_round = history["seconds"].diff().median()
@@ -79,12 +79,12 @@ def growth(options):
         )
 
 
-def whole_fit(data, files, threads, arguments):
+def whole_fit(files, threads, arguments):
     """Rounds, seconds, the process's peak and its rise in bytes, test scores, and the plan."""
     model = new(threads, **{"early_stopping": "auto", "random_state": 0} | arguments)
     before = psutil.Process().memory_info().rss
     (_, seconds), rise = peak_growth(lambda: timed(lambda: model.fit(files, "label")))
-    test = longtail(data, 500_000, draw=1000)
+    test = longtail(500_000, draw=1000)
     truth, predicted = test.pop("label"), model.predict(test)
     scores = macro_recall(truth, predicted, model.classes_), (truth == predicted).mean()
     return len(model.history_), seconds, before + rise, rise, scores, model.memory_plan_
@@ -93,7 +93,7 @@ def whole_fit(data, files, threads, arguments):
 def measured(options, n_rows, **arguments):
     """Prints a row for the lake's first rows, and returns the rounds trained."""
     files = sorted(map(str, Path(options.lake).iterdir()))[: n_rows // ROWS_A_FILE]
-    fitted = in_new_process(whole_fit, options.data, files, options.threads, arguments)
+    fitted = in_new_process(whole_fit, files, options.threads, arguments)
     n_rounds, seconds, peak, rise, scores, plan = fitted
     sizes = peak, rise, plan.bytes_per_worker, plan.disk_bytes_per_worker
     row(
@@ -109,7 +109,7 @@ def measured(options, n_rows, **arguments):
 
 
 def begin_whole_fits(options, n_rows):
-    write_lake(options.data, options.lake, n_rows, 400)
+    write_lake(options.lake, n_rows, 400)
     sizes = "Peak (GiB)", "Its rise", "Plan", "Disk"
     scores = "Test macro recall", "Accuracy"
     header("Rows", "Arguments", "Working set", "Rounds", "Fit (s)", *sizes, *scores)
@@ -159,7 +159,7 @@ def seconds_by_part(fit):
 
 
 def a_round(options):
-    train, val = longtail(options.data, 100_000), longtail(options.data, 20_000, draw=1)
+    train, val = longtail(100_000), longtail(20_000, draw=1)
     values = np.ones(len(train) * 400, np.float32)
     limit = min(timed(lambda: touch(values))[1] for _ in range(6))
     header("longtail, 60 rounds, one thread (ms a round)", *PARTS_OF_A_FIT, "whole fit")
@@ -217,7 +217,7 @@ def until_ready(lake, threads, system):
 def loading(options):
     header("5,000,000 rows, 30 numbers and 8 texts, 12 classes", "Seconds", "Peak (MB)")
     with tempfile.TemporaryDirectory() as lake:
-        write_lake(options.data, lake, 5_000_000, 12, with_text)
+        write_lake(lake, 5_000_000, 12, with_text)
         for system in LOADERS:
             peak, seconds = in_new_process(until_ready, lake, options.threads, system)
             row(system, f"{seconds:.1f}", f"{peak / 1e6:,.0f}")
