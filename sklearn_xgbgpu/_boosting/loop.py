@@ -158,16 +158,17 @@ class _History:
     """The rounds that the policy decides on, as a frame. Each is converted once."""
 
     def __init__(self) -> None:
-        self._rows: list[np.ndarray] = []
-        self._names = pd.Index([])
+        self._rows, self._names = np.empty((0, 0)), pd.Index([])
 
     def of(self, state: TrainingState) -> pd.DataFrame:
         records = state.history[state.first_round :]
-        if not self._rows:
+        if not len(self._rows):
             self._names = pd.Index(list(records[-1]), object)
-        for record in records[len(self._rows) :]:
-            self._rows.append(np.array([record.get(name, np.nan) for name in self._names]))
-        return pd.DataFrame(np.array(self._rows), columns=self._names, copy=False)
+            self._rows = np.empty((0, len(self._names)))
+        names = self._names.tolist()
+        new = ([each.get(name, np.nan) for name in names] for each in records[len(self._rows) :])
+        self._rows = np.vstack([self._rows, *new])
+        return pd.DataFrame(self._rows.copy(), columns=self._names, copy=False)
 
 
 class _Loop:

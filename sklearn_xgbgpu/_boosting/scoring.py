@@ -57,6 +57,6 @@ class Scoring:
 
     def counts(self, sums: np.ndarray) -> ClassCounts:
         n_classes = len(self.offsets)
-        hits, predicted, losses = np.pad(sums, ((0, 0), (0, len(self.totals) - n_classes)))
+        hits, predicted, losses = np.hstack([sums, np.zeros((3, len(self.totals) - n_classes))])
         loss = losses.sum() / self.totals[:n_classes].sum()
         return ClassCounts(hits, self.totals, predicted, self.training_rows, float(loss))

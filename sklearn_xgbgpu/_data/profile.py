@@ -70,14 +70,6 @@ class ColumnProfile:
     def is_open(self) -> bool:
         return self.new_share > 0.5
 
-    def is_constant(self, n_rows: int) -> bool:
-        """Whether all rows have one value, or all have none."""
-        if self.categories is not None:
-            return self.categories.counts().tolist() in ([], [n_rows])
-        if self.n_numbers:
-            return self.n_numbers == n_rows and self.smallest == self.largest
-        return not (self.width or self.is_uncounted)
-
     def update(self, other: "ColumnProfile", what: str) -> None:
         if other.family is None:
             return

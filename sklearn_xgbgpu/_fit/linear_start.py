@@ -6,12 +6,13 @@ import numpy as np
 
 from .._backends.base import Job, Session
 from .._data.classes import ClassTotals, codes_of
+from .._data.drawing import Draw, class_rates
 from .._data.schema import Schema
 from .._data.vocabulary import shifts
 from .._linear import fitting, growing
 from .._linear.fitting import Candidate, LinearStart
 from .._linear.model import LinearModel
-from .._linear.sample import Sample, class_rates, draw
+from .._linear.sample import Sample, sampled
 from .._linear.terms import Category, Term, Text, Vector
 from .._linear.tokens import MOST_BYTES
 from .._model.model import Model
@@ -112,6 +113,6 @@ def _sample(
         # A letter gives about two tokens. A vector is held twice, as cells and as a bag.
         a_row += 2 * (min(column.n_text_bytes / table.n_rows, MOST_BYTES) + column.width)
     class_rows = ClassTotals.of(table.profile, data.schema.classes).rows
-    arguments = table.reader, terms, class_rates(class_rows, int(budget / a_row))
-    parts = session.map(draw, table.partitions, *arguments, notes=table.marks)
+    draw = Draw(table.reader, class_rates(class_rows, int(budget / a_row)), of_held=False)
+    parts = session.map(sampled, table.partitions, draw, terms, notes=table.marks)
     return Sample.joined([part for of_partition in parts for part in of_partition])

@@ -79,14 +79,6 @@ class DataSummary:
         return rows - (holdout.held_rows if (holdout := training.reader.holdout) else 0)
 
     @property
-    def constant_columns(self) -> list[int]:
-        """Their positions. Empty if all are, since a tree must be offered some."""
-        training = self.tables[0]
-        columns = enumerate(training.profile.columns.values())
-        found = [index for index, column in columns if column.is_constant(training.n_rows)]
-        return found if len(found) < len(self.schema.columns) else []
-
-    @property
     def density(self) -> float:
         training = self.tables[0]
         return training.profile.n_stored_values / (training.n_rows * len(self.schema.columns))

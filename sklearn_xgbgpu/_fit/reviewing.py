@@ -1,20 +1,18 @@
 """Passes over some validation rows: for what is usual in each column, and for calibration."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
 from .._boosting.scoring import correction_offsets, has_weight
-from .._data import values
+from .._data.drawing import Draw
 from .._data.profile import ColumnProfile
-from .._data.reading import Bookmark, Reader
+from .._data.reading import Bookmark
 from .._model import calibration
 from .._model.drift import UNKNOWN, Counts, Watch
 from .._model.model import Model
@@ -28,40 +26,11 @@ _MOST_ROWS = 2**15
 _FEWEST_ROWS_FOR_SHARES = 200
 
 
-@dataclass(frozen=True)
-class _Draw:
-    """Takes the same rows of a table however they are divided among files and workers."""
-
-    reader: Reader
-    rate: float
-    only_held: bool
-
-    def batches(
-        self,
-        workspace: Workspace,
-        partition: Partition,
-        mark: Bookmark,
-        columns: Sequence[str],
-    ) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        """With their class codes."""
-        first = mark.rows_before
-        for batch, codes, held in self.reader.batches(partition, mark, columns, mark.n_rows):
-            workspace.raise_if_cancelled()
-            ids = np.arange(first, first := first + len(batch))
-            is_drawn = pd.util.hash_array(ids) * 2.0**-64 <= self.rate
-            if len(at := np.flatnonzero(is_drawn & held if self.only_held else is_drawn)):
-                yield _taken(batch, at), codes[at]
-
-
-def _taken(batch: pa.RecordBatch, at: np.ndarray) -> pa.RecordBatch:
-    arrays = [values.taken(array, at) for array in batch.columns]
-    return pa.record_batch(arrays, names=batch.schema.names)
-
-
-def _draw(data: DataSummary, of_validation: bool) -> tuple[Table, _Draw]:
+def _draw(data: DataSummary, of_validation: bool) -> tuple[Table, Draw]:
     table = data.tables[-1 if of_validation else 0]
-    rate = _MOST_ROWS / (data.n_val_rows if of_validation else table.n_rows)
-    return table, _Draw(table.reader, rate, of_validation and len(data.tables) == 1)
+    rate = _MOST_ROWS / (data.n_val_rows if of_validation else data.n_rows)
+    rates = np.full(len(table.reader.classes), rate)
+    return table, Draw(table.reader, rates, of_validation and len(data.tables) == 1)
 
 
 def usual_values(
@@ -96,7 +65,7 @@ def _counted(
 
     if table is not data.tables[0] or start.schema is not data.schema:
         return count()
-    key = "usual", draw.only_held, linear and (linear.positions, linear.sample)
+    key = "usual", draw.of_held, linear and (linear.positions, linear.sample)
     return data.reuse.given(*key).remembered(count)
 
 
@@ -111,7 +80,7 @@ def _count(
     partitions: Sequence[Partition],
     threads: int,
     marks: Sequence[Bookmark],
-    draw: _Draw,
+    draw: Draw,
     watch: Watch,
 ) -> list[dict[int, Counts]]:
     roles, watch = draw.reader.roles, replace(watch, counts={})
@@ -120,7 +89,7 @@ def _count(
         features = tuple(features[at] for at in watch.positions)
     columns = replace(roles, features=features).columns
     for partition, mark in zip(partitions, marks, strict=True):
-        for batch, _ in draw.batches(workspace, partition, mark, columns):
+        for batch, *_ in draw.batches(workspace, partition, mark, columns):
             watch.see(batch, roles, partition.name)
     return [watch.counts, *({} for _ in partitions[1:])]
 
@@ -144,7 +113,7 @@ def _losses(
     partitions: Sequence[Partition],
     threads: int,
     marks: Sequence[Bookmark],
-    draw: _Draw,
+    draw: Draw,
     model: Model,
     ceilings: np.ndarray,
 ) -> list[np.ndarray]:
@@ -155,10 +124,10 @@ def _losses(
     sums = np.zeros((len(partitions), 2 + len(calibration.FACTORS)))
     with openmp_threads(threads):
         for partition, mark, own in zip(partitions, marks, sums, strict=True):
-            for batch, codes in draw.batches(workspace, partition, mark, roles.columns):
+            for batch, codes, _ in draw.batches(workspace, partition, mark, roles.columns):
                 weights = roles.weights(batch, partition.name) * np.isin(codes, learned)
                 codes, first = np.minimum(codes, len(correction) - 1), 0
-                if draw.only_held:  # as in the scores, one outlier must not decide
+                if draw.of_held:  # as in the scores, one outlier must not decide
                     weights = np.minimum(weights, ceilings[codes])
                 own[:2] += np.count_nonzero(weights), weights.sum(dtype=float)
                 for found in model.outputs([(batch, partition.name)], roles, True, "cpu"):

@@ -14,6 +14,7 @@ from .._linear.model import LinearModel
 from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
+from .._planning.relevance import Relevance
 from .._stopping.policies import StoppingPolicy, Tracked
 from .._trees.growing import grown
 from .checkpoints import EXACT_VALUES, Checkpoints, ResolvedSettings
@@ -47,6 +48,7 @@ class Start(ResolvedSettings):
 def starting_point(
     settings: Settings,
     data: DataSummary,
+    relevance: Relevance,
     device: str,
     earlier: Model | None,
     checkpoints: Checkpoints,
@@ -72,12 +74,9 @@ def starting_point(
         if has_new or moved.any():
             booster = grown(booster, places, intercept, moved)
         state = TrainingState(booster, earlier.record.history[:n_kept], {}, n_kept - 1)
-    constant = data.constant_columns
-    n_columns = sum(column.width or 1 for column in data.schema.columns) - len(constant)
-    job = data.n_rows, n_columns, len(data.schema.classes), device, data.weighing.mean
-    found = {"constant_columns": constant} if constant and data.strategy == "shared" else {}
+    job = data.n_rows, relevance, len(data.schema.classes), device, data.weighing.mean
     params, with_linear = (
-        parameters.resolve(data.strategy, settings.given, *job, has_linear_start) | found
+        parameters.resolve(data.strategy, settings.given, *job, has_linear_start)
         for has_linear_start in (False, True)
     )
     linear = earlier.linear if earlier else None

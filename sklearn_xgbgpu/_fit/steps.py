@@ -28,6 +28,7 @@ from .profiling import summarise
 from .ranks import load_ranks
 from .refitting import refit_settings, with_scores
 from .reviewing import calibrated, usual_values
+from .screening import screened
 from .settings import Settings
 from .starting import starting_point
 from .training import train_ranks, train_task
@@ -114,8 +115,11 @@ class Fit:
         # 1. The workers check and count their rows. That gives strategy, schema and held-out split.
         of_checkpoints = checkpoints.are_kept, checkpoints.held_out
         data = summarise(session, settings, *self._inputs, self._earlier, *of_checkpoints)
-        # 2. Choose the defaults, unless a checkpoint has them.
-        start = starting_point(settings, data, session.device, self._earlier, checkpoints)
+        # 2. Choose the defaults from a sample of the rows, unless a checkpoint has them.
+        relevance = screened(session, data)
+        start = starting_point(
+            settings, data, relevance, session.device, self._earlier, checkpoints
+        )
         # 3. Decide where the large buffers live, or refuse.
         plan = make_plan(session.workers, data, start, settings.memory_limit)
         # 4. Fit a linear model to text, vectors and categories, for the trees to go on from.

@@ -7,7 +7,6 @@ from operator import add
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import logsumexp
 
 from .._kernels import linear as kernels
 from .._utils.threads import ordered_map
@@ -121,7 +120,9 @@ def _best_scale(
 
     def loss(scale: float) -> float:
         scaled = margins * np.float32(scale) + intercept
-        return float(weights @ (logsumexp(scaled, axis=1) - scaled[np.arange(len(labels)), labels]))
+        scaled -= scaled.max(axis=1, keepdims=True)
+        totals = np.exp(scaled.clip(-80)).sum(axis=1)  # SciPy's logsumexp is far slower
+        return float(weights @ (np.log(totals) - scaled[np.arange(len(labels)), labels]))
 
     best = minimize_scalar(loss, bounds=(0, 1.5), method="bounded", options={"xatol": 0.01})
     return round(float(best.x), 2), 1 - best.fun / max(loss(0), 1e-12)

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace
-from .._data.reading import Bookmark, Reader
+from .._data.drawing import Draw
+from .._data.reading import Bookmark
 from .._utils.threads import ordered_map
 from .terms import Term
 
@@ -57,39 +57,25 @@ class Sample:
         return zlib.crc32(self.labels.astype("<i4").data, zlib.crc32(self.ids.astype("<i8").data))
 
 
-def class_rates(class_rows: np.ndarray, most_rows: int) -> np.ndarray:
-    """The share of each class to take: the rare ones whole, and the others alike."""
-    ordered = np.sort(class_rows)
-    # The rows that would be taken if each of these sizes were the cap.
-    taken = np.cumsum(ordered) + ordered * np.arange(len(ordered))[::-1]
-    cap = np.interp(most_rows, [0, *taken], [0, *ordered])
-    return np.asarray(np.minimum(1, cap / np.maximum(class_rows, 1)))
-
-
-def draw(
+def sampled(
     workspace: Workspace,
     partitions: Sequence[Partition],
     threads: int,
     marks: Sequence[Bookmark],
-    reader: Reader,
+    draw: Draw,
     terms: Sequence[tuple[Term, int]],
-    rates: np.ndarray,
 ) -> list[list[Sample]]:
     """For each partition, its batches' shares. A term comes with its column's position."""
-    roles = reader.roles
+    roles = draw.reader.roles
     unused = set(roles.features) if roles.matrix_width is None else set()
     unused -= {roles.features[position] for _, position in terms if unused}
     columns = [name for name in roles.columns if name not in unused]
 
     def from_partition(item: tuple[Partition, Bookmark]) -> list[Sample]:
         (partition, mark), parts = item, []
-        first = mark.rows_before
-        for batch, labels, held in reader.batches(partition, mark, columns, mark.n_rows):
-            workspace.raise_if_cancelled()
-            ids = np.arange(first, first := first + len(batch))
+        for batch, labels, ids in draw.batches(workspace, partition, mark, columns):
             weights = roles.weights(batch, partition.name)
-            is_drawn = pd.util.hash_array(ids) * 2.0**-64 <= rates[labels]
-            at = np.flatnonzero(is_drawn & ~held & (weights > 0))
+            at = np.flatnonzero(weights > 0)
             cells = [
                 term.cells(roles.feature(batch, position), partition.name).take(at)
                 for term, position in terms

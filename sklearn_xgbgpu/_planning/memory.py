@@ -9,6 +9,7 @@ from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
 
 from . import devices, host, layouts, parameters
 from .buffers import Layout, Shape, bytes_per_round, disk_bytes, worker_buffers
+from .relevance import Relevance
 from .sizes import format_size, parse_size
 
 _GIB = 2**30
@@ -206,7 +207,8 @@ def plan_memory(
     elif device == "cpu":
         free = host.free_memory()
     strategy = parameters.choose_strategy(strategy, n_classes, given)
-    params = parameters.resolve(strategy, given, n_rows, n_features, n_classes, device)
+    relevance = Relevance.assumed(n_features)
+    params = parameters.resolve(strategy, given, n_rows, relevance, n_classes, device)
     shape = Shape(
         int(n_rows),
         int(n_val_rows),

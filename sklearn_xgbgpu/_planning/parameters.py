@@ -13,22 +13,16 @@ import xgboost
 from sklearn_xgbgpu_connectors.remedies import argument, remedy
 
 from .._utils import xgboost_version
+from .relevance import Relevance
 
 # With fewer classes, `per_class` is affordable, and scores higher on wide or noisy data.
 FEWEST_CLASSES_TO_SHARE = 11
-# Numbers of columns. The defaults of `shared` are for up to the first, the second, and more.
-_VERY_NARROW, _NARROW = 6, 20
-_SHARED_BY_SHAPE: dict[str, tuple[Any, Any, Any]] = {
-    "learning_rate": (0.25, 0.25, 0.3),
-    "first_learning_rate": (0.5, 0.3, 0.3),
-    "max_leaves": (512, 1024, 96),
-    # Best first costs an all-reduce for every split, and pays only where trees must go deep.
-    "grow_policy": ("lossguide", "lossguide", "depthwise"),
-    "max_bin": (512, 1024, 128),
-    "max_delta_step": (4.0, 4.0, 2.5),
-    "reg_lambda": (0.1, 6.0, 20.0),
-    "lambda_per_error": (10.0, 10.0, 300.0),
-}
+# Up to this many features in effect, a table counts as narrow.
+_NARROW = 20
+# A tree's leaves and a feature's bins are this over the square of that number, within bounds.
+_DETAIL, _DETAIL_BOUNDS = 2**17, (128, 1024)
+# A node's histogram has about this many bins at most, whatever its features are worth.
+_MOST_BINS = 2**15
 # A default tree stays under a megabyte, or two on a GPU.
 _MOST_LEAF_VALUES, _MOST_LOOKUP_LEAVES = 250_000, 4096
 # These take "auto", which is how `params_` shows the defaults of `shared`.
@@ -136,7 +130,7 @@ def resolve(
     strategy: str,
     given: Mapping[str, Any],
     n_rows: int,
-    n_columns: int,
+    relevance: Relevance,
     n_classes: int,
     device: str,
     mean_weight: float = 1.0,
@@ -145,9 +139,9 @@ def resolve(
     """The defaults, overridden by `given`. Those in units of weight follow the mean weight."""
     params: dict[str, Any] = {"reg_alpha": 0.0, "gamma": 0.0, "tree_method": "hist"}
     if strategy == "per_class":
-        params |= _per_class_defaults(n_columns, n_classes)
+        params |= _per_class_defaults(relevance.n_distinct, n_classes)
     else:
-        params |= _shared_defaults(n_rows, n_columns, n_classes, has_linear_start)
+        params |= _shared_defaults(n_rows, relevance, n_classes, has_linear_start)
     for name in ("min_child_weight", "reg_lambda"):
         params[name] *= mean_weight
     # An argument at its default changes nothing, so that `params_` can be passed back.
@@ -158,7 +152,9 @@ def resolve(
     }
     if strategy == "shared":
         params = _giving_way(params, changes)
-        params |= _changes_on_a_gpu(params, changes) if device == "cuda" else {}
+    if device == "cuda" and params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
+        # XGBoost waits for the card at each best-first split. By level takes twice the leaves.
+        params |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
     return params | changes
 
 
@@ -179,25 +175,38 @@ def _per_class_defaults(n_columns: int, n_classes: int) -> dict[str, Any]:
 
 
 def _shared_defaults(
-    n_rows: int, n_columns: int, n_classes: int, has_linear_start: bool
+    n_rows: int, relevance: Relevance, n_classes: int, has_linear_start: bool
 ) -> dict[str, Any]:
-    """With few columns, classes are told apart by interactions, which need large, bold trees.
+    """Where a few features decide, they do so by interactions, which need large, bold trees.
 
-    With many, the evidence adds up over columns, and small, cautious trees gather it better.
+    Where many do, their evidence adds up, and small, cautious trees gather it better.
     """
-    shape = 0 if n_columns <= _VERY_NARROW else 1 if n_columns <= _NARROW else 2
-    params = {name: values[shape] for name, values in _SHARED_BY_SHAPE.items()}
-    params |= dict.fromkeys(SAMPLING, "auto")
-    params |= {"min_child_weight": 1.0, "max_depth": 16}
-    affordable = max(64, _MOST_LEAF_VALUES // n_classes)
-    params["max_leaves"] = max(8, min(params["max_leaves"], int(1.5 * n_rows**0.5), affordable))
-    params["lookup_leaves"] = min(_MOST_LOOKUP_LEAVES, affordable)
-    params["max_bin"] = min(params["max_bin"], max(256, int(2 * n_rows**0.5)))
-    params["reg_lambda"] = min(params["reg_lambda"], 1 + n_rows / 2000)
-    params["noisy_lambda"] = min(20, 1 + n_rows / 400)
-    if has_linear_start:  # bold steps would overwrite what it knows of rare classes
-        params |= {name: params[name] / 2 for name in ("learning_rate", "first_learning_rate")}
-    return params
+    n_effective, affordable = relevance.n_effective, max(64, _MOST_LEAF_VALUES // n_classes)
+    detail = int(np.clip(_DETAIL / n_effective**2, *_DETAIL_BOUNDS))
+    most_bins = max(_DETAIL_BOUNDS[0], _MOST_BINS // relevance.n_distinct)
+    rate = round(float(np.interp(np.log10(n_rows), (4, 6), (0.15, 0.3))), 2)
+    first_rate = round(min(rate * (1 + 4 / n_effective), 0.5), 2)
+    # Bold steps would overwrite what a linear start knows of rare classes.
+    caution = 2 if has_linear_start else 1
+    smoothing = round(min(n_effective, 1 + n_rows / 400), 1)
+    return {
+        "learning_rate": rate / caution,
+        "first_learning_rate": first_rate / caution,
+        "max_leaves": max(8, min(detail, int(1.5 * n_rows**0.5), affordable)),
+        "lookup_leaves": min(_MOST_LOOKUP_LEAVES, affordable),
+        # Best first costs an all-reduce for every split, and pays only where trees must go deep.
+        "grow_policy": "lossguide" if n_effective <= _NARROW else "depthwise",
+        "max_depth": 16,
+        "max_bin": min(detail, most_bins, max(256, int(2 * n_rows**0.5))),
+        "min_child_weight": 1.0,
+        "max_delta_step": 4.0 if n_effective <= _NARROW else 2.5,
+        "reg_lambda": smoothing,
+        "lambda_per_error": smoothing,
+        "subsample": "auto",
+        "colsample_bytree": "auto",
+        "colsample_bynode": 1.0,
+        "unrelated": list(relevance.unrelated),
+    }
 
 
 def _giving_way(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -211,19 +220,8 @@ def _giving_way(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
     if "learning_rate" in changes:
         del params["first_learning_rate"]
     if "reg_lambda" in changes:
-        del params["lambda_per_error"], params["noisy_lambda"]
+        del params["lambda_per_error"]
     return params
-
-
-def _changes_on_a_gpu(params: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """XGBoost waits for the card at each best-first split, and at each node's draw of features."""
-    changes: dict[str, Any] = {}
-    if "colsample_bynode" not in given:
-        changes["colsample_bylevel"] = "auto"
-    if params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
-        # Level by level, it takes twice the leaves to reach the same recall.
-        changes |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
-    return changes
 
 
 def most_leaves(params: Mapping[str, Any], n_rows: int) -> int:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from sklearn_xgbgpu._boosting.shared import grower, schedule, working_set
+from sklearn_xgbgpu._boosting.shared import grower, working_set
 from sklearn_xgbgpu._boosting.shared.parts import Parts
 from sklearn_xgbgpu._data import calendar
 from sklearn_xgbgpu._trees import document
@@ -40,7 +40,7 @@ def samples(monkeypatch):
 def test_thinning_keeps_the_weight_and_the_accuracy(samples, form):
     (X, y), (X_test, y_test) = separable(20_000), separable(5000, seed=1)
     thinned, whole = (
-        classifier(n_estimators=16, early_stopping=False, subsample=share).fit(form(X), y)
+        classifier(n_estimators=22, early_stopping=False, subsample=share).fit(form(X), y)
         for share in (None, 1)
     )
     assert samples[0].n_rows < len(y) / 3
@@ -66,7 +66,7 @@ def test_a_thinned_fit_resumes_exactly(samples, tmp_path, monkeypatch):
 
 
 def test_thinning_works_on_a_gpu(samples, card):
-    model = classifier(n_estimators=12, early_stopping=False, device="cuda").fit(*separable(6000))
+    model = classifier(n_estimators=16, early_stopping=False, device="cuda").fit(*separable(6000))
     assert samples[0].n_rows < 3000
     assert model.score(*separable(2000, seed=1)) > 0.97
 
@@ -76,17 +76,39 @@ def test_constant_columns_change_neither_the_defaults_nor_the_splits(strategy, v
     X, y = separable(2000)
     plain = pd.DataFrame(X).add_prefix("x")
     padded = plain.assign(**{f"same {i}": value for i in range(30)})
-    arguments = {"strategy": strategy, "n_estimators": 2, "colsample_bynode": 1}
-    first, second = (classifier(**arguments).fit(rows, y) for rows in (plain, padded))
-    assert first.params_.items() <= second.params_.items()
+    first, second = (classifier(strategy=strategy).fit(rows, y) for rows in (plain, padded))
+    assert first.params_ | {"unrelated": None} == second.params_ | {"unrelated": None}
     np.testing.assert_allclose(second.predict_proba(padded), first.predict_proba(plain), atol=1e-5)
+
+
+def test_noise_columns_do_not_steal_the_splits_of_an_interaction():
+    rng = np.random.default_rng(0)
+    X = rng.integers(6, size=(6000, 4))
+    y = abs(X[:, 0] - X[:, 1]) * 3 + (X[:, 2] + X[:, 3]) // 4
+    padded = np.hstack([X, rng.random((len(X), 30))])
+    plain, noisy = (
+        classifier(n_estimators=30).fit(rows[:3000], y[:3000]).score(rows[3000:], y[3000:])
+        for rows in (X, padded)
+    )
+    assert noisy > plain - 0.02 > 0.9
+
+
+@pytest.mark.parametrize("n_features", [2, 3])
+def test_features_that_act_only_together_are_learned(n_features):
+    """Screening finds a pair. Three it takes for noise, until a tree shows better."""
+    X = np.random.default_rng(0).integers(2, size=(3000, 6)) * np.array([1, 1, 1, 1, 2, 4])
+    X = np.column_stack([X[:, :3], X[:, 3:].sum(axis=1)])
+    y = X[:, :n_features].sum(axis=1) % 2 * 8 + X[:, 3]
+    model = classifier(n_estimators=20).fit(X, y)
+    assert model.params_["unrelated"] == ([2] if n_features == 2 else [0, 1, 2])
+    assert model.score(X, y) == 1
 
 
 def test_a_column_of_one_value_and_gaps_is_not_constant():
     y = np.arange(600) % 12
     X = pd.DataFrame({"a": np.where(y == 3, 1.0, np.nan), "b": np.where(y == 5, "x", None), "c": 1})
     model = classifier(strategy="shared").fit(X, y)
-    assert model.params_["constant_columns"] == [2]
+    assert model.params_["unrelated"] == [2]
     assert model.predict(X.iloc[[3, 5]]).tolist() == [3, 5]
 
 
@@ -150,21 +172,6 @@ def test_each_part_can_be_switched_off_by_itself(samples, monkeypatch, part):
     monkeypatch.setattr(Parts, "of", lambda params: replace(parts_of(params), **{part: False}))
     assert (model.fit(rows, y).predict_proba(rows) != with_all).any()
     assert model.score(rows, y) > 0.9
-
-
-def test_noisy_rows_get_more_smoothing(monkeypatch):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(8000, 4))
-    y = (X @ rng.normal(size=(4, 20)) + rng.gumbel(size=(len(X), 20))).argmax(axis=1)
-
-    def loss():
-        model = classifier(n_estimators=25, early_stopping=False)
-        model.fit(X[:5000], y[:5000], X_val=X[5000:], y_val=y[5000:])
-        return model.history_["log_loss"].min()
-
-    adapted = loss()
-    monkeypatch.setattr(schedule, "_NOISY", (1, 2))  # no rows count as noisy
-    assert adapted < 0.95 * loss()
 
 
 def test_a_weekly_pattern_carries_over_to_later_dates(strategy):

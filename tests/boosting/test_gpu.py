@@ -99,17 +99,14 @@ def test_few_valued_features_give_the_cpus_model(card, strategy, n_classes):
 
 
 def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
-    keys = "grow_policy", "max_leaves", "colsample_bynode", "colsample_bylevel"
-
     def used(**arguments):
-        return list(map(fit(n_estimators=1, **arguments).params_.get, keys))
+        params = fit(n_estimators=1, **arguments).params_
+        return params["grow_policy"], params["max_leaves"]
 
-    policy, n_leaves, *sampling = used(device="cpu")
-    assert (policy, sampling) == ("lossguide", ["auto", None])
-    assert used() == ["depthwise", 2 * n_leaves, "auto", "auto"]
-    assert used(colsample_bynode=1)[2:] == [1, None]
-    told = used(colsample_bynode=0.5, xgb_params={"grow_policy": "lossguide"})
-    assert told == ["lossguide", n_leaves, 0.5, None]
+    policy, n_leaves = used(device="cpu")
+    assert policy == "lossguide"
+    assert used() == ("depthwise", 2 * n_leaves)
+    assert used(xgb_params={"grow_policy": "lossguide"}) == ("lossguide", n_leaves)
 
 
 def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
@@ -129,8 +126,8 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     ordinary = [each for each in rounds[1:] if "flatnonzero" not in each.waits]
     lookups = [each for each in ordinary if 3 * 301 * 8 in each.downloads]
     assert 0 < len(lookups) < len(ordinary) < len(rounds) - 1
-    # Class errors, leaf values, scores, the rows that thinning would keep, and a lookup's sums.
-    expected = 8 * n_classes + 4 * n_leaves * n_classes + 8 * 3 * 2 * n_classes + 8 + 3 * 301 * 8
+    # The total residual, leaf values, scores, the rows that thinning would keep, and a lookup's sums.
+    expected = 8 + 4 * n_leaves * n_classes + 8 * 3 * 2 * n_classes + 8 + 3 * 301 * 8
     for each in ordinary:
         assert 3 <= len(each.downloads) <= 5 and len(each.waits) == len(each.downloads) + 1
         assert sum(each.downloads) <= expected < n_rows

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._planning.relevance import Relevance
 
 CHANGES = {
     "learning_rate": st.sampled_from([0.1, 0.125, 0.25, 0.3]),
@@ -24,7 +25,7 @@ CHANGES = {
     arguments=st.fixed_dictionaries({}, optional=CHANGES),
     job=st.tuples(
         st.integers(10, 10**8),
-        st.integers(1, 50),
+        st.integers(1, 50).map(Relevance.assumed),
         st.integers(2, 5000),
         st.sampled_from(["cpu", "cuda"]),
         st.floats(1e-3, 1e3),
@@ -62,5 +63,5 @@ def test_a_linear_start_halves_the_default_rate_but_not_the_users():
 @pytest.mark.parametrize("limit", ["gamma", "min_child_weight"])
 @pytest.mark.parametrize("value", [0, 2])
 def test_only_a_stricter_limit_ends_lookups(limit, value):
-    params = parameters.resolve("shared", {limit: value}, 1000, 3, 20, "cpu")
+    params = parameters.resolve("shared", {limit: value}, 1000, Relevance.assumed(3), 20, "cpu")
     assert ("lookup_leaves" in params) == (value == 0)

@@ -94,10 +94,7 @@ class Shared:
             self._grower.features.learn_from(tree, self._probabilities.mean_residual)
 
     def _update_and_sum(self, tree: Tree, find_leaves: LeafFinder) -> GradientSums:
-        sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
-        if self._probabilities.is_from_shares and not self._trees:
-            self._schedule.measure_noise(self._probabilities.class_weights_by_leaf(sums))
-        return sums
+        return self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
 
     def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
         """`values` is leaves x classes, in margins. Training rows get them in the next pass."""

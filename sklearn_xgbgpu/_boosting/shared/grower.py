@@ -15,9 +15,9 @@ from .parts import Parts
 from .working_set import WorkingSet
 
 _NOT_FOR_XGBOOST = (
-    *("learning_rate", "first_learning_rate", "max_delta_step", "lookup_leaves"),
-    *("reg_lambda", "lambda_per_error", "noisy_lambda", "reg_alpha", "working_rows"),
-    "constant_columns",
+    *("learning_rate", "max_delta_step", "reg_lambda", "lambda_per_error", "reg_alpha"),
+    *("first_learning_rate", "lookup_leaves", "working_rows", "unrelated"),
+    "noisy_lambda",  # only older checkpoints have it
 )
 # Bin edges come from about this many rows a bin, or this many in all if that is more.
 _ROWS_A_BIN, _FEWEST_ROWS_FOR_BINS = 64, 2**15
@@ -27,9 +27,8 @@ class Grower:
     def __init__(self, inputs: StrategyInputs, working: WorkingSet, parts: Parts) -> None:
         self._inputs, self._set = inputs, working
         self._params = inputs.params
-        constant = self._params.get("constant_columns", ())
-        varies = np.isin(inputs.schema.column_of_feature, constant, invert=True)
-        self.features = FeatureSampler(varies, self._params, parts.feature_sampling)
+        n_features = inputs.schema.n_features
+        self.features = FeatureSampler(n_features, self._params, parts.feature_sampling)
         self._importance: Any = None
         self._built: tuple[xgboost.DMatrix, xgboost.Booster] | None = None
         self._n_binnings = 0
@@ -44,7 +43,8 @@ class Grower:
         matrix, booster = self._built = self._built or self._build()
         seed = (self._params["seed"] + round_index * 7919) % 2**31
         gamma = self._params["gamma"] / self._set.mean_weight / mean_residual
-        booster.set_param({"seed": seed, "gamma": gamma, **self.features.restrict(matrix)})
+        share = self.features.restrict(matrix)
+        booster.set_param({"seed": seed, "gamma": gamma, "colsample_bytree": share})
         n_grown = booster.num_boosted_rounds()
         booster.boost(matrix, n_grown, grad=gradient, hess=hessian)
         [grown] = document.tree_documents(booster[n_grown:].save_raw())

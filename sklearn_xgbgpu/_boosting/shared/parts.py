@@ -16,8 +16,7 @@ class Parts:
     feature_sampling : weak features get fewer trees (feature_sampling.py; `colsample_bytree`)
     lookups : some rounds give each category a leaf (lookups.py; `gamma` or `min_child_weight`)
     rate_decay : the learning rate starts higher (schedule.py; `learning_rate`)
-    adaptive_lambda : `reg_lambda` follows the residual and the noise (schedule.py; `reg_lambda`)
-    whitening : the projection favours rare classes (probabilities.py)
+    adaptive_lambda : `reg_lambda` follows the residual (schedule.py; `reg_lambda`)
     residual_hessian : splits weigh a row by its residual (probabilities.py)
     importance : bins and lookups favour wrong rows and rare classes (working_set.py)
     """
@@ -27,7 +26,6 @@ class Parts:
     lookups: bool
     rate_decay: bool
     adaptive_lambda: bool
-    whitening: bool = True
     residual_hessian: bool = True
     importance: bool = True
 

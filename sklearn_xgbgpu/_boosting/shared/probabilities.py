@@ -14,8 +14,6 @@ from .parts import Parts
 from .scanning import Scan
 from .working_set import WorkingSet
 
-# How strongly the projection favours classes whose residuals add up to little: the rare ones.
-_WHITENING, _RESIDUALS_OF_ANY_CLASS = 0.35, 10
 # A row that has been learned counts for the splits as if it had this share of the mean residual.
 _LEAST_HESSIAN = 0.3
 
@@ -27,6 +25,7 @@ class Probabilities:
     ----------
     rows : those of the working set, with their unnormalised p as `values`
     residuals : (rows,), as of the last pass
+    mean_residual : over all rows of all ranks, by weight
     """
 
     def __init__(
@@ -36,12 +35,11 @@ class Probabilities:
         self._device, self._seed = inputs.device, inputs.params["seed"]
         self._set, self._shares, self._parts = working, shares, parts
         self._intercept, self._budget = inputs.intercept, inputs.budget
-        self.is_from_shares = not working.rows.margins
-        self._begin(shares if self.is_from_shares else inputs.intercept)
-        # Summed over each class's rows on all ranks, in rows of mean weight.
-        self._class_residuals = shares * (1 - shares) * working.n_all_rows
+        self._is_from_shares = not working.rows.margins
+        self._begin(shares if self._is_from_shares else inputs.intercept)
+        self.mean_residual = max(float(shares @ (1 - shares)), 1e-9)
         self._sketch = self._sketch_of_shares(0)
-        if not self.is_from_shares:
+        if not self._is_from_shares:
             for margins in self.rows.values:
                 margins -= margins.max(axis=1, keepdims=True)
                 self._device.xp.exp(margins, out=margins)
@@ -66,10 +64,6 @@ class Probabilities:
         """A pass with one leaf gives the normalisers, the residuals and the next sketch."""
         self.update_and_sum(lambda features, leaves: None, 1, round_index)
 
-    @property
-    def mean_residual(self) -> float:
-        return max(float(self._class_residuals.sum()) / self._set.n_all_rows, 1e-9)
-
     def sketched_gradients(self) -> tuple[Any, Any]:
         """Each row's projected gradient and its Hessian, for XGBoost to find splits on.
 
@@ -89,7 +83,7 @@ class Probabilities:
         """The round's one pass: apply the previous tree, sum in this one, sketch for the next."""
         rows, device = self.rows, self._device
         rows.find_leaves(find_leaves)
-        if round_index == 0 and self.is_from_shares and not device.is_gpu:
+        if round_index == 0 and self._is_from_shares and not device.is_gpu:
             sums = self._first_sums(n_leaves)
         else:
             projection = device.xp.asarray(self._projection(round_index + 1))
@@ -103,7 +97,7 @@ class Probabilities:
             sums = rows.total(visit, (2, n_leaves, len(self._shares)))
         sums = device.summed(sums) / self._set.mean_weight
         self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
-        self._class_residuals = device.to_host(self._tempered(sums[0]).sum(axis=0))
+        self.mean_residual = max(self._total_residual(sums[0]) / self._set.n_all_rows, 1e-9)
         return GradientSums(negative=sums[0], positive=sums[1])
 
     def apply_later(self, values: Any) -> None:
@@ -116,20 +110,12 @@ class Probabilities:
         self._previous_leaves, self._sketch = self._previous_leaves[kept], self._sketch[kept]
         self._normalisers, self.residuals = self._normalisers[kept], self.residuals[kept]
 
-    def class_weights_by_leaf(self, first_sums: GradientSums) -> np.ndarray:
-        """Leaves x classes of the first tree, in which every row's residual is 1 - its share."""
-        negative = self._device.to_host(self._tempered(first_sums.negative))
-        return negative / np.maximum(1 - self._shares, 1e-12)
-
-    def _tempered(self, negative: Any) -> Any:
-        """The last pass's negative sums, with outliers at the ceiling: the progress of all rows."""
+    def _total_residual(self, negative: Any) -> float:
+        """In rows of mean weight. Outliers count at the ceiling, so it is all rows' progress."""
         working, device = self._set, self._device
         if working.ceiling == np.inf:
-            return negative
-        cells = self._previous_leaves.astype(np.int64) * len(self._shares) + self.rows.labels
-        terms = self.residuals * working.tempered_weights / np.float32(working.mean_weight)
-        sums = device.kernels.sum_by_index(cells, terms, negative.size)
-        return device.summed(sums).reshape(negative.shape)
+            return float(device.to_host(negative.sum()))
+        return device.sum_of_rows(self.residuals * working.tempered_weights) / working.mean_weight
 
     def _projection(self, round_index: int) -> np.ndarray:
         """(classes,). The same on every rank, and in a resumed fit."""
@@ -137,9 +123,7 @@ class Probabilities:
             [-1.0, 1.0], len(self._shares)
         )
         signs[:2] = signs[:2] if np.ptp(signs) else (1, -1)  # equal signs would hide every gradient
-        power = _WHITENING if self._parts.whitening else 0
-        projection = signs * (self._class_residuals + _RESIDUALS_OF_ANY_CLASS) ** -power
-        return np.asarray(projection / np.sqrt(self._shares @ projection**2), np.float32)
+        return signs.astype(np.float32)
 
     def _sketch_of_shares(self, round_index: int) -> Any:
         projection = self._projection(round_index)

@@ -2,18 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .parts import Parts
 
 # Each round closes a fifth of the gap from `first_learning_rate` to `learning_rate`.
 _RATE_DECAY = 0.8
-# `reg_lambda` follows the residual down to here. Further would only make p overconfident.
-_SMALLEST_RESIDUAL = 1e-4
-# And it rises faster than the residual does, by this much.
-_BEND = 6
-# Between these shares of rows that stay wrong, `reg_lambda` rises from nothing to `noisy_lambda`.
-_NOISY = (0.25, 0.6)
+# `reg_lambda` follows this power of the residual, down to here. Further would only make p
+# overconfident.
+_POWER, _SMALLEST_RESIDUAL = 0.7, 1e-4
 
 
 class Step(NamedTuple):
@@ -28,14 +23,6 @@ class Step(NamedTuple):
 class Schedule:
     def __init__(self, params: dict[str, Any], mean_weight: float, parts: Parts) -> None:
         self._params, self._mean_weight, self._parts = params, mean_weight, parts
-        self._first_error_rate = 1.0
-
-    def measure_noise(self, weight_by_leaf: np.ndarray) -> None:
-        """From the first tree's leaves x classes: the share of rows outside their leaf's majority.
-
-        Until the mean residual has fallen below that share, it is the better measure of noise.
-        """
-        self._first_error_rate = 1 - weight_by_leaf.max(axis=1).sum() / weight_by_leaf.sum()
 
     def step(self, round_index: int, mean_residual: float, is_lookup: bool) -> Step:
         params, rate = self._params, self._params["learning_rate"]
@@ -45,11 +32,7 @@ class Schedule:
         if self._parts.adaptive_lambda:
             # The key is in saved checkpoints. Its "error" is the mean residual.
             residual = max(mean_residual, _SMALLEST_RESIDUAL)
-            reg_lambda = min(
-                reg_lambda, params["lambda_per_error"] * residual * (1 + _BEND * residual)
-            )
-            noise = float(np.interp(min(mean_residual, self._first_error_rate), _NOISY, (0, 1)))
-            reg_lambda = max(reg_lambda, params["noisy_lambda"] * noise**2)
+            reg_lambda = min(reg_lambda, params["lambda_per_error"] * residual**_POWER)
         if is_lookup:  # bolder, since its splits were not fitted to the rows' noise
             rate, reg_lambda = 1.5 * rate, 0.4 * reg_lambda
         reg_alpha = params["reg_alpha"] / self._mean_weight
