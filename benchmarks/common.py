@@ -29,7 +29,12 @@ def load(folder, name):
     """Train, validation and test frames, each with a `label` column."""
     if name == "longtail":
         return [longtail(n, draw) for draw, n in enumerate((100_000, 20_000, 40_000))]
-    return [pd.read_parquet(Path(folder, name, f"{s}.parquet")) for s in ("train", "val", "test")]
+    train, val, test = (Path(folder, name, f"{s}.parquet") for s in ("train", "val", "test"))
+    rows = pd.read_parquet(train)
+    if val.exists():
+        return [rows, pd.read_parquet(val), pd.read_parquet(test)]
+    held = rows.sample(frac=1 / 8, random_state=0)
+    return [rows.drop(held.index), held, pd.read_parquet(test)]
 
 
 def blobs(n_rows, n_features, n_classes, draw=0):
@@ -70,6 +75,18 @@ def peak_growth(work, measure=None):
         return work(), max(samples) - samples[0]
     finally:
         done.set()
+
+
+class Stopwatch:
+    """Adds up the time within its `with` blocks."""
+
+    seconds = 0.0
+
+    def __enter__(self):
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_):
+        self.seconds += time.perf_counter() - self._began
 
 
 def timed(work):

@@ -1,4 +1,4 @@
-"""Test macro recall of the defaults that depend on the version, the device or the columns."""
+"""The defaults under each version of XGBoost, on each device, and on two threads."""
 
 import argparse
 import sys
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 from common import DATA_HELP, SETS, header, load, macro_recall, row
+from runs import load_kernels, our_fit
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._planning import parameters
@@ -63,27 +64,25 @@ def cuda_source(data):
     train, val, test = load(data, "payments")
     frames = train.sample(20_000, random_state=0), val.sample(2000, random_state=0), test
     header("Trees", "Numba kernels: recall, rounds", "CUDA source")
-    alike = {"colsample_bynode": 1, "xgb_params": {"grow_policy": "depthwise"}}
+    alike = {"xgb_params": {"grow_policy": "depthwise"}}
     for title, arguments in (("each device's defaults", {}), ("the same settings", alike)):
         with emulated_gpu():
             emulated = over_seeds(frames, device="cuda", **arguments)
         row(title, over_seeds(frames, **arguments), emulated)
 
 
-def padding(data, names=("timezones", "bird_strikes")):
-    """With 30 more columns that say nothing."""
-    rng, added = np.random.default_rng(0), [f"added {index}" for index in range(30)]
-    header("Set", "As it is: recall, rounds", "Constant columns", "Noise columns")
-    for name in names:
-        frames = load(data, name)
-        padded = (
-            [rows.assign(**{column: fill(len(rows)) for column in added}) for rows in frames]
-            for fill in (np.zeros, rng.random)
-        )
-        row(name, *map(over_seeds, [frames, *padded]))
+def threads(data):
+    """Run it on an idle machine."""
+    load_kernels()
+    header("Set", "One thread: seconds, rounds", "Two", "Faster, for as many rounds")
+    for name in ("usda_food", "longtail"):
+        one, two = runs = [our_fit(load(data, name), 0, n_threads) for n_threads in (1, 2)]
+        last = min(len(run["curve"]) for run in runs) - 1
+        cells = (f"{run['seconds']:.1f}, {len(run['curve'])}" for run in runs)
+        row(name, *cells, f"{one['curve'][last][0] / two['curve'][last][0]:.2f}x")
 
 
-PARTS = {part.__name__: part for part in (per_class, gpu_defaults, cuda_source, padding)}
+PARTS = {part.__name__: part for part in (per_class, gpu_defaults, cuda_source, threads)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

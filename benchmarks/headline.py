@@ -1,135 +1,135 @@
-"""Time to each peer's macro recall, and the scores of the defaults.
-
-Each run is a process of its own, and leaves a JSON file in the output folder. Runs whose file is
-there are not repeated, so the benchmark can be interrupted.
-"""
+"""The defaults beside seven tuned peers, on every set: recall, and the time to reach it."""
 
 import argparse
-import json
-from pathlib import Path
 
 import numpy as np
-from common import DATA_HELP, SETS, header, in_new_process, row
-from curves import first_within, our_run, peer_run, uncorrected_run
+from common import DATA_HELP, header, row
+from datasets import REAL_SETS
 from peers import PEERS
+from results import Results, add_arguments
+from runs import our_run, peer_run
 
 SEEDS = range(3)
-MAIN_PEERS = ("stabilised XGBoost", "LightGBM")
+SETS = (*(each.name for each in REAL_SETS), "longtail")
+SET_ASIDE = [each.name for each in REAL_SETS if each.set_aside]
+PEER_CODE = [f"benchmarks/{name}.py" for name in ("peers", "network", "features")]
+# The race ends this far below the peer's best validation recall, which spares it its slow tail.
+WITHIN = 0.005
 
 
-def stored(path, run, *arguments):
-    if not path.exists():
-        path.write_text(json.dumps(in_new_process(run, *arguments)))
-    return json.loads(path.read_text())
+def measure(options):
+    """By set: our runs, and each peer's."""
+    with Results(options) as results:
+
+        def of_peer(name, peer):
+            given = name, peer, options.threads, options.cap
+            return results.submit(peer_run, *given, code=PEER_CODE, packages=PEERS[peer].packages)
+
+        futures = {
+            name: (
+                [results.submit(our_run, name, seed, options.threads) for seed in SEEDS],
+                {peer: of_peer(name, peer) for peer in options.peers},
+            )
+            for name in options.sets
+        }
+        return {
+            name: ([run.result() for run in ours], {p: run.result() for p, run in peers.items()})
+            for name, (ours, peers) in futures.items()
+        }
 
 
-def best(run, score="macro_recall", pick=max):
-    return pick(point[score] for point in run["curve"])
+def seconds_to(run, recall):
+    return next((seconds for seconds, reached in run["curve"] if reached >= recall), np.inf)
 
 
-def measure(options, name):
-    def path(system):
-        return options.output / f"{name}-{system}.json"
-
-    given = options.data, name
-    peers = {p: stored(path(p), peer_run, *given, p, options.threads, options.cap) for p in PEERS}
-    settings = options.threads, {peer: best(peers[peer]) for peer in MAIN_PEERS}
-    ours = [stored(path(f"ours {s}"), our_run, *given, s, *settings) for s in SEEDS]
-    return peers, ours, stored(path("uncorrected"), uncorrected_run, *given, options.threads)
-
-
-def spread(values, form):
-    return f"{np.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+def best_of(peers, only_boosting=False):
+    """By test recall, which favours the peers."""
+    found = [
+        (peer, run)
+        for peer, run in peers.items()
+        if run["test"] is not None and (PEERS[peer].is_boosting or not only_boosting)
+    ]
+    return max(found, key=lambda each: each[1]["test"], default=None)
 
 
-def print_times(results):
-    header("Set", "Peer", "Its best", "Its time (s)", "Our time (s)", "Sooner", "Predicts faster")
-    for name, (peers, ours, _) in results.items():
-        for peer in MAIN_PEERS:
-            theirs = first_within(peers[peer]["curve"])["seconds"]
-            reached = [run["reached"].get(peer) for run in ours]
-            cells = [f"reached with {sum(map(bool, reached))} of {len(ours)} seeds", "", ""]
-            if all(reached):
-                seconds = [each["seconds"] for each in reached]
-                predicting = np.median([each["microseconds_a_row"] for each in reached])
-                faster = peers[peer]["microseconds_a_row"] / predicting
-                cells = (
-                    spread(seconds, ".1f"),
-                    f"{theirs / np.median(seconds):.0f}x",
-                    f"{faster:.0f}x",
-                )
-            row(name, peer, f"{best(peers[peer]):.3f}", f"{theirs:.0f}", *cells)
+def seconds_of(run):
+    """A star marks a fit that did not stop by itself."""
+    return f"{run['seconds']:.1f}" + "*" * (run["end"] != "its own stop")
 
 
-def print_defaults(results):
-    sizes = "Peak (MB)", "Largest model (MB)"
-    header("Set", "Macro recall", "Fit (s)", *sizes, "One row (ms)", "Accuracy", "Log loss")
-    for name, (_, ours, uncorrected) in results.items():
-        of_seeds = {key: [run["whole"][key] for run in ours] for key in ours[0]["whole"]}
-        row(
-            name,
-            spread(of_seeds["macro_recall"], ".3f"),
-            f"{np.median(of_seeds['seconds']):.0f}",
-            f"{max(of_seeds['peak_bytes']) / 1e6:.0f}",
-            f"{max(*of_seeds['model_bytes'], uncorrected['model_bytes']) / 1e6:.0f}",
-            f"{1e3 * np.median(of_seeds['one_row_seconds']):.1f}",
-            *(f"{uncorrected[key]:.3f}" for key in ("accuracy", "log_loss")),
-        )
+def print_recalls(results):
+    header("Set", "Our recall", "Seeds", "Seconds", "Best peer", "Its recall", "Seconds", "Lead")
+    for name, (ours, peers) in results.items():
+        recalls, cells = [run["test"] for run in ours], [""] * 4
+        if best := best_of(peers):
+            peer, run = best
+            lead = np.mean(recalls) - run["test"]
+            cells = peer, f"{run['test']:.3f}", seconds_of(run), f"{lead:+.3f}"
+        seconds = np.median([run["seconds"] for run in ours])
+        spread = f"{min(recalls):.3f} to {max(recalls):.3f}"
+        row(name, f"{np.mean(recalls):.3f}", spread, f"{seconds:.1f}", *cells)
+
+
+def print_races(results):
+    header("Set", "Best booster", "Validation recall", "Its time", "Ours", "Sooner", "Whole fit")
+    ratios = []
+    for name, (ours, peers) in results.items():
+        if not (best := best_of(peers, only_boosting=True)):
+            continue
+        peer, theirs = best
+        target = max(recall for _, recall in theirs["curve"]) - WITHIN
+        times = seconds_to(theirs, target), np.median([seconds_to(run, target) for run in ours])
+        both = times[0] / times[1], theirs["seconds"] / np.median([run["seconds"] for run in ours])
+        row(name, peer, f"{target:.3f}", *(f"{t:.1f}" for t in times), *(f"{r:.1f}x" for r in both))
+        ratios += [both] * (name != "longtail")
+    if ratios:  # 0 if one race is never finished
+        means = np.prod(ratios, axis=0) ** (1 / len(ratios))
+        row("Geometric mean of the real sets", *[""] * 4, *(f"{mean:.1f}x" for mean in means))
 
 
 def print_peers(results):
-    header(
-        "Set",
-        "Peer",
-        "Tuned to",
-        "Ran (s)",
-        "Macro recall",
-        "Accuracy",
-        "Log loss",
-        "Peak (MB)",
-        "Model (MB)",
-    )
-    for name, (peers, _, _) in results.items():
+    header("Set", "Peer", "Its search changed", "Test recall", "Seconds", "Ended by")
+    for name, (_, peers) in results.items():
         for peer, run in peers.items():
-            row(
-                name,
-                peer,
-                ", ".join(f"{key}={value}" for key, value in run["settings"].items()),
-                f"{run['curve'][-1]['seconds']:.0f}",
-                *(f"{best(run, score):.3f}" for score in ("macro_recall", "accuracy")),
-                f"{best(run, 'log_loss', min):.3f}",
-                *(f"{run[key] / 1e6:.0f}" for key in ("peak_bytes", "model_bytes")),
-            )
+            start = PEERS[peer].start
+            changes = [f"{k}={v}" for k, v in run["settings"].items() if start.get(k, ...) != v]
+            scores = (f"{run['test']:.3f}", f"{run['seconds']:.1f}") if run["curve"] else ("", "")
+            row(name, peer, ", ".join(changes), *scores, run["end"])
 
 
 def draw(results, path):
     from matplotlib.figure import Figure
 
-    figure, lines = Figure(figsize=(10, 7), layout="constrained"), {}
-    for axes, (name, (peers, ours, _)) in zip(
-        figure.subplots(2, 2).flat, results.items(), strict=False
-    ):
-        runs = [("sklearn_xgbgpu, three seeds", "C0", run) for run in ours]
-        runs += [(peer, f"C{index + 1}", run) for index, (peer, run) in enumerate(peers.items())]
-        for label, colour, run in runs:
-            points = [[point[key] for point in run["curve"]] for key in ("seconds", "macro_recall")]
-            [lines[label]] = axes.plot(*points, ".-", color=colour, linewidth=1, markersize=3)
-        axes.set(title=name, xscale="log", xlabel="Whole fit (s)", ylabel="Test macro recall")
+    n_rows, lines = -(-len(results) // 4), {}
+    figure = Figure(figsize=(12, 2.5 * n_rows + 0.8), layout="constrained")
+    for index, (name, (ours, peers)) in enumerate(results.items()):
+        axes = figure.add_subplot(n_rows, 4, index + 1, title=name, xscale="log")
+        runs = [(peer, f"C{list(PEERS).index(peer)}", run) for peer, run in peers.items()]
+        for label, colour, run in [*runs, *(("sklearn_xgbgpu", "black", run) for run in ours)]:
+            if run["curve"]:
+                [lines[label]] = axes.plot(*np.transpose(run["curve"]), color=colour, linewidth=1)
         axes.grid(alpha=0.3)
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=5, frameon=False)
+    figure.supxlabel("Seconds from the data frame")
+    figure.supylabel("Validation macro recall")
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help=DATA_HELP)
-    parser.add_argument("output", type=Path, help="folder for the runs and curves.png")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    add_arguments(parser, DATA_HELP)
+    parser.add_argument(
+        "--sets",
+        nargs="+",
+        choices=SETS,
+        default=[name for name in SETS if name not in SET_ASIDE],
+        help=f"by default all but {' and '.join(SET_ASIDE)}, which no tuning may see",
+    )
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--threads", type=int, default=1, help="for every system")
-    parser.add_argument("--cap", type=float, default=600, help="a peer's seconds for each set")
+    parser.add_argument("--cap", type=float, default=300, help="the seconds of a peer's last fit")
     options = parser.parse_args()
-    options.output.mkdir(parents=True, exist_ok=True)
-    results = {name: measure(options, name) for name in options.sets}
-    for print_table in (print_times, print_defaults, print_peers):
+    results = measure(options)
+    for print_table in (print_recalls, print_races, print_peers):
         print_table(results)
     draw(results, options.output / "curves.png")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 from common import DATA_HELP, blobs, header, load, macro_recall, row, timed
-from peers import Encoding
+from features import Encoding
 
 from sklearn_xgbgpu import XGBGPUClassifier
 

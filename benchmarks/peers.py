@@ -1,142 +1,252 @@
-"""XGBoost and LightGBM, trained a round at a time from a data frame."""
+"""The peers, each with the settings that it starts from and those that its search tries.
+
+A peer is a generator. After each round, tree or epoch it gives the seconds that it has trained
+for, from the data frame on, and its margins on the `held` rows. It is not charged for those.
+"""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xgboost
-
-from sklearn_xgbgpu._utils import xgboost_version
-
-
-class Encoding:
-    """What a user does before either library: codes for labels, categories and dates."""
-
-    def __init__(self, train, most_categories):
-        self.classes, self.labels = np.unique(train["label"], return_inverse=True)
-        self.log_shares = np.log(np.bincount(self.labels) / len(train))
-        self.categories = {
-            name: pd.Index(column.dropna().unique()).sort_values()
-            for name, column in train.drop(columns="label").items()
-            if pd.api.types.is_string_dtype(column.dropna())
-        }
-        self.is_categorical = [
-            name in self.categories and len(self.categories[name]) <= most_categories
-            for name in train.columns.drop("label")
-        ]
-        self.max_bin = 1024 if len(self.is_categorical) <= 20 else 256
-
-    def features(self, frame):
-        columns = []
-        for name, column in frame.drop(columns="label").items():
-            if name in self.categories:
-                codes = self.categories[name].get_indexer(column)
-                column = np.where(codes < 0, np.nan, codes)
-            elif not pd.api.types.is_numeric_dtype(column):
-                column = (pd.to_datetime(column) - pd.Timestamp(0)) / pd.Timedelta(days=1)
-            columns.append(np.asarray(column, np.float32))
-        return np.column_stack(columns)
+from common import Stopwatch
+from features import Encoding
+from network import network
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesClassifier
 
 
-class StockXGBoost:
-    candidates = ({},)
-
-    def __init__(self, train, threads, most_categories=np.inf, **tuned):
-        self.encoding = encoding = Encoding(train, most_categories)
-        params = {"objective": "multi:softprob", "num_class": len(encoding.classes)}
-        params |= {"nthread": threads, "max_bin": 256, **self.settings(encoding), **tuned}
-        self._matrix = xgboost.QuantileDMatrix(
-            encoding.features(train),
+def xgboost_trees(train, held, threads, _, most_categories, text, **settings):
+    with (watch := Stopwatch()):
+        encoding = Encoding(train, most_categories, text)
+        features, n_classes = encoding.features(train), len(encoding.classes)
+        params = {"objective": "multi:softprob", "num_class": n_classes, "nthread": threads}
+        params |= {"base_score": encoding.log_shares.tolist(), "max_cat_to_onehot": 4, **settings}
+        if n_projected := params.pop("projected_columns", None):
+            params["multi_projection_ratio"] = min(1, n_projected / n_classes)
+        matrix = xgboost.QuantileDMatrix(
+            features,
             encoding.labels,
             feature_types=["c" if is_set else "q" for is_set in encoding.is_categorical],
             enable_categorical=True,
             max_bin=params["max_bin"],
             nthread=threads,
         )
-        self._booster = xgboost.Booster(params, [self._matrix])
-
-    def settings(self, encoding):
-        return {}
-
-    def step(self, index):
-        self._booster.update(self._matrix, index)
-        self._newest = None
-
-    def add_newest(self, index, features, margins):
-        self._newest = self._newest or self._booster[index:]
-        start = margins if index else None
-        margins[:] = self._newest.inplace_predict(
-            features, predict_type="margin", base_margin=start
-        )
-
-    def predictor(self, n_rounds):
-        """A function from features to margins, and the model's bytes."""
-        booster = self._booster[:n_rounds]
-        return lambda X: booster.inplace_predict(X, predict_type="margin"), len(booster.save_raw())
+        booster = xgboost.Booster(params, [matrix])
+    features, margins = encoding.features(held), None
+    for index in itertools.count():
+        with watch:
+            booster.update(matrix, index)
+        newest = booster[index:]
+        margins = newest.inplace_predict(features, predict_type="margin", base_margin=margins)
+        yield watch.seconds, margins
 
 
-class StabilisedXGBoost(StockXGBoost):
-    candidates = ({}, {"colsample_bynode": 0.5}, {"max_depth": 8, "most_categories": 1000})
+def lightgbm_trees(train, held, threads, _, most_categories, text, **settings):
+    import lightgbm
 
-    def settings(self, encoding):
-        return {
-            "base_score": encoding.log_shares.tolist(),
-            "learning_rate": 0.5 if xgboost_version.VERSION >= (3, 5) else 0.3,
-            "max_cat_to_onehot": 4,
-            "max_delta_step": 4,
-            "min_child_weight": 0.01,
-            "max_bin": encoding.max_bin,
-        }
-
-
-class MultiOutputTree(StabilisedXGBoost):
-    def __init__(self, train, threads, **tuned):
-        if train.shape[1] > 20:  # deeper trees' histograms would take over 14 GB
-            tuned["max_depth"] = 6
-        super().__init__(train, threads, **tuned)
-
-    def settings(self, encoding):
-        # Its histograms have a column for each class, so its bins stay at 256.
-        own = {"multi_strategy": "multi_output_tree", "min_child_weight": 1e-4, "max_bin": 256}
-        return super().settings(encoding) | own
-
-
-class LightGBM:
-    candidates = ({}, {"feature_fraction_bynode": 0.5}, {"num_leaves": 63, "most_categories": 1000})
-
-    def __init__(self, train, threads, most_categories=np.inf, **tuned):
-        import lightgbm
-
-        self.encoding = encoding = Encoding(train, most_categories)
-        self._threads = threads
+    with (watch := Stopwatch()):
+        encoding = Encoding(train, most_categories, text)
         params = {"objective": "multiclass", "num_class": len(encoding.classes), "verbosity": -1}
-        params |= {"learning_rate": 0.3, "lambda_l2": 1, "max_delta_step": 4}
-        params |= {"max_bin": encoding.max_bin - 1, "num_threads": threads, **tuned}
+        params |= {"num_threads": threads, **settings}
+        categorical = np.flatnonzero(encoding.is_categorical).tolist()
         rows = lightgbm.Dataset(
-            encoding.features(train),
-            encoding.labels,
-            categorical_feature=np.flatnonzero(encoding.is_categorical).tolist(),
-            params=params,
+            encoding.features(train), encoding.labels, categorical_feature=categorical
         )
-        self._booster = lightgbm.Booster(params, rows)
-
-    def step(self, index):
-        self._booster.update()
-
-    def _margins(self, features, first, n_rounds):
-        return self._booster.predict(
-            features, first, n_rounds, raw_score=True, num_threads=self._threads
-        )
-
-    def add_newest(self, index, features, margins):
-        margins += self._margins(features, index, 1)
-
-    def predictor(self, n_rounds):
-        size = len(self._booster.model_to_string(n_rounds))
-        return lambda X: self._margins(X, 0, n_rounds), size
+        booster = lightgbm.Booster(params, rows)
+    features, margins = encoding.features(held), 0
+    for index in itertools.count():
+        with watch:
+            if booster.update():
+                return
+        margins += booster.predict(features, index, 1, raw_score=True, num_threads=threads)
+        yield watch.seconds, margins
 
 
+def catboost_trees(train, held, threads, limit, most_categories, text, **settings):
+    """It cannot be stepped, so it trains until its limit, and is then replayed."""
+    import catboost
+    import pandas as pd
+
+    began, times = time.perf_counter(), []
+    encoding = Encoding(train, most_categories, text)
+    categorical = np.flatnonzero(encoding.is_categorical).tolist()
+
+    def pool(frame, labels=None):
+        features = encoding.features(frame)
+        if categorical:
+            features = pd.DataFrame(features)
+            features[categorical] = features[categorical].fillna(-1).astype(int)
+        return catboost.Pool(features, labels, cat_features=categorical)
+
+    class Timer:
+        def after_iteration(self, info):
+            times.append(time.perf_counter() - began)
+            return times[-1] < limit and info.metrics["learn"]["MultiClass"][-1] > 0.002
+
+    options = {"thread_count": threads, "verbose": False, "allow_writing_files": False}
+    model = catboost.CatBoostClassifier(2000, one_hot_max_size=255, **options, **settings)
+    model.fit(pool(train, encoding.labels), callbacks=[Timer()])
+    stages = model.staged_predict(pool(held), "RawFormulaVal", thread_count=threads)
+    yield from zip(times, stages, strict=False)
+
+
+def extra_trees(train, held, threads, _, text, **settings):
+    """A few trees at a time, since hundreds with every class in each node fit in no memory."""
+
+    def filled(features):
+        values = features.data if sparse.issparse(features) else features
+        np.nan_to_num(values, copy=False, nan=-1e9)
+        return features
+
+    with (watch := Stopwatch()):
+        encoding = Encoding(train, 0, text)
+        features = filled(encoding.features(train))
+        features = features.tocsc() if sparse.issparse(features) else features
+    held, votes = filled(encoding.features(held)), np.float32(1e-6)
+    for seed in range(1000 // threads):
+        with watch:
+            trees = ExtraTreesClassifier(threads, n_jobs=threads, random_state=seed, **settings)
+            trees.fit(features, encoding.labels)
+        votes = votes + trees.predict_proba(held).astype(np.float32)
+        yield watch.seconds, np.log(votes)
+
+
+class Peer(NamedTuple):
+    """The search tries `changes` in order, and keeps each that raises the validation recall.
+
+    `patience` is in rounds. `packages` are those whose versions a result depends on.
+    """
+
+    fit: Callable
+    packages: tuple[str, ...]
+    is_boosting: bool
+    patience: float
+    start: dict
+    changes: list[dict]
+
+
+_COLUMNS = {"most_categories": 1000, "text": "components"}
+_OTHER_COLUMNS = [{"text": "words"}, {"text": None}, {"most_categories": 0}]
+_XGBOOST = {"colsample_bynode": 0.5, "max_bin": 256, "max_delta_step": 4, **_COLUMNS}
+_NETWORK = {"quantiles": True, "dropout": 0.15, "epochs": 30, "rate": 3e-3, "decay": 0.01}
 PEERS = {
-    "stabilised XGBoost": StabilisedXGBoost,
-    "LightGBM": LightGBM,
-    "stock XGBoost": StockXGBoost,
-    "multi_output_tree": MultiOutputTree,
+    "XGBoost, per class": Peer(
+        xgboost_trees,
+        ("xgboost",),
+        *(True, 20),
+        {"learning_rate": 0.7, "max_depth": 6, "min_child_weight": 0.01, **_XGBOOST},
+        [
+            *_OTHER_COLUMNS,
+            {"learning_rate": 0.3},
+            {"max_depth": 9},
+            {"max_depth": 3},
+            {"max_bin": 1024},
+            {"colsample_bynode": 0.2},
+            {"reg_lambda": 0.2},
+        ],
+    ),
+    "XGBoost, projected": Peer(
+        xgboost_trees,
+        ("xgboost",),
+        *(True, 40),
+        {"multi_strategy": "multi_output_tree", "projected_columns": 3, "learning_rate": 1}
+        | {"max_depth": 8, "min_child_weight": 0, "reg_lambda": 0.3, **_XGBOOST},
+        [
+            *_OTHER_COLUMNS,
+            {"learning_rate": 0.4},
+            {"max_depth": 11},
+            {"max_depth": 5},
+            {"max_bin": 1024},
+            {"projected_columns": 8},
+            {"reg_lambda": 2},
+        ],
+    ),
+    "LightGBM": Peer(
+        lightgbm_trees,
+        ("lightgbm",),
+        *(True, 20),
+        {"learning_rate": 0.3, "num_leaves": 31, "lambda_l2": 1, "max_delta_step": 4}
+        | {"feature_fraction_bynode": 0.5, **_COLUMNS},
+        [
+            *_OTHER_COLUMNS,
+            {"learning_rate": 0.1},
+            {"num_leaves": 127},
+            {"num_leaves": 8},
+            {"max_bin": 1023},
+            {"min_data_in_leaf": 3},
+            {"extra_trees": True},
+        ],
+    ),
+    "CatBoost": Peer(
+        catboost_trees,
+        ("catboost",),
+        *(True, 100),
+        {"learning_rate": 0.3, "depth": 6, "border_count": 64}
+        | {"most_categories": 255, "text": "components"},
+        [
+            {"text": None},
+            {"most_categories": 0},
+            {"most_categories": 10**6},
+            {"learning_rate": 0.1},
+            {"depth": 8},
+            {"border_count": 254},
+            {"rsm": 0.25},
+            {"grow_policy": "Depthwise"},
+            {"l2_leaf_reg": 0.3},
+        ],
+    ),
+    "extra trees": Peer(
+        extra_trees,
+        (),
+        *(False, 100),
+        {"max_features": "sqrt", "text": "components"},
+        [
+            {"text": "words"},
+            {"text": None},
+            {"max_features": 0.33},
+            {"max_features": 0.7},
+            {"min_samples_leaf": 2},
+            {"min_samples_leaf": 5},
+            {"min_samples_leaf": 15},
+            {"class_weight": "balanced"},
+            {"criterion": "entropy"},
+        ],
+    ),
+    "TF-IDF, linear": Peer(
+        network,
+        ("torch._dynamo",),
+        *(False, np.inf),
+        _NETWORK | {"layers": 0, "width": 0, "rate": 0.03, "epochs": 10},
+        [
+            {"quantiles": False},
+            {"rate": 0.01},
+            {"rate": 0.1},
+            {"epochs": 30},
+            {"epochs": 4},
+            {"dropout": 0},
+            {"dropout": 0.5},
+            {"decay": 0},
+            {"decay": 0.1},
+        ],
+    ),
+    "neural network": Peer(
+        network,
+        ("torch._dynamo",),
+        *(False, np.inf),
+        _NETWORK | {"layers": 2, "width": 256},
+        [
+            {"quantiles": False},
+            {"dropout": 0},
+            {"dropout": 0.4},
+            {"epochs": 10},
+            {"epochs": 100},
+            {"layers": 1},
+            {"layers": 3},
+            {"width": 512},
+            {"rate": 0.01},
+        ],
+    ),
 }

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 from common import DATA_HELP, header, in_new_process, load, peak_growth, row, timed
-from peers import Encoding
+from features import Encoding
 from scale import new, with_text, write_lake
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
