@@ -16,6 +16,8 @@ from .schema import Schema
 
 # At most: a bin index by rows, and another by columns.
 _BYTES_A_VALUE = 6
+# XGBoost doubles a feature's least value, which must not overflow.
+_LOWEST = np.float32(-1e38)
 
 
 class _Blocks(xgboost.DataIter):
@@ -26,10 +28,11 @@ class _Blocks(xgboost.DataIter):
         weights: np.ndarray | None,
         on_gpu: bool,
         cache_prefix: str | None,
+        fills: bool,
     ) -> None:
         super().__init__(cache_prefix=cache_prefix, on_host=on_gpu)
         self._rows, self._names, self._weights, self._on_gpu = rows, names, weights, on_gpu
-        self._next = 0
+        self._fills, self._next = fills, 0
 
     def next(self, input_data: Callable[..., None]) -> bool:
         if self._next == len(self._rows.features):
@@ -40,7 +43,7 @@ class _Blocks(xgboost.DataIter):
 
             block = cupy.asarray(block)
         input_data(
-            data=block,
+            data=np.fmax(block, _LOWEST) if self._fills else block,
             label=self._rows.labels[span],
             weight=None if self._weights is None else self._weights[span],
             base_margin=self._rows.margins[self._next] if self._rows.margins else None,
@@ -62,6 +65,8 @@ class Matrices:
     folder: str | None
     reuse: Reuse
     cleanup: ExitStack
+    # Whether missing values become the lowest. XGBoost searches a full matrix much faster.
+    fills: bool
 
     def first(self, build: Callable[[], xgboost.DMatrix], n_rows: int = 0) -> xgboost.DMatrix:
         """A fit's first matrix, which other candidates of a sweep may have built already.
@@ -87,6 +92,6 @@ class Matrices:
             options["base_margin"] = np.concatenate(list(rows.margins)) if rows.margins else None
             return xgboost.DMatrix(features, rows.labels, weight=weights, **names, **options)
         prefix = self.folder and f"{self.folder}/{uuid.uuid4().hex}"
-        blocks = _Blocks(rows, names, weights, self.on_gpu, prefix)
+        blocks = _Blocks(rows, names, weights, self.on_gpu, prefix, self.fills)
         kind = xgboost.ExtMemQuantileDMatrix if prefix else xgboost.QuantileDMatrix
         return kind(blocks, max_bin=params["max_bin"], ref=bins, **options)

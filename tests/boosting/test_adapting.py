@@ -188,3 +188,9 @@ def test_calendar_parts_are_those_of_pandas(seconds):
     names = calendar.repeating_parts(span=1000, has_times=True)
     expected = [(times - times.normalize()).seconds, times.day_of_week, times.day, times.month]
     np.testing.assert_array_equal(list(calendar.parts(np.divide(seconds, 86400), names)), expected)
+
+
+def test_a_missing_value_is_told_from_both_ends_of_its_column():
+    y = np.arange(1200) % 12
+    X = np.where(y == 5, np.nan, y - 6.0)[:, None]
+    assert classifier().fit(X, y).score(X, y) == 1

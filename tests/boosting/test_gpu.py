@@ -126,7 +126,7 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     ordinary = [each for each in rounds[1:] if "flatnonzero" not in each.waits]
     lookups = [each for each in ordinary if 3 * 301 * 8 in each.downloads]
     assert 0 < len(lookups) < len(ordinary) < len(rounds) - 1
-    # The total residual, leaf values, scores, the rows that thinning would keep, and a lookup's sums.
+    # The residual, leaf values, scores, the rows that thinning would keep, and a lookup's sums.
     expected = 8 + 4 * n_leaves * n_classes + 8 * 3 * 2 * n_classes + 8 + 3 * 301 * 8
     for each in ordinary:
         assert 3 <= len(each.downloads) <= 5 and len(each.waits) == len(each.downloads) + 1

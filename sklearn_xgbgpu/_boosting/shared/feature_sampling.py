@@ -26,8 +26,8 @@ class FeatureSampler:
     that had it. `_credit` grows by its rate after each tree, and a whole one puts it in the next.
 
     A feature that seemed unrelated to the class may still act together with others. So it gets a few
-    tries, but only those of its splits count that no noise would make. After such a split the next
-    tree has all features, since its partners gained nothing themselves.
+    tries, but only those of its splits count that no noise would make. After such a split the
+    next tree has all features, since its partners gained nothing themselves.
     """
 
     def __init__(self, n_features: int, params: dict[str, Any], is_adaptive: bool) -> None:

@@ -48,6 +48,8 @@ class Grower:
         n_grown = booster.num_boosted_rounds()
         booster.boost(matrix, n_grown, grad=gradient, hess=hessian)
         [grown] = document.tree_documents(booster[n_grown:].save_raw())
+        if self._inputs.matrices.fills:
+            grown["default_left"][:] = 1
         return Tree.from_document(grown)
 
     def _build(self) -> tuple[xgboost.DMatrix, xgboost.Booster]:
