@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 from common import (
-    DATA_HELP,
     header,
     in_new_process,
     longtail,
@@ -154,7 +153,6 @@ PARTS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help=DATA_HELP)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--engines", nargs="+", choices=["dask", "ray"], default=["dask", "ray"])
     options = parser.parse_args()

@@ -15,7 +15,6 @@ import pandas as pd
 import psutil
 import xgboost
 from common import (
-    DATA_HELP,
     blobs,
     header,
     in_new_process,
@@ -227,7 +226,6 @@ PARTS = {part.__name__: part for part in (fifty_million, under_a_limit, growth, 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help=DATA_HELP)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--lake", help="a folder in which to keep the 8 GB of Parquet between runs")

@@ -15,8 +15,9 @@ from .._backends.local import local_session
 from .._data.inputs import open_input
 from .._estimator import XGBGPUClassifier
 from .._fit.profiling import summarise
+from .._fit.screening import screened
 from .._fit.settings import Settings
-from .._planning.memory import plan_memory
+from .._planning.memory import plan_job
 from .._planning.oom import diagnose_oom
 from .files import Files, were_given
 from .flags import in_flags
@@ -35,7 +36,7 @@ def plan(
     elif data or not all(name in numbers for name in _NEEDED):
         raise click.UsageError("Give DATA and --label, or --n-rows, --n-features and --n-classes.")
     try:
-        found = plan_memory(**numbers)
+        found = plan_job(numbers.pop("relevance", None), **numbers)
     except ValueError as error:
         raise click.UsageError(in_flags(message_of(error))) from error
     facts = {name: numbers.get(name, 0) for name in (*_NEEDED, "n_val_rows")}
@@ -49,7 +50,7 @@ def plan(
 
 def _measured(
     source: Source, label: str, categorical: list[str] | None, strategy: str | None
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """As a fit would find them, after holding rows out and encoding the categories."""
     arguments = XGBGPUClassifier(
         categorical_features=categorical or "auto", strategy=strategy or "auto"
@@ -57,7 +58,9 @@ def _measured(
     with local_session(Request()) as session:
         training = open_input(source, label)
         found = summarise(session, Settings.checked(arguments), training, None, None, False)
+        relevance = screened(session, found)
     return {
+        "relevance": relevance,
         "n_rows": found.n_rows,
         "n_val_rows": found.n_val_rows,
         "n_features": found.schema.n_features,

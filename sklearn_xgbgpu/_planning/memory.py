@@ -150,7 +150,8 @@ def plan_memory(
     n_rows : int
         Training rows of all workers together.
     n_features : int
-        The number of feature columns.
+        The number of feature columns. The plan takes them for equally informative. If a few of
+        many decide the class, "shared" grows larger trees than planned.
     n_classes : int
         The number of classes.
     max_bin, max_depth : int, optional
@@ -183,6 +184,24 @@ def plan_memory(
     >>> plan_memory(**job, memory_per_worker="22GiB", strategy="per_class").fits
     False
     """
+    return plan_job(None, **locals())
+
+
+def plan_job(
+    relevance: Relevance | None,
+    n_rows: int,
+    n_features: int,
+    n_classes: int,
+    max_bin: int | None = None,
+    max_depth: int | None = None,
+    n_rounds: int = TYPICAL_ROUNDS,
+    n_val_rows: int = 0,
+    strategy: str = "auto",
+    device: str = "auto",
+    n_workers: int = 1,
+    memory_per_worker: float | str | None = None,
+) -> MemoryPlan:
+    """`plan_memory`, for a caller that may have screened the rows."""
     counts = {"n_rows": n_rows, "n_features": n_features, "n_classes": n_classes}
     given = {"max_bin": max_bin, "max_depth": max_depth}
     given = {name: value for name, value in given.items() if value is not None}
@@ -207,7 +226,7 @@ def plan_memory(
     elif device == "cpu":
         free = host.free_memory()
     strategy = parameters.choose_strategy(strategy, n_classes, given)
-    relevance = Relevance.assumed(n_features)
+    relevance = relevance or Relevance.assumed(n_features)
     params = parameters.resolve(strategy, given, n_rows, relevance, n_classes, device)
     shape = Shape(
         int(n_rows),

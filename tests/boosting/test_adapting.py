@@ -66,7 +66,7 @@ def test_a_thinned_fit_resumes_exactly(samples, tmp_path, monkeypatch):
 
 
 def test_thinning_works_on_a_gpu(samples, card):
-    model = classifier(n_estimators=16, early_stopping=False, device="cuda").fit(*separable(6000))
+    model = classifier(n_estimators=22, early_stopping=False, device="cuda").fit(*separable(6000))
     assert samples[0].n_rows < 3000
     assert model.score(*separable(2000, seed=1)) > 0.97
 
@@ -193,4 +193,4 @@ def test_calendar_parts_are_those_of_pandas(seconds):
 def test_a_missing_value_is_told_from_both_ends_of_its_column():
     y = np.arange(1200) % 12
     X = np.where(y == 5, np.nan, y - 6.0)[:, None]
-    assert classifier().fit(X, y).score(X, y) == 1
+    assert classifier(n_estimators=12).fit(X, y).score(X, y) == 1

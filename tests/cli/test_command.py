@@ -299,6 +299,15 @@ def test_plan_from_numbers_and_from_data():
     assert [found[name] for name in list(numbers)[:3]] == [10_000, n_features, 12]
 
 
+def test_a_plan_from_data_has_the_trees_that_its_few_useful_columns_get():
+    noise = np.random.default_rng(0).random((len(FRAME), 40))
+    rows = FRAME.join(pd.DataFrame(noise, index=FRAME.index).add_prefix("noise "))
+    rows.to_parquet("wide.parquet")
+    found = facts("plan wide.parquet --label label --n-rows 1e5")
+    numbers = {name: found[name] for name in ("n_rows", "n_val_rows", "n_features", "n_classes")}
+    assert found["bytes_per_worker"] > 1.5 * plan_memory(**numbers).bytes_per_worker
+
+
 def test_a_plan_without_a_limit_is_valid_json():
     found = facts("plan --n-rows 5 --n-features 2 --n-classes 3 --memory-per-worker inf")
     assert (found["memory_per_worker"], found["fits"]) == (None, True)

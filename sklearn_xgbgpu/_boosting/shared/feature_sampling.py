@@ -25,8 +25,8 @@ class FeatureSampler:
     By feature, `_gain` and `_exposure` are decaying sums of its share of the gain and of the trees
     that had it. `_credit` grows by its rate after each tree, and a whole one puts it in the next.
 
-    A feature that seemed unrelated to the class may still act together with others. So it gets a few
-    tries, but only those of its splits count that no noise would make. After such a split the
+    A feature that seemed unrelated to the class may still act together with others. So it gets a
+    few tries, but only those of its splits count that no noise would make. After such a split the
     next tree has all features, since its partners gained nothing themselves.
     """
 
