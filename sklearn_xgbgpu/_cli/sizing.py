@@ -19,6 +19,7 @@ from .._fit.screening import screened
 from .._fit.settings import Settings
 from .._planning.memory import plan_job
 from .._planning.oom import diagnose_oom
+from .._planning.relevance import Relevance
 from .files import Files, were_given
 from .flags import in_flags
 from .shell import ANSWER_IS_NO, Outcome
@@ -29,14 +30,15 @@ _NEEDED = ("n_rows", "n_features", "n_classes")
 def plan(
     data: Sequence[str], label: str | None, categorical_features: list[str] | None, **given: Any
 ) -> Outcome:
-    files, numbers = Files.taken_from(given), were_given(given)
+    files, numbers, relevance = Files.taken_from(given), were_given(given), None
     if data and label is not None:
         source = files.labelled(files.narrowed(files.open(data), label), label)
-        numbers = _measured(source, label, categorical_features, given["strategy"]) | numbers
+        measured, relevance = _measured(source, label, categorical_features, given["strategy"])
+        numbers = measured | numbers
     elif data or not all(name in numbers for name in _NEEDED):
         raise click.UsageError("Give DATA and --label, or --n-rows, --n-features and --n-classes.")
     try:
-        found = plan_job(numbers.pop("relevance", None), **numbers)
+        found = plan_job(numbers, relevance)
     except ValueError as error:
         raise click.UsageError(in_flags(message_of(error))) from error
     facts = {name: numbers.get(name, 0) for name in (*_NEEDED, "n_val_rows")}
@@ -50,7 +52,7 @@ def plan(
 
 def _measured(
     source: Source, label: str, categorical: list[str] | None, strategy: str | None
-) -> dict[str, Any]:
+) -> tuple[dict[str, int], Relevance]:
     """As a fit would find them, after holding rows out and encoding the categories."""
     arguments = XGBGPUClassifier(
         categorical_features=categorical or "auto", strategy=strategy or "auto"
@@ -60,12 +62,11 @@ def _measured(
         found = summarise(session, Settings.checked(arguments), training, None, None, False)
         relevance = screened(session, found)
     return {
-        "relevance": relevance,
         "n_rows": found.n_rows,
         "n_val_rows": found.n_val_rows,
         "n_features": found.schema.n_features,
         "n_classes": len(found.schema.classes),
-    }
+    }, relevance
 
 
 def diagnose(log: str, n_workers: int) -> Outcome:

@@ -2,8 +2,10 @@
 
 import bisect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
 
@@ -184,32 +186,19 @@ def plan_memory(
     >>> plan_memory(**job, memory_per_worker="22GiB", strategy="per_class").fits
     False
     """
-    return plan_job(None, **locals())
+    return plan_job(locals())
 
 
-def plan_job(
-    relevance: Relevance | None,
-    n_rows: int,
-    n_features: int,
-    n_classes: int,
-    max_bin: int | None = None,
-    max_depth: int | None = None,
-    n_rounds: int = TYPICAL_ROUNDS,
-    n_val_rows: int = 0,
-    strategy: str = "auto",
-    device: str = "auto",
-    n_workers: int = 1,
-    memory_per_worker: float | str | None = None,
-) -> MemoryPlan:
-    """`plan_memory`, for a caller that may have screened the rows."""
-    counts = {"n_rows": n_rows, "n_features": n_features, "n_classes": n_classes}
-    given = {"max_bin": max_bin, "max_depth": max_depth}
+def plan_job(arguments: Mapping[str, Any], relevance: Relevance | None = None) -> MemoryPlan:
+    """`arguments` are those of `plan_memory`. A caller that has the rows can screen them."""
+    counts = {**(plan_memory.__kwdefaults__ or {}), **arguments}
+    strategy, device, memory = map(counts.pop, ("strategy", "device", "memory_per_worker"))
+    given = {name: counts.pop(name) for name in ("max_bin", "max_depth")}
     given = {name: value for name, value in given.items() if value is not None}
-    counts |= {"n_rounds": n_rounds, "n_workers": n_workers, "n_val_rows": n_val_rows}
     for name, count in (counts | given).items():
         least = {"n_val_rows": 0, "n_classes": 2, "max_bin": 2}.get(name, 1)
         is_whole = isinstance(count, Integral) or (isinstance(count, float) and count.is_integer())
-        if not is_whole or not count >= least:  # type: ignore[operator]
+        if not is_whole or not count >= least:
             raise ValueError(
                 argument(name) + f" must be a whole number from {least} up, not {count!r}."
             )
@@ -221,19 +210,20 @@ def plan_job(
     gpus = [] if device == "cpu" else devices.visible_gpus()
     device = "cuda" if gpus or device == "cuda" else "cpu"
     free: float | None = gpus[0].free_bytes if gpus else None
-    if memory_per_worker is not None:
-        free = parse_size(memory_per_worker, "memory_per_worker")
+    if memory is not None:
+        free = parse_size(memory, "memory_per_worker")
     elif device == "cpu":
         free = host.free_memory()
+    n_rows, n_features, n_classes = (int(counts[n]) for n in ("n_rows", "n_features", "n_classes"))
     strategy = parameters.choose_strategy(strategy, n_classes, given)
     relevance = relevance or Relevance.assumed(n_features)
     params = parameters.resolve(strategy, given, n_rows, relevance, n_classes, device)
     shape = Shape(
-        int(n_rows),
-        int(n_val_rows),
-        int(n_features),
-        int(n_classes),
-        int(n_rounds),
+        n_rows,
+        int(counts["n_val_rows"]),
+        n_features,
+        n_classes,
+        int(counts["n_rounds"]),
         strategy,
         device,
         params["max_bin"],
@@ -241,7 +231,7 @@ def plan_job(
         total_bins=int(n_features * min(params["max_bin"], n_rows)),
         working_sizes=parameters.working_set_sizes(params, n_rows, n_classes, is_sparse=False),
     )
-    return _in_memory(shape, int(n_workers), free)
+    return _in_memory(shape, int(counts["n_workers"]), free)
 
 
 def _needed(shape: Shape, layout: Layout, n_workers: int) -> int:
