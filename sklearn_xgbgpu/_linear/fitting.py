@@ -130,7 +130,7 @@ def refit_folds(
 def _helpful(
     sample: Sample, candidates: Sequence[Candidate], trainer: Trainer, budget: int
 ) -> list[int]:
-    """A column of noise, such as an ID, would take the others' share of every row's gradient."""
+    """A copy of a column, or noise such as an ID, would take the others' share of the gradient."""
 
     def gain(indices: list[int], most_rows: int) -> float:
         few = sample.of_terms(indices).thinned(most_rows)
@@ -139,12 +139,19 @@ def _helpful(
         epochs = max(2, epochs_for(len(few)) * n_fitted // 8)
         return sum(trainer.fit(few, bags, first_tokens(terms)[-1], epochs, n_fitted).gains)
 
-    categories = [i for i, each in enumerate(candidates) if isinstance(each.term, Category)]
+    def helps(index: int) -> bool:
+        return gain([index], _ROWS_TO_TRY_TEXT) >= _LEAST_GAIN_OF_TEXT
+
+    distinct = [
+        index
+        for index, cells in enumerate(sample.cells)
+        if candidates[index].is_required or not any(map(cells.equals, sample.cells[:index]))
+    ]
+    categories = [index for index in distinct if isinstance(candidates[index].term, Category)]
     leading = [
         index
-        for index, each in enumerate(candidates)
-        if index not in categories
-        and (each.is_required or gain([index], _ROWS_TO_TRY_TEXT) >= _LEAST_GAIN_OF_TEXT)
+        for index in distinct
+        if index not in categories and (candidates[index].is_required or helps(index))
     ]
     if leading:
         return leading + categories

@@ -314,3 +314,10 @@ def test_a_fit_no_better_than_guessing_says_why():
     X, y = make_arrays(3000)
     with pytest.warns(UserWarning, match=guessing + "not in the order of the rows"):
         classifier(early_stopping=True).fit(X, np.sort(y))
+
+
+def test_a_copy_of_a_text_changes_nothing():
+    rows = make_notes()
+    doubled = rows.assign(again=rows["note"])
+    plain, padded = (classifier().fit(each, "label") for each in (rows, doubled))
+    np.testing.assert_allclose(padded.predict_proba(doubled), plain.predict_proba(rows), atol=1e-6)
