@@ -28,7 +28,7 @@ def with_heavy(n_rows, *positions):
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 5}], ids=str)
 def test_the_other_rows_are_learned(strategy, n_classes, positions, class_weight):
     X, y = stripes(n_classes)
-    model = classifier(strategy=strategy, n_estimators=12, class_weight=class_weight)
+    model = classifier(strategy=strategy, n_estimators=20, class_weight=class_weight)
     model.fit(X, y, with_heavy(len(y), *positions))
     assert exact_macro_recall(y, model.predict(X)) > 0.96
 
@@ -50,7 +50,7 @@ def test_a_small_class_that_is_weighted_up_has_no_outliers(arguments):
 def test_noisy_rows_keep_their_regularisation():
     (X, y), test = make_arrays(2000, 20), make_arrays(2000, 20, seed=1)
     weights = with_heavy(len(y), 19)
-    plain, heavy = (classifier(n_estimators=20).fit(X, y, w) for w in (None, weights))
+    plain, heavy = (classifier(n_estimators=35).fit(X, y, w) for w in (None, weights))
     assert heavy.score(*test) > plain.score(*test) - 0.02
 
 
