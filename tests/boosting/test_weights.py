@@ -28,7 +28,7 @@ def with_heavy(n_rows, *positions):
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 5}], ids=str)
 def test_the_other_rows_are_learned(strategy, n_classes, positions, class_weight):
     X, y = stripes(n_classes)
-    model = classifier(strategy=strategy, n_estimators=20, class_weight=class_weight)
+    model = classifier(strategy=strategy, n_estimators=30, class_weight=class_weight)
     model.fit(X, y, with_heavy(len(y), *positions))
     assert exact_macro_recall(y, model.predict(X)) > 0.96
 
