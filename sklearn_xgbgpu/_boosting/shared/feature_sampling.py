@@ -74,6 +74,8 @@ class FeatureSampler:
         XGBoost takes no list of features, but draws by weight and rounds the count down.
         """
         if self._share != "auto":
+            # A matrix that a sweep shares may have another candidate's weights.
+            matrix.set_info(feature_weights=np.ones(len(self._chosen)))
             return float(self._share)
         matrix.set_info(feature_weights=np.where(self._chosen, 1e9, 1e-6))
         return float(min(1, (self._chosen.sum() + 0.5) / len(self._chosen)))
