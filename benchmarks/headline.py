@@ -21,21 +21,34 @@ def measure(options):
     """By set: our runs, and each peer's."""
     with Results(options) as results:
 
-        def of_peer(name, peer):
-            given = name, peer, options.threads, options.cap
+        def of_peer(name, peer, *more):
+            given = name, peer, options.threads, *more
             return results.submit(peer_run, *given, code=PEER_CODE, packages=PEERS[peer].packages)
 
         futures = {
             name: (
                 [results.submit(our_run, name, seed, options.threads) for seed in SEEDS],
-                {peer: of_peer(name, peer) for peer in options.peers},
+                {peer: of_peer(name, peer, options.cap) for peer in options.peers},
             )
             for name in options.sets
         }
+        for name, (_, peers) in futures.items():
+            boosters = {
+                peer: run.result() for peer, run in peers.items() if PEERS[peer].is_boosting
+            }
+            leader = max(boosters, key=lambda peer: on_val(boosters[peer]), default=None)
+            if leader and boosters[leader]["end"] == "the cap":
+                peers[leader] = of_peer(
+                    name, leader, options.long_cap, boosters[leader]["settings"]
+                )
         return {
             name: ([run.result() for run in ours], {p: run.result() for p, run in peers.items()})
             for name, (ours, peers) in futures.items()
         }
+
+
+def on_val(run):
+    return max((recall for _, recall in run["curve"]), default=0)
 
 
 def seconds_to(run, recall):
@@ -77,7 +90,7 @@ def print_races(results):
         if not (best := best_of(peers, only_boosting=True)):
             continue
         peer, theirs = best
-        target = max(recall for _, recall in theirs["curve"]) - WITHIN
+        target = on_val(theirs) - WITHIN
         times = seconds_to(theirs, target), np.median([seconds_to(run, target) for run in ours])
         both = times[0] / times[1], theirs["seconds"] / np.median([run["seconds"] for run in ours])
         row(name, peer, f"{target:.3f}", *(f"{t:.1f}" for t in times), *(f"{r:.1f}x" for r in both))
@@ -127,7 +140,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--threads", type=int, default=1, help="for every system")
-    parser.add_argument("--cap", type=float, default=300, help="the seconds of a peer's last fit")
+    parser.add_argument("--cap", type=float, default=60, help="the seconds of a peer's last fit")
+    parser.add_argument("--long-cap", type=float, default=300, help="for the leading booster")
     options = parser.parse_args()
     results = measure(options)
     for print_table in (print_recalls, print_races, print_peers):

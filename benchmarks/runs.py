@@ -22,22 +22,27 @@ from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._boosting.scoring import AUTO_CORRECTIONS
 
 # A setting is tried on this many training and validation rows, for this share of the cap.
-TRIAL_ROWS, TRIAL_SHARE = (30_000, 10_000), 0.1
+TRIAL_ROWS, TRIAL_SHARE = (20_000, 10_000), 0.1
 # A smaller rise of validation recall does not renew a peer's patience.
 LEAST_GAIN = 0.001
 
 
-def peer_run(folder, name, system, threads, cap):
+def peer_run(folder, name, system, threads, cap, settings=None):
     peer, (train, val, test) = PEERS[system], load(folder, name)
     for package in peer.packages:
         importlib.import_module(package)
+    settings = settings or _searched(peer, train, val, threads, TRIAL_SHARE * cap)
+    return _bounded(peer, settings, train, val, test, threads, cap) | {"settings": settings}
+
+
+def _searched(peer, train, val, threads, limit):
     few = [
         rows.sample(min(n, len(rows)), random_state=0)
         for rows, n in zip((train, val), TRIAL_ROWS, strict=True)
     ]
 
     def trial(settings):
-        run = _bounded(peer, settings, *few, test[:0], threads, TRIAL_SHARE * cap)
+        run = _bounded(peer, settings, *few, val[:0], threads, limit)
         return max((recall for _, recall in run["curve"]), default=0)
 
     encoding = Encoding(few[0])
@@ -47,7 +52,7 @@ def peer_run(folder, name, system, threads, cap):
         if all(matters.get(key, True) for key in change):
             recall = trial(settings | change)
             settings, best = (settings | change, recall) if recall > best else (settings, best)
-    return _bounded(peer, settings, train, val, test, threads, cap) | {"settings": settings}
+    return settings
 
 
 def _bounded(*arguments):
