@@ -1,9 +1,11 @@
 """What a user does to a data frame before any of the peers can take it."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from common import timed
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import TruncatedSVD
@@ -16,28 +18,50 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, StandardSc
 MANY_VALUES = 1000
 
 
+class Table(NamedTuple):
+    """`n_categories` has an entry for each feature, and `seconds` were spent on `features`."""
+
+    features: Any
+    labels: np.ndarray
+    held: Any
+    n_categories: np.ndarray
+    seconds: float
+
+    def is_categorical(self, most_categories):
+        return (self.n_categories > 0) & (self.n_categories <= most_categories)
+
+
+def encoded(train, held, text=None, quantiles=None):
+    """For a network if `quantiles` is true or false, and otherwise for trees."""
+
+    def fit():
+        encoding = Encoding(train, text) if quantiles is None else SmoothEncoding(train, quantiles)
+        return encoding, encoding.features(train, fit=True)
+
+    (encoding, features), seconds = timed(fit)
+    sizes = encoding.n_categories
+    if quantiles is None:
+        sizes = np.pad(sizes, (0, features.shape[1] - len(sizes)))
+    return Table(features, encoding.labels, encoding.features(held), sizes, seconds)
+
+
 class Encoding:
     """Codes for labels and strings, and numbers for dates, as trees need them.
 
-    Strings with at most `most_categories` values are marked as categorical. `text` adds features:
-    "words" gives a sparse matrix of TF-IDF, and "components" 128 dense ones.
+    `text` adds features: "words" gives a sparse matrix of TF-IDF, and "components" 128 dense ones.
     """
 
-    def __init__(self, train, most_categories=np.inf, text=None):
+    def __init__(self, train, text=None):
         self.classes, self.labels = np.unique(train["label"], return_inverse=True)
-        self.log_shares = np.log(np.bincount(self.labels) / len(train))
         self.categories = {
             name: pd.Index(column.dropna().unique()).sort_values()
             for name, column in train.drop(columns="label").items()
             if pd.api.types.is_string_dtype(column.dropna())
         }
         self.texts = [name for name, found in self.categories.items() if len(found) > MANY_VALUES]
-        self._text = self._reader(text).fit(self.strings(train)) if text and self.texts else None
-        self.is_categorical = [
-            name in self.categories and len(self.categories[name]) <= most_categories
-            for name in train.columns.drop("label")
-        ]
-        self.is_categorical += [False] * (self.features(train[:1]).shape[1] - train.shape[1] + 1)
+        self._text = self._reader(text) if text and self.texts else None
+        names = train.columns.drop("label")
+        self.n_categories = np.array([len(self.categories.get(name, ())) for name in names])
 
     def _reader(self, text):
         if text == "words":
@@ -60,10 +84,10 @@ class Encoding:
             columns.append(np.asarray(column, np.float32))
         return np.column_stack(columns)
 
-    def features(self, frame):
+    def features(self, frame, fit=False):
         if self._text is None:
             return self.numbers(frame)
-        text = self._text.transform(self.strings(frame)).astype(np.float32)
+        text = _transformed(self._text, self.strings(frame), fit).astype(np.float32)
         if sparse.issparse(text):
             return sparse.hstack([sparse.csr_matrix(self.numbers(frame)), text], format="csr")
         return np.hstack([self.numbers(frame), text])
@@ -74,22 +98,23 @@ class SmoothEncoding(Encoding):
 
     def __init__(self, train, quantiles):
         super().__init__(train)
-        self._is_number = ~np.array(self.is_categorical)
         scaler = QuantileTransformer(n_quantiles=256, random_state=0) if quantiles else None
         imputer = SimpleImputer(add_indicator=True, keep_empty_features=True)
-        self._scaler = make_pipeline(scaler, imputer, StandardScaler()).fit(self._plain(train))
+        self._scaler = make_pipeline(scaler, imputer, StandardScaler())
         whole = OneHotEncoder(handle_unknown="ignore", dtype=np.float32), list(self.categories)
         texts = ((_tokens(), name) for name in self.texts)
         self._tokens = make_column_transformer(whole, *texts, sparse_threshold=1)
-        self._tokens.fit(self.strings(train))
 
-    def _plain(self, frame):
-        """With a column of zeros, since scikit-learn refuses to scale none."""
-        return np.pad(self.numbers(frame)[:, self._is_number], ((0, 0), (0, 1)))
+    def features(self, frame, fit=False):
+        # With a column of zeros, since scikit-learn refuses to scale none.
+        plain = np.pad(self.numbers(frame)[:, self.n_categories == 0], ((0, 0), (0, 1)))
+        numbers = _transformed(self._scaler, plain, fit).clip(-6, 6).astype(np.float32)
+        tokens = _transformed(self._tokens, self.strings(frame), fit)
+        return numbers, sparse.csr_matrix(tokens, dtype="f")
 
-    def both(self, frame):
-        numbers = self._scaler.transform(self._plain(frame)).clip(-6, 6).astype(np.float32)
-        return numbers, sparse.csr_matrix(self._tokens.transform(self.strings(frame)), dtype="f")
+
+def _transformed(transformer, rows, fit):
+    return transformer.fit_transform(rows) if fit else transformer.transform(rows)
 
 
 def _tokens():

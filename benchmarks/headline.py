@@ -7,7 +7,7 @@ from common import DATA_HELP, header, row
 from datasets import REAL_SETS
 from peers import PEERS
 from results import Results, add_arguments
-from runs import our_run, peer_run
+from runs import on_val, our_run, peer_run
 
 SEEDS = range(3)
 SETS = (*(each.name for each in REAL_SETS), "longtail")
@@ -33,22 +33,20 @@ def measure(options):
             for name in options.sets
         }
         for name, (_, peers) in futures.items():
-            boosters = {
-                peer: run.result() for peer, run in peers.items() if PEERS[peer].is_boosting
-            }
-            leader = max(boosters, key=lambda peer: on_val(boosters[peer]), default=None)
-            if leader and boosters[leader]["end"] == "the cap":
-                peers[leader] = of_peer(
-                    name, leader, options.long_cap, boosters[leader]["settings"]
-                )
+            runs = {peer: run.result() for peer, run in peers.items()}
+            for peer in capped_leaders(runs):
+                peers[peer] = of_peer(name, peer, options.long_cap, runs[peer]["settings"])
         return {
             name: ([run.result() for run in ours], {p: run.result() for p, run in peers.items()})
             for name, (ours, peers) in futures.items()
         }
 
 
-def on_val(run):
-    return max((recall for _, recall in run["curve"]), default=0)
+def capped_leaders(runs):
+    """The best booster on `val` and the best other peer, if the cap stopped them."""
+    ranked = sorted(runs, key=lambda peer: on_val(runs[peer]))
+    leaders = {PEERS[peer].is_boosting: peer for peer in ranked}.values()
+    return [peer for peer in leaders if runs[peer]["end"] == "the cap"]
 
 
 def seconds_to(run, recall):
@@ -140,8 +138,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--threads", type=int, default=1, help="for every system")
-    parser.add_argument("--cap", type=float, default=60, help="the seconds of a peer's last fit")
-    parser.add_argument("--long-cap", type=float, default=300, help="for the leading booster")
+    parser.add_argument("--cap", type=float, default=30, help="the seconds of a peer's last fit")
+    parser.add_argument("--long-cap", type=float, default=240, help="for the leading peers")
     options = parser.parse_args()
     results = measure(options)
     for print_table in (print_recalls, print_races, print_peers):

@@ -16,8 +16,8 @@ def stock(train, val, test, threads):
     """XGBClassifier's defaults, stopped on the same rows with the same patience."""
 
     def fit():
-        encoding = Encoding(train, np.inf)
-        types = ["c" if is_set else "q" for is_set in encoding.is_categorical]
+        encoding = Encoding(train)
+        types = np.where(encoding.n_categories, "c", "q").tolist()
         options = {"feature_types": types, "enable_categorical": True, "n_jobs": threads}
         model = xgboost.XGBClassifier(n_estimators=500, early_stopping_rounds=20, **options)
         pair = encoding.features(val), val["label"]

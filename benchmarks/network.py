@@ -2,12 +2,11 @@
 
 import numpy as np
 from common import Stopwatch
-from features import SmoothEncoding
 
 BATCH = 256
 
 
-def network(train, held, threads, limit, quantiles, layers, width, dropout, epochs, rate, decay):
+def network(table, threads, limit, layers, width, dropout, epochs, rate, decay):
     """Adam's rate falls along a cosine, which ends with the epochs or at `limit` seconds."""
     import torch
     from torch import nn
@@ -16,9 +15,8 @@ def network(train, held, threads, limit, quantiles, layers, width, dropout, epoc
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
     with (watch := Stopwatch()):
-        encoding, rng = SmoothEncoding(train, quantiles), np.random.default_rng(0)
-        (numbers, tokens), labels = encoding.both(train), torch.from_numpy(encoding.labels)
-        sizes = [*[width] * layers, len(encoding.classes)]
+        (numbers, tokens), labels = table.features, torch.from_numpy(table.labels)
+        sizes = [*[width] * layers, table.labels.max() + 1]
         of_numbers = nn.Linear(numbers.shape[1], sizes[0])
         of_tokens = nn.EmbeddingBag(tokens.shape[1] + 1, sizes[0], mode="sum", sparse=True)
         nn.init.normal_(of_tokens.weight, std=0.02)
@@ -39,7 +37,7 @@ def network(train, held, threads, limit, quantiles, layers, width, dropout, epoc
             first = first + of_tokens(*bags, values)
         return rest(first)
 
-    held, n_seen = encoding.both(held), 0
+    rng, n_seen = np.random.default_rng(0), 0
     for _ in range(epochs):
         rest.train()
         for rows in np.array_split(rng.permutation(len(labels)), len(labels) // BATCH + 1):
@@ -58,5 +56,5 @@ def network(train, held, threads, limit, quantiles, layers, width, dropout, epoc
                 break
         rest.eval()
         with torch.no_grad():
-            found = margins(*held).numpy()
+            found = margins(*table.held).numpy()
         yield watch.seconds, found

@@ -1,7 +1,7 @@
 """The peers, each with the settings that it starts from and those that its search tries.
 
 A peer is a generator. After each round, tree or epoch it gives the seconds that it has trained
-for, from the data frame on, and its margins on the `held` rows. It is not charged for those.
+for, and its margins on the table's `held` rows. It is not charged for those.
 """
 
 import itertools
@@ -12,70 +12,63 @@ from typing import NamedTuple
 import numpy as np
 import xgboost
 from common import Stopwatch
-from features import Encoding
 from network import network
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesClassifier
 
 
-def xgboost_trees(train, held, threads, _, most_categories, text, **settings):
+def xgboost_trees(table, threads, _, most_categories, **settings):
     with (watch := Stopwatch()):
-        encoding = Encoding(train, most_categories, text)
-        features, n_classes = encoding.features(train), len(encoding.classes)
-        params = {"objective": "multi:softprob", "num_class": n_classes, "nthread": threads}
-        params |= {"base_score": encoding.log_shares.tolist(), "max_cat_to_onehot": 4, **settings}
+        shares = np.bincount(table.labels) / len(table.labels)
+        params = {"objective": "multi:softprob", "num_class": len(shares), "nthread": threads}
+        params |= {"base_score": np.log(shares).tolist(), "max_cat_to_onehot": 4, **settings}
         if n_projected := params.pop("projected_columns", None):
-            params["multi_projection_ratio"] = min(1, n_projected / n_classes)
+            params["multi_projection_ratio"] = min(1, n_projected / len(shares))
         matrix = xgboost.QuantileDMatrix(
-            features,
-            encoding.labels,
-            feature_types=["c" if is_set else "q" for is_set in encoding.is_categorical],
+            table.features,
+            table.labels,
+            feature_types=np.where(table.is_categorical(most_categories), "c", "q").tolist(),
             enable_categorical=True,
             max_bin=params["max_bin"],
             nthread=threads,
         )
         booster = xgboost.Booster(params, [matrix])
-    features, margins = encoding.features(held), None
+    margins = None
     for index in itertools.count():
         with watch:
             booster.update(matrix, index)
         newest = booster[index:]
-        margins = newest.inplace_predict(features, predict_type="margin", base_margin=margins)
+        margins = newest.inplace_predict(table.held, predict_type="margin", base_margin=margins)
         yield watch.seconds, margins
 
 
-def lightgbm_trees(train, held, threads, _, most_categories, text, **settings):
+def lightgbm_trees(table, threads, _, most_categories, **settings):
     import lightgbm
 
     with (watch := Stopwatch()):
-        encoding = Encoding(train, most_categories, text)
-        params = {"objective": "multiclass", "num_class": len(encoding.classes), "verbosity": -1}
+        params = {"objective": "multiclass", "num_class": table.labels.max() + 1, "verbosity": -1}
         params |= {"num_threads": threads, **settings}
-        categorical = np.flatnonzero(encoding.is_categorical).tolist()
-        rows = lightgbm.Dataset(
-            encoding.features(train), encoding.labels, categorical_feature=categorical
-        )
+        categorical = np.flatnonzero(table.is_categorical(most_categories)).tolist()
+        rows = lightgbm.Dataset(table.features, table.labels, categorical_feature=categorical)
         booster = lightgbm.Booster(params, rows)
-    features, margins = encoding.features(held), 0
+    margins = 0
     for index in itertools.count():
         with watch:
             if booster.update():
                 return
-        margins += booster.predict(features, index, 1, raw_score=True, num_threads=threads)
+        margins += booster.predict(table.held, index, 1, raw_score=True, num_threads=threads)
         yield watch.seconds, margins
 
 
-def catboost_trees(train, held, threads, limit, most_categories, text, **settings):
+def catboost_trees(table, threads, limit, most_categories, **settings):
     """It cannot be stepped, so it trains until its limit, and is then replayed."""
     import catboost
     import pandas as pd
 
     began, times = time.perf_counter(), []
-    encoding = Encoding(train, most_categories, text)
-    categorical = np.flatnonzero(encoding.is_categorical).tolist()
+    categorical = np.flatnonzero(table.is_categorical(most_categories)).tolist()
 
-    def pool(frame, labels=None):
-        features = encoding.features(frame)
+    def pool(features, labels=None):
         if categorical:
             features = pd.DataFrame(features)
             features[categorical] = features[categorical].fillna(-1).astype(int)
@@ -88,12 +81,12 @@ def catboost_trees(train, held, threads, limit, most_categories, text, **setting
 
     options = {"thread_count": threads, "verbose": False, "allow_writing_files": False}
     model = catboost.CatBoostClassifier(2000, one_hot_max_size=255, **options, **settings)
-    model.fit(pool(train, encoding.labels), callbacks=[Timer()])
-    stages = model.staged_predict(pool(held), "RawFormulaVal", thread_count=threads)
+    model.fit(pool(table.features, table.labels), callbacks=[Timer()])
+    stages = model.staged_predict(pool(table.held), "RawFormulaVal", thread_count=threads)
     yield from zip(times, stages, strict=False)
 
 
-def extra_trees(train, held, threads, _, text, **settings):
+def extra_trees(table, threads, _, **settings):
     """A few trees at a time, since hundreds with every class in each node fit in no memory."""
 
     def filled(features):
@@ -102,14 +95,13 @@ def extra_trees(train, held, threads, _, text, **settings):
         return features
 
     with (watch := Stopwatch()):
-        encoding = Encoding(train, 0, text)
-        features = filled(encoding.features(train))
+        features = filled(table.features)
         features = features.tocsc() if sparse.issparse(features) else features
-    held, votes = filled(encoding.features(held)), np.float32(1e-6)
+    held, votes = filled(table.held), np.float32(1e-6)
     for seed in range(1000 // threads):
         with watch:
             trees = ExtraTreesClassifier(threads, n_jobs=threads, random_state=seed, **settings)
-            trees.fit(features, encoding.labels)
+            trees.fit(features, table.labels)
         votes = votes + trees.predict_proba(held).astype(np.float32)
         yield watch.seconds, np.log(votes)
 

@@ -9,12 +9,13 @@ import multiprocessing
 import os
 import resource
 import warnings
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import psutil
 from common import blobs, load, macro_recall, timed
-from features import Encoding
+from features import Encoding, encoded
 from peers import PEERS
 from threadpoolctl import threadpool_limits
 
@@ -32,7 +33,7 @@ def peer_run(folder, name, system, threads, cap, settings=None):
     for package in peer.packages:
         importlib.import_module(package)
     settings = settings or _searched(peer, train, val, threads, TRIAL_SHARE * cap)
-    return _bounded(peer, settings, train, val, test, threads, cap) | {"settings": settings}
+    return _runner(peer, train, val, test, threads, cap)(**settings) | {"settings": settings}
 
 
 def _searched(peer, train, val, threads, limit):
@@ -41,18 +42,32 @@ def _searched(peer, train, val, threads, limit):
         for rows, n in zip((train, val), TRIAL_ROWS, strict=True)
     ]
 
-    def trial(settings):
-        run = _bounded(peer, settings, *few, val[:0], threads, limit)
-        return max((recall for _, recall in run["curve"]), default=0)
-
-    encoding = Encoding(few[0])
+    run, encoding = _runner(peer, *few, val[:0], threads, limit), Encoding(few[0])
     matters = {"text": encoding.texts, "most_categories": encoding.categories}
-    settings, best = peer.start, trial(peer.start)
+    settings, best = peer.start, on_val(run(**peer.start))
     for change in peer.changes:
         if all(matters.get(key, True) for key in change):
-            recall = trial(settings | change)
+            recall = on_val(run(**settings | change))
             settings, best = (settings | change, recall) if recall > best else (settings, best)
     return settings
+
+
+def on_val(run):
+    return max((recall for _, recall in run["curve"]), default=0)
+
+
+def _runner(peer, train, val, test, threads, limit):
+    """A function from settings to a run. Encoding counts for its times, but not for the limit."""
+    classes = np.unique(train["label"])
+    val, test = (rows[rows["label"].isin(classes)] for rows in (val, test))
+    labels = [pd.Index(classes).get_indexer(rows["label"]) for rows in (val, test)]
+    table_of = cache(lambda *how: encoded(train, pd.concat([val, test]), *how))
+
+    def run(text=None, quantiles=None, **settings):
+        with threadpool_limits(threads):
+            return _bounded(peer, settings, table_of(text, quantiles), labels, threads, limit)
+
+    return run
 
 
 def _bounded(*arguments):
@@ -64,9 +79,8 @@ def _bounded(*arguments):
         most = int(psutil.virtual_memory().total * min(0.9, 0.8 * threads / os.cpu_count()))
         resource.setrlimit(resource.RLIMIT_DATA, (max(most, 2**33),) * 2)
         try:
-            with threadpool_limits(threads):
-                for run in _scored(*arguments):
-                    theirs.send(run)
+            for run in _scored(*arguments):
+                theirs.send(run)
         except Exception as error:
             theirs.send({"end": f"{type(error).__name__}: {str(error)[:200]}"})
 
@@ -85,23 +99,19 @@ def _bounded(*arguments):
     return run
 
 
-def _scored(peer, settings, train, val, test, threads, limit):
+def _scored(peer, settings, table, labels, threads, limit):
     """The run so far, each time that its training time has grown by a twentieth."""
-    classes, counts = np.unique(train["label"], return_counts=True)
-    val, test = (rows[rows["label"].isin(classes)] for rows in (val, test))
-    labels = [pd.Index(classes).get_indexer(rows["label"]) for rows in (val, test)]
-    offsets = np.outer(AUTO_CORRECTIONS, -np.log(counts)).astype(np.float32)
+    offsets = np.outer(AUTO_CORRECTIONS, -np.log(np.bincount(table.labels))).astype(np.float32)
     run, due, to_beat, last_gain = {"curve": []}, 0, -1, 0
-    steps = peer.fit(train, pd.concat([val, test]), threads, limit, **settings)
-    for index, (seconds, margins) in enumerate(steps):
-        run["seconds"], is_patient = seconds, index - last_gain < peer.patience
+    for index, (seconds, margins) in enumerate(peer.fit(table, threads, limit, **settings)):
+        run["seconds"], is_patient = table.seconds + seconds, index - last_gain < peer.patience
         if seconds < min(due, limit) and is_patient and peer.patience < np.inf:
             continue
-        due, (on_val, on_test) = 1.05 * seconds, np.split(margins, [len(val)])
-        recalls = [_recall(on_val, offset, labels[0]) for offset in offsets]
-        if len(test) and all(max(recalls) > recall for _, recall in run["curve"]):
-            run["test"] = _recall(on_test, offsets[np.argmax(recalls)], labels[1])
-        run["curve"].append((round(seconds, 3), round(max(recalls), 5)))
+        due, (of_val, of_test) = 1.05 * seconds, np.split(margins, [len(labels[0])])
+        recalls = [_recall(of_val, offset, labels[0]) for offset in offsets]
+        if len(of_test) and max(recalls) > on_val(run):
+            run["test"] = _recall(of_test, offsets[np.argmax(recalls)], labels[1])
+        run["curve"].append((round(run["seconds"], 3), round(max(recalls), 5)))
         if max(recalls) >= to_beat + LEAST_GAIN:
             to_beat, last_gain = max(recalls), index
         yield run | ({"end": "the cap"} if seconds >= limit else {})

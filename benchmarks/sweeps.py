@@ -54,8 +54,8 @@ def twelve(options):
         )
 
     def theirs():
-        encoding = Encoding(rows, np.inf)
-        types = ["c" if is_set else "q" for is_set in encoding.is_categorical]
+        encoding = Encoding(rows)
+        types = np.where(encoding.n_categories, "c", "q").tolist()
         stable = {"max_delta_step": 4, "min_child_weight": 0.01}
         common = {"n_estimators": options.xgboost_rounds, "n_jobs": options.threads}
         model = xgboost.XGBClassifier(
