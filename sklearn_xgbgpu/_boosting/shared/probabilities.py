@@ -118,12 +118,9 @@ class Probabilities:
         return device.sum_of_rows(self.residuals * working.tempered_weights) / working.mean_weight
 
     def _projection(self, round_index: int) -> np.ndarray:
-        """(classes,). The same on every rank, and in a resumed fit."""
-        signs = np.random.default_rng([self._seed, round_index]).choice(
-            [-1.0, 1.0], len(self._shares)
-        )
-        signs[:2] = signs[:2] if np.ptp(signs) else (1, -1)  # equal signs would hide every gradient
-        return signs.astype(np.float32)
+        """(classes,), the same on every rank. All differ, or a tree could not part two classes."""
+        values = np.linspace(-1, 1, len(self._shares), dtype=np.float32)
+        return np.random.default_rng([self._seed, round_index]).permutation(values / values.std())
 
     def _sketch_of_shares(self, round_index: int) -> Any:
         projection = self._projection(round_index)
