@@ -24,7 +24,7 @@ from ..._trees.tree import Tree
 from ..rows_by_class import LeafFinder, leaf_finder
 from ..strategy import StrategyInputs
 from .grower import Grower
-from .leaves import GradientSums, leaf_values
+from .leaves import leaf_values
 from .lookups import Lookups
 from .parts import Parts
 from .probabilities import Probabilities
@@ -63,7 +63,7 @@ class Shared:
 
         find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
         self._learn_from(tree)
-        sums = self._update_and_sum(tree, find_leaves)
+        sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
         residual_after = self._probabilities.mean_residual
         step = self._schedule.step(round_index, residual_after, is_lookup)
         self._apply(tree, find_leaves, leaf_values(sums, tree, step, self._device))
@@ -75,7 +75,7 @@ class Shared:
             find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
             is_lookup = self._lookups.is_due
             self._learn_from(tree)
-            sums = self._update_and_sum(tree, find_leaves)
+            sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
             values = stored["leaf_weights"].reshape(tree.n_leaves, -1)
             # Classes that a warm start has added have no values yet, and these sums give them some.
             if (is_new := ~values.any(axis=0)).any():
@@ -92,9 +92,6 @@ class Shared:
         else:
             self._lookups.earn_credit(tree)
             self._grower.features.learn_from(tree, self._probabilities.mean_residual)
-
-    def _update_and_sum(self, tree: Tree, find_leaves: LeafFinder) -> GradientSums:
-        return self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
 
     def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
         """`values` is leaves x classes, in margins. Training rows get them in the next pass."""
