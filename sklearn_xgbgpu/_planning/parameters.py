@@ -185,13 +185,11 @@ def _shared_defaults(
     detail = int(np.clip(_DETAIL / n_effective**2, *_DETAIL_BOUNDS))
     most_bins = max(_DETAIL_BOUNDS[0], _MOST_BINS // relevance.n_distinct)
     rate = round(float(np.interp(np.log10(n_rows), (4, 6), (0.15, 0.3))), 2)
-    first_rate = round(min(rate * (1 + 4 / n_effective), 0.5), 2)
     # Bold steps would overwrite what a linear start knows of rare classes.
     caution = 2 if has_linear_start else 1
     smoothing = round(min(n_effective, 1 + n_rows / 400), 1)
     return {
         "learning_rate": rate / caution,
-        "first_learning_rate": first_rate / caution,
         "max_leaves": max(8, min(detail, int(1.5 * n_rows**0.5), affordable)),
         "lookup_leaves": min(_MOST_LOOKUP_LEAVES, affordable),
         # Best first costs an all-reduce for every split, and pays only where trees must go deep.
@@ -217,8 +215,6 @@ def _giving_way(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
         del params["lookup_leaves"]  # lookup trees would not keep to these
     if "max_depth" in changes:
         del params["max_leaves"], params["grow_policy"]
-    if "learning_rate" in changes:
-        del params["first_learning_rate"]
     if "reg_lambda" in changes:
         del params["lambda_per_error"]
     return params

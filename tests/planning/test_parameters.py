@@ -57,7 +57,6 @@ def test_a_linear_start_halves_the_default_rate_but_not_the_users():
     assert classifier().fit(rows, "label").params_["learning_rate"] == rate / 2
     told = classifier(learning_rate=rate).fit(rows, "label").params_
     assert told["learning_rate"] == rate
-    assert "first_learning_rate" not in told
 
 
 @pytest.mark.parametrize("limit", ["gamma", "min_child_weight"])

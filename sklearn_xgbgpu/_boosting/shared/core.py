@@ -64,8 +64,7 @@ class Shared:
         find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
         self._learn_from(tree)
         sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
-        residual_after = self._probabilities.mean_residual
-        step = self._schedule.step(round_index, residual_after, is_lookup)
+        step = self._schedule.step(self._probabilities.mean_residual, is_lookup)
         self._apply(tree, find_leaves, leaf_values(sums, tree, step, self._device))
 
     def _replay(self, earlier: xgboost.Booster) -> None:
@@ -79,8 +78,7 @@ class Shared:
             values = stored["leaf_weights"].reshape(tree.n_leaves, -1)
             # Classes that a warm start has added have no values yet, and these sums give them some.
             if (is_new := ~values.any(axis=0)).any():
-                residual = self._probabilities.mean_residual
-                step = self._schedule.step(len(self._trees), residual, is_lookup)
+                step = self._schedule.step(self._probabilities.mean_residual, is_lookup)
                 fitted = self._device.to_host(leaf_values(sums, tree, step, self._device))
                 values = np.where(is_new, fitted, values)
             self._apply(tree, find_leaves, self._device.xp.asarray(values))

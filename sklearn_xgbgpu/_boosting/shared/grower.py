@@ -16,8 +16,8 @@ from .working_set import WorkingSet
 
 _NOT_FOR_XGBOOST = (
     *("learning_rate", "max_delta_step", "reg_lambda", "lambda_per_error", "reg_alpha"),
-    *("first_learning_rate", "lookup_leaves", "working_rows", "unrelated"),
-    "noisy_lambda",  # only older checkpoints have it
+    *("lookup_leaves", "working_rows", "unrelated"),
+    *("first_learning_rate", "noisy_lambda"),  # only older checkpoints have these
 )
 # Bin edges come from about this many rows a bin, or this many in all if that is more.
 _ROWS_A_BIN, _FEWEST_ROWS_FOR_BINS = 64, 2**15

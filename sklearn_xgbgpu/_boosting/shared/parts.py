@@ -15,7 +15,6 @@ class Parts:
     row_sampling : the trees are fitted to a sample by residual (working_set.py; `subsample`)
     feature_sampling : weak features get fewer trees (feature_sampling.py; `colsample_bytree`)
     lookups : some rounds give each category a leaf (lookups.py; `gamma` or `min_child_weight`)
-    rate_decay : the learning rate starts higher (schedule.py; `learning_rate`)
     adaptive_lambda : `reg_lambda` follows the residual (schedule.py; `reg_lambda`)
     residual_hessian : splits weigh a row by its residual (probabilities.py)
     importance : bins and lookups favour wrong rows and rare classes (working_set.py)
@@ -24,7 +23,6 @@ class Parts:
     row_sampling: bool
     feature_sampling: bool
     lookups: bool
-    rate_decay: bool
     adaptive_lambda: bool
     residual_hessian: bool = True
     importance: bool = True
@@ -36,6 +34,5 @@ class Parts:
             row_sampling=params["subsample"] == "auto",
             feature_sampling=params["colsample_bytree"] == "auto",
             lookups="lookup_leaves" in params,
-            rate_decay="first_learning_rate" in params,
             adaptive_lambda="lambda_per_error" in params,
         )

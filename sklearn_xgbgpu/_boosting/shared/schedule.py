@@ -4,8 +4,6 @@ from typing import Any, NamedTuple
 
 from .parts import Parts
 
-# Each round closes a fifth of the gap from `first_learning_rate` to `learning_rate`.
-_RATE_DECAY = 0.8
 # `reg_lambda` follows this power of the residual, down to here. Further would only make p
 # overconfident.
 _POWER, _SMALLEST_RESIDUAL = 0.7, 1e-4
@@ -24,10 +22,8 @@ class Schedule:
     def __init__(self, params: dict[str, Any], mean_weight: float, parts: Parts) -> None:
         self._params, self._mean_weight, self._parts = params, mean_weight, parts
 
-    def step(self, round_index: int, mean_residual: float, is_lookup: bool) -> Step:
+    def step(self, mean_residual: float, is_lookup: bool) -> Step:
         params, rate = self._params, self._params["learning_rate"]
-        if self._parts.rate_decay:
-            rate += (params["first_learning_rate"] - rate) * _RATE_DECAY**round_index
         reg_lambda = max(params["reg_lambda"] / self._mean_weight, 1e-9)
         if self._parts.adaptive_lambda:
             # The key is in saved checkpoints. Its "error" is the mean residual.
