@@ -8,10 +8,8 @@ import xgboost
 from ..._trees.tree import Tree
 
 # A feature's worth is its share of the gain in the trees that had it. It is in every tree once that
-# reaches either this share of the leaders' worth, or a multiple of the mean worth. The multiple
-# rises as the residual falls, for weak gains are then noise.
-_OF_THE_LEADERS = 0.7
-_RESIDUALS, _OF_THE_MEAN = (0.08, 0.18), (3.0, 0.6)
+# reaches the leaders' worth over 1 + this times the residual: late, weak gains are noise.
+_LENIENCE = 8
 _LOWEST_RATE, _FIRST_RATE_OF_UNRELATED, _DECAY = 0.05, 0.125, 0.98
 # A tree that gains this much less than the last one with all related features may be missing some.
 _STALLED = 0.25
@@ -56,13 +54,9 @@ class FeatureSampler:
             self._gain_with_all = gain.sum()
 
         worth = self._gain / self._exposure + 1e-12
-        multiple = np.interp(mean_residual, _RESIDUALS, _OF_THE_MEAN)
-        mean = worth.sum() / self._is_related.sum()
-        enough = min(_OF_THE_LEADERS * np.average(worth, weights=worth), multiple * mean)
-        # One projection can hide a feature by chance, so each gets a second and a third try soon.
-        n_trees = self._n_trees.clip(1)
-        lowest = np.maximum(_LOWEST_RATE, n_trees**-2)
-        lowest = np.where(self._is_related, lowest, _FIRST_RATE_OF_UNRELATED / n_trees)
+        enough = np.average(worth, weights=worth) / (1 + _LENIENCE * mean_residual)
+        of_unrelated = _FIRST_RATE_OF_UNRELATED / self._n_trees.clip(1)
+        lowest = np.where(self._is_related, _LOWEST_RATE, of_unrelated)
         self._credit += ((worth / enough) ** 2).clip(lowest, 1)
         self._chosen = (self._credit >= 1) | (is_large & ~is_related).any()
         self._chosen |= self._is_related & (gain.sum() < _STALLED * self._gain_with_all)
