@@ -188,12 +188,13 @@ def _shared_defaults(
     # Bold steps would overwrite what a linear start knows of rare classes.
     caution = 2 if has_linear_start else 1
     smoothing = round(min(n_effective, 1 + n_rows / 400), 1)
+    # Best first costs an all-reduce for every split, and gains little from threads.
+    must_go_deep = n_effective <= _NARROW and not has_linear_start
     return {
         "learning_rate": rate / caution,
         "max_leaves": max(8, min(detail, int(1.5 * n_rows**0.5), affordable)),
         "lookup_leaves": min(_MOST_LOOKUP_LEAVES, affordable),
-        # Best first costs an all-reduce for every split, and pays only where trees must go deep.
-        "grow_policy": "lossguide" if n_effective <= _NARROW else "depthwise",
+        "grow_policy": "lossguide" if must_go_deep else "depthwise",
         "max_depth": 16,
         "max_bin": min(detail, most_bins, max(256, int(2 * n_rows**0.5))),
         "min_child_weight": 1.0,
