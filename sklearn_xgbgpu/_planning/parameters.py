@@ -152,9 +152,12 @@ def resolve(
     }
     if strategy == "shared":
         params = _giving_way(params, changes)
-    if device == "cuda" and params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
-        # XGBoost waits for the card at each best-first split. By level takes twice the leaves.
-        params |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
+    if params.get("grow_policy") == "lossguide" and "grow_policy" not in given:
+        if device == "cuda":
+            # XGBoost waits for the card at each best-first split. By level takes twice the leaves.
+            params |= {"grow_policy": "depthwise", "max_leaves": 2 * params["max_leaves"]}
+        elif has_linear_start:  # the trees need less depth, and levels use all threads
+            params["grow_policy"] = "depthwise"
     return params | changes
 
 
@@ -188,13 +191,12 @@ def _shared_defaults(
     # Bold steps would overwrite what a linear start knows of rare classes.
     caution = 2 if has_linear_start else 1
     smoothing = round(min(n_effective, 1 + n_rows / 400), 1)
-    # Best first costs an all-reduce for every split, and gains little from threads.
-    must_go_deep = n_effective <= _NARROW and not has_linear_start
     return {
         "learning_rate": rate / caution,
         "max_leaves": max(8, min(detail, int(1.5 * n_rows**0.5), affordable)),
         "lookup_leaves": min(_MOST_LOOKUP_LEAVES, affordable),
-        "grow_policy": "lossguide" if must_go_deep else "depthwise",
+        # Best first costs an all-reduce for every split, and pays only where trees must go deep.
+        "grow_policy": "lossguide" if n_effective <= _NARROW else "depthwise",
         "max_depth": 16,
         "max_bin": min(detail, most_bins, max(256, int(2 * n_rows**0.5))),
         "min_child_weight": 1.0,

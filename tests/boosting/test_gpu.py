@@ -100,7 +100,7 @@ def test_few_valued_features_give_the_cpus_model(card, strategy, n_classes):
 
 def test_a_gpu_grows_level_by_level_unless_told_otherwise(card):
     def used(**arguments):
-        params = fit(n_estimators=1, **arguments).params_
+        params = fit(n_estimators=1, text_features=[], **arguments).params_
         return params["grow_policy"], params["max_leaves"]
 
     policy, n_leaves = used(device="cpu")

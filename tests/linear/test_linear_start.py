@@ -125,7 +125,7 @@ def test_endless_texts_are_not_counted_or_kept(monkeypatch, tmp_path):
     monkeypatch.setattr(profile, "MAX_CATEGORIES", 100)
     monkeypatch.setattr(profile.ValueCounts, "at_least", property(lambda self: len(self.counts())))
     lake = write_files(pd.concat([NOTES] * 3), tmp_path / "lake")
-    model = classifier().fit(lake, "label", X_val=NEW)
+    model = classifier(n_estimators=24).fit(lake, "label", X_val=NEW)
     assert accuracy(model) > 0.94
     assert NOTES["note"][0].encode() not in pickle.dumps(model)
     with pytest.raises(ValueError, match="'note' has more than 100 distinct.*text_features"):
@@ -136,7 +136,7 @@ def test_odd_cells_neither_crash_nor_change_the_others(tmp_path):
     odd = [b"", None, b"x y " * 250_000, b"\xff\xfe caf\xe9", b"\0", "\ufdfa".encode() * 9000]
     notes = pa.array([*odd, *NOTES["note"][len(odd) :].str.encode("utf-8")]).view(pa.string())
     rows = pa.table(NOTES).set_column(0, "note", notes)
-    model = classifier(checkpoint_dir=tmp_path).fit(rows, "label")
+    model = classifier(n_estimators=12, checkpoint_dir=tmp_path).fit(rows, "label")
     assert accuracy(model) > 0.94 and np.isfinite(model.predict_proba(rows)).all()
     empty = [model.predict_proba(NEW[:n].assign(note=cell)) for n in (1, 2) for cell in ("", None)]
     assert len(np.unique([each[0] for each in empty], axis=0)) == 1
@@ -197,7 +197,7 @@ def test_going_on_equals_an_unbroken_fit(strategy, tmp_path):
 def test_a_sweep_fits_it_once_a_fold(monkeypatch, tmp_path):
     calls, fit = [], fitting.fit
     monkeypatch.setattr(fitting, "fit", lambda *given: calls.append(1) or fit(*given))
-    search = GridSearchCV(classifier(), {"max_bin": [16, 16, 32]}, cv=2, refit=False)
+    search = GridSearchCV(classifier(n_estimators=12), {"max_bin": [16, 16, 32]}, cv=2, refit=False)
     search.fit(*open_source(write_files(NOTES, tmp_path)).split_label("label"))
     scores = search.cv_results_["mean_test_score"]
     assert len(calls) == 2 and scores[0] == scores[1] > 0.9
@@ -207,7 +207,7 @@ def test_a_sweep_fits_it_once_a_fold(monkeypatch, tmp_path):
 def test_workers_with_sorted_files_give_the_linear_model_of_one(cluster, tmp_path):
     lake = write_files(NOTES.sort_values("label"), tmp_path)
     one = classifier(backend="local").fit(lake, "label")
-    two = classifier(backend=cluster.backend(), n_workers=2).fit(lake, "label")
+    two = classifier(n_estimators=12, backend=cluster.backend(), n_workers=2).fit(lake, "label")
     np.testing.assert_array_equal(*(m.to_dmatrix(NEW).get_base_margin() for m in (one, two)))
     assert accuracy(two) > 0.94
 

@@ -51,10 +51,12 @@ def test_params_passed_back_give_the_same_model(strategy, make):
     np.testing.assert_array_equal(second.predict_proba(rows), first.predict_proba(rows))
 
 
-def test_a_linear_start_halves_the_default_rate_but_not_the_users():
+def test_a_linear_start_changes_the_defaults_but_not_the_users_rate():
     rows = make_notes()
-    rate = classifier().fit(rows.drop(columns="note"), "label").params_["learning_rate"]
-    assert classifier().fit(rows, "label").params_["learning_rate"] == rate / 2
+    plain = classifier().fit(rows.drop(columns="note"), "label").params_
+    started, rate = classifier().fit(rows, "label").params_, plain["learning_rate"]
+    assert started["learning_rate"] == rate / 2
+    assert (plain["grow_policy"], started["grow_policy"]) == ("lossguide", "depthwise")
     told = classifier(learning_rate=rate).fit(rows, "label").params_
     assert told["learning_rate"] == rate
 
