@@ -43,9 +43,10 @@ def test_the_scoring_monitor():
         model.fit(X, Y, X_val=X_VAL, y_val=Y_VAL)
     log = monitor.get_logs()
     scores = pd.DataFrame(log.val_scores if MONITORS_VALIDATION else log.data)
-    assert (scores["task_name"] == "round").sum() == 3
+    of_rounds = scores.loc[scores["task_name"] == "round", "accuracy"].tolist()
+    assert len(of_rounds) == 3
     rows = (X_VAL, Y_VAL) if MONITORS_VALIDATION else (X, Y)
-    assert scores["accuracy"].max() == model.score(*rows)
+    assert of_rounds[model.best_iteration_] == model.score(*rows)
 
 
 def test_optuna_prunes_a_poor_trial():
