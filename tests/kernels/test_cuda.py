@@ -204,6 +204,7 @@ def test_nvrtc_compiles_every_kernel_without_warnings_or_spills(architecture):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs libasan")
 def test_no_kernel_reads_or_writes_outside_its_arrays():
     """The tests above again, under AddressSanitizer."""
