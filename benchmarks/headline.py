@@ -43,10 +43,11 @@ def measure(options):
 
 
 def capped_leaders(runs):
-    """The best booster on `val` and the best other peer, if the cap stopped them."""
+    """The best booster on `val`, the best other peer and the network, if the cap stopped them."""
     ranked = sorted(runs, key=lambda peer: on_val(runs[peer]))
-    leaders = {PEERS[peer].is_boosting: peer for peer in ranked}.values()
-    return [peer for peer in leaders if runs[peer]["end"] == "the cap"]
+    best = {PEERS[peer].is_boosting: peer for peer in ranked}.values()
+    leaders = {*best, "neural network"}  # which starts slowly, and may then pass the others
+    return [peer for peer in runs if peer in leaders and runs[peer]["end"] == "the cap"]
 
 
 def seconds_to(run, recall):
