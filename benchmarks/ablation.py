@@ -18,7 +18,7 @@ PADDINGS = "constant", "copy", "noise"
 N_ADDED = 30
 
 
-def changed_runs(folder, name, change, most_rows):
+def changed_runs(folder, name, change, most_rows, n_seeds):
     """For each seed, a fit without one part or with added columns."""
     load_kernels()
     train, val, test = load(folder, name)
@@ -39,7 +39,7 @@ def changed_runs(folder, name, change, most_rows):
         return Relevance.assumed(features.shape[1]) if is_off else relevance_of(features, *more)
 
     with patch.object(Parts, "of", parts), patch.object(Relevance, "of", relevance):
-        return [our_fit(frames, seed, threads=1) for seed in SEEDS]
+        return [our_fit(frames, seed, threads=1) for seed in range(n_seeds)]
 
 
 def padded(rows, kind, seed):
@@ -81,12 +81,13 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SETS, default=known)
     parser.add_argument("--changes", nargs="+", choices=PARTS + PADDINGS, default=PARTS + PADDINGS)
     parser.add_argument("--rows", type=int, default=10**9, help="the most rows to train on")
+    parser.add_argument("--seeds", type=int, default=len(SEEDS))
     options = parser.parse_args()
-    code = *OUR_CODE, "benchmarks/ablation.py"
+    code, sizes = (*OUR_CODE, "benchmarks/ablation.py"), (options.rows, options.seeds)
     with Results(options) as results:
         futures = {
             name: {
-                change: results.submit(changed_runs, name, change, options.rows, code=code)
+                change: results.submit(changed_runs, name, change, *sizes, code=code)
                 for change in ("", *options.changes)
             }
             for name in options.sets

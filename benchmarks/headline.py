@@ -32,14 +32,16 @@ def measure(options):
             )
             for name in options.sets
         }
-        for name, (_, peers) in futures.items():
+        found, longer = {}, []
+        for name, (ours, peers) in futures.items():
             runs = {peer: run.result() for peer, run in peers.items()}
+            found[name] = [run.result() for run in ours], runs
             for peer in capped_leaders(runs):
-                peers[peer] = of_peer(name, peer, options.long_cap, runs[peer]["settings"])
-        return {
-            name: ([run.result() for run in ours], {p: run.result() for p, run in peers.items()})
-            for name, (ours, peers) in futures.items()
-        }
+                again = of_peer(name, peer, options.long_cap, runs[peer]["settings"])
+                longer.append((runs, peer, again))
+        for runs, peer, again in longer:
+            runs[peer] = max(again.result(), runs[peer], key=on_val)
+        return found
 
 
 def capped_leaders(runs):
