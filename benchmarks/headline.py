@@ -1,6 +1,8 @@
 """The defaults beside seven tuned peers, on every set: recall, and the time to reach it."""
 
 import argparse
+import json
+from pathlib import Path
 
 import numpy as np
 from common import DATA_HELP, header, row
@@ -19,10 +21,11 @@ WITHIN = 0.005
 
 def measure(options):
     """By set: our runs, and each peer's."""
+    known = json.loads(options.settings.read_text()) if options.settings else {}
     with Results(options) as results:
 
-        def of_peer(name, peer, *more):
-            given = name, peer, options.threads, *more
+        def of_peer(name, peer, cap, settings=None):
+            given = name, peer, options.threads, cap, settings or known.get(f"{name}: {peer}")
             return results.submit(peer_run, *given, code=PEER_CODE, packages=PEERS[peer].packages)
 
         futures = {
@@ -111,6 +114,15 @@ def print_peers(results):
             row(name, peer, ", ".join(changes), *scores, run["end"])
 
 
+def save_settings(results, path):
+    lines = (
+        f'"{name}: {peer}": {json.dumps(run["settings"])}'
+        for name, (_, peers) in results.items()
+        for peer, run in peers.items()
+    )
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def draw(results, path):
     from matplotlib.figure import Figure
 
@@ -143,8 +155,12 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=1, help="for every system")
     parser.add_argument("--cap", type=float, default=30, help="the seconds of a peer's last fit")
     parser.add_argument("--long-cap", type=float, default=240, help="for the leading peers")
+    parser.add_argument(
+        "--settings", type=Path, help="an earlier run's settings.json, in place of a new search"
+    )
     options = parser.parse_args()
     results = measure(options)
     for print_table in (print_recalls, print_races, print_peers):
         print_table(results)
+    save_settings(results, options.output / "settings.json")
     draw(results, options.output / "curves.png")
