@@ -10,6 +10,7 @@ from datasets import REAL_SETS
 from peers import PEERS
 from results import Results, add_arguments
 from runs import on_val, our_run, peer_run
+from scipy.stats import gmean
 
 SEEDS = range(3)
 SETS = (*(each.name for each in REAL_SETS), "longtail")
@@ -97,11 +98,13 @@ def print_races(results):
         target = on_val(theirs) - WITHIN
         times = seconds_to(theirs, target), np.median([seconds_to(run, target) for run in ours])
         both = times[0] / times[1], theirs["seconds"] / np.median([run["seconds"] for run in ours])
-        row(name, peer, f"{target:.3f}", *(f"{t:.1f}" for t in times), *(f"{r:.1f}x" for r in both))
+        seconds = (f"{each:.1f}" if each < np.inf else "never" for each in times)
+        row(name, peer, f"{target:.3f}", *seconds, *(f"{r:.1f}x" if r else "" for r in both))
         ratios += [both] * (name != "longtail")
-    if ratios:  # 0 if one race is never finished
-        means = np.prod(ratios, axis=0) ** (1 / len(ratios))
-        row("Geometric mean of the real sets", *[""] * 4, *(f"{mean:.1f}x" for mean in means))
+    if ratios:
+        sooner, whole = np.transpose(ratios)
+        means = (f"{gmean(each):.1f}x, of {len(each)}" for each in (sooner[sooner > 0], whole))
+        row("Geometric mean of the real sets", *[""] * 4, *means)
 
 
 def print_peers(results):
