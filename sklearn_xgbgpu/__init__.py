@@ -6,12 +6,18 @@ import typing
 from ._version import __version__ as __version__
 
 if typing.TYPE_CHECKING:
+    from sklearn_xgbgpu_connectors.errors import ArgumentError as ArgumentError
+    from sklearn_xgbgpu_connectors.errors import DataError as DataError
+    from sklearn_xgbgpu_connectors.errors import DriftWarning as DriftWarning
+    from sklearn_xgbgpu_connectors.errors import MemoryPlanError as MemoryPlanError
+    from sklearn_xgbgpu_connectors.errors import ModelFileError as ModelFileError
+    from sklearn_xgbgpu_connectors.errors import WorkerLostError as WorkerLostError
+    from sklearn_xgbgpu_connectors.errors import XGBGPUWarning as XGBGPUWarning
     from sklearn_xgbgpu_connectors.opening import open_source as open_source
 
     from ._backends.dask import DaskBackend as DaskBackend
     from ._backends.ray import RayBackend as RayBackend
     from ._backends.spark import SparkBackend as SparkBackend
-    from ._data.novelty import DriftWarning as DriftWarning
     from ._estimator import XGBGPUClassifier as XGBGPUClassifier
     from ._estimator import load_model as load_model
     from ._planning.memory import plan_memory as plan_memory
@@ -31,9 +37,12 @@ if typing.TYPE_CHECKING:
 # Imported on first use, so that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where
 # XGBoost does not load.
 _NAMES = {
+    "sklearn_xgbgpu_connectors.errors": (
+        "ArgumentError DataError DriftWarning MemoryPlanError ModelFileError WorkerLostError "
+        "XGBGPUWarning"
+    ),
     "sklearn_xgbgpu_connectors.opening": "open_source",
     "._backends.choosing": "DaskBackend RayBackend SparkBackend",
-    "._data.novelty": "DriftWarning",
     "._estimator": "XGBGPUClassifier load_model",
     "._planning.memory": "plan_memory",
     "._planning.oom": "diagnose_oom",

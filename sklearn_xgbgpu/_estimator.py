@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 from sklearn_xgbgpu_connectors.urls import shown
 
@@ -19,11 +20,9 @@ from ._backends.dask import DaskBackend
 from ._backends.ray import RayBackend
 from ._backends.spark import SparkBackend
 from ._data.classes import as_numpy
-from ._data.inputs import Input, open_input
-from ._data.matching import matched
 from ._fit.callbacks import Callbacks
 from ._fit.settings import Settings, threads_for
-from ._fit.steps import Fit
+from ._fit.steps import fit
 from ._model import credentials, saved_arguments, storage
 from ._model.model import Model
 from ._predict import lazy
@@ -311,19 +310,15 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         """
         settings = Settings.checked(self.get_params(deep=False))
         if y is None:
-            raise ValueError("XGBGPUClassifier requires y to be passed, but the target y is None.")
+            raise ArgumentError(
+                "XGBGPUClassifier requires y to be passed, but the target y is None."
+            )
         X_val, y_val = _validation_pair(y, X_val, y_val, sample_weight_val, eval_set)
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        training = open_input(X, y, sample_weight)
-        if earlier:
-            training = matched(training, earlier.schema)
-        validation: Input | None = None
-        if X_val is not None:
-            wanted = training.roles.features if training.source.is_named else None
-            validation = open_input(X_val, y_val, sample_weight_val, "_val", wanted)
+        training, validation = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
         given = {"sample_weight": sample_weight, "sample_weight_val": sample_weight_val}
         callbacks = Callbacks(self, X, y, given | {"X_val": X_val, "y_val": y_val})
-        self._adopt(Fit(settings, training, validation, earlier, callbacks, _fitted).run())
+        self._adopt(fit(settings, training, validation, earlier, callbacks, _fitted))
         callbacks.end_fit()
         return self
 
@@ -536,7 +531,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         url = os.fspath(path)
         booster, raw_format = self.get_booster(), "json" if url.endswith(".json") else "ubj"
         if compact and raw_format == "json":
-            raise ValueError(f"A compact file is not JSON. Choose another name than {shown(url)}.")
+            raise ArgumentError(
+                f"A compact file is not JSON. Choose another name than {shown(url)}."
+            )
         data = storage.sealed_compact(booster) if compact else storage.sealed(booster, raw_format)
         storage.write_atomically(url, data, storage_options)
 
@@ -691,15 +688,15 @@ def _fitted(model: Model) -> dict[str, Any]:
 def _validation_pair(y: Any, X_val: Any, y_val: Any, weight: Any, eval_set: Any) -> tuple[Any, Any]:
     if eval_set is not None:
         if X_val is not None or y_val is not None:
-            raise ValueError("Pass eval_set or X_val and y_val, not both.")
+            raise ArgumentError("Pass eval_set or X_val and y_val, not both.")
         if len(eval_set) != 1 or len(eval_set[0]) != 2:
-            raise ValueError("eval_set must hold exactly one pair: eval_set=[(X_val, y_val)].")
+            raise ArgumentError("eval_set must hold exactly one pair: eval_set=[(X_val, y_val)].")
         [(X_val, y_val)] = eval_set
     if X_val is None and (y_val is not None or weight is not None):
-        raise ValueError("y_val and sample_weight_val need X_val.")
+        raise ArgumentError("y_val and sample_weight_val need X_val.")
     if X_val is not None and y_val is None:
         if not isinstance(y, str):
-            raise ValueError("X_val needs y_val, unless y is a column name.")
+            raise ArgumentError("X_val needs y_val, unless y is a column name.")
         y_val = y
     return X_val, y_val
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow.dataset
 
+from .errors import DataError
 from .files.filters import Filters
 from .files.formats import FileFormat
 from .files.reading import FileOptions, open_files
@@ -93,7 +94,7 @@ def open_source(
     )
     options = FileOptions(filters, storage_options, file_format, version, text)
     if options != FileOptions() and not _as_paths(data):
-        raise ValueError("Except for columns, the options apply only to paths and URLs.")
+        raise DataError("Except for columns, the options apply only to paths and URLs.")
     source = as_source(data, "X", columns, options)
     if columns is not None:
         source.require(columns)

@@ -3,13 +3,14 @@
 import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .errors import DataError
 from .pandas_types import with_plain_types
 
 # The one column of a source that is a dense or sparse matrix (see matrices.py).
@@ -95,13 +96,15 @@ class Source:
     is_sparse: bool = False
     # Whether the columns are those of an array of objects, so that their numbers name nothing.
     is_array: bool = False
+    # Of text files: how each column's cells are written, as JSON. A model reads later files by it.
+    formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Whether the user has been told which row is which, so that none may be added.
     has_fixed_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         repeated = [name for name, count in Counter(self.columns).items() if count > 1]
         if repeated:
-            raise ValueError(f"{self.name} has two columns named {repeated[0]!r}. Rename one.")
+            raise DataError(f"{self.name} has two columns named {repeated[0]!r}. Rename one.")
 
     def __repr__(self) -> str:
         width = self.matrix_width or len(self.columns)
@@ -131,13 +134,13 @@ class Source:
         hint = f"Its columns are {_listed(self.columns)}." if self.columns else "It is empty."
         if similar:
             hint = f"Did you mean {by_lower_case[similar[0]]!r}?"
-        raise ValueError(f"{self.name} has no column {_listed(missing)}. {hint}")
+        raise DataError(f"{self.name} has no column {_listed(missing)}. {hint}")
 
     def attach(self, name: str, values: pa.Array, what: str) -> Self:
         """Add a column that the user holds apart. Every partition's row count must be known."""
         counts = [partition.n_rows or 0 for partition in self.partitions]
         if sum(counts) != len(values):
-            raise ValueError(
+            raise DataError(
                 f"Found inconsistent numbers of samples: {self.name} has {sum(counts):,} rows "
                 f"but {what} has {len(values):,}."
             )

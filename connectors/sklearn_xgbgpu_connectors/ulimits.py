@@ -7,8 +7,6 @@ from contextlib import contextmanager
 
 import psutil
 
-from .remedies import message_of, remedy
-
 _NO_FILE = "Too many open files"
 _NO_THREAD = "can't start new thread|launch worker thread|Resource temporarily unavailable"
 _NO_MEMORY = "MemoryError|bad_m?alloc|Cannot allocate memory|failed to map segment"
@@ -52,16 +50,15 @@ def _cause(text: str) -> str:
 
     if re.search(_NO_FILE, text):
         return (
-            f"The process has run out of open files: `ulimit -n` is {shown(resource.RLIMIT_NOFILE)}"
-            + remedy(". Raise that limit, or lower {n_jobs}.")
+            "The process has run out of open files: `ulimit -n` is "
+            f"{shown(resource.RLIMIT_NOFILE)}. Raise that limit, or lower `n_jobs`."
         )
     if re.search(_NO_THREAD, text):
         # A thread's stack takes address space, so either limit gives the same error.
         return (
             "The system allows no more threads or processes: `ulimit -u` is "
             f"{shown(resource.RLIMIT_NPROC)}, and a container may limit them too. "
-            + " ".join([*memory_room(), ""])
-            + remedy("Raise the limit, or lower {n_jobs}.")
+            f"{' '.join([*memory_room(), ''])}Raise the limit, or lower `n_jobs`."
         )
     return ""
 
@@ -72,7 +69,7 @@ def explaining_ulimits() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        said = message_of(error)
+        said = str(error)
         text = f"{type(error).__name__} {said} {error.__cause__!r}"
         if "`ulimit" in said or not (cause := _cause(text)):
             raise

@@ -15,14 +15,17 @@ from typing import Any
 
 from xgboost.core import XGBoostError
 
-from sklearn_xgbgpu_connectors.remedies import Message, message_of
+from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, MemoryPlanError
 from sklearn_xgbgpu_connectors.source import Partition
 from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 
 from .._planning import host
 from .base import Workspace
 
-_PORTABLE_ERRORS = (MemoryError, FileNotFoundError, TimeoutError, OSError, TypeError, ValueError)
+_PORTABLE_ERRORS = (
+    *(ArgumentError, DataError, MemoryPlanError),
+    *(MemoryError, FileNotFoundError, TimeoutError, OSError, TypeError, ValueError),
+)
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         kind = next((kind for kind in _PORTABLE_ERRORS if isinstance(error, kind)), RuntimeError)
-        if not isinstance(text := message_of(error), Message):
-            text = text.partition("\nStack trace:")[0].strip()
+        text = str(error).partition("\nStack trace:")[0].strip()
         is_echo = isinstance(error, XGBoostError) and "/collective/" in text
         message = text if type(error) is kind else f"{type(error).__name__}: " + text
         formatted = "".join(traceback.format_exception(error))

@@ -1,7 +1,6 @@
 """The seam between a fit and the machines that run it."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -11,17 +10,13 @@ from typing import Any, ClassVar, Generic, TypeVar
 import xgboost
 
 from sklearn_xgbgpu_connectors import ulimits
-from sklearn_xgbgpu_connectors.remedies import argument
+from sklearn_xgbgpu_connectors.errors import warn
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._planning import devices, host
 from .._version import __version__
 
 _Value = TypeVar("_Value")
-
-
-class WorkerLostError(RuntimeError):
-    """A worker process died. The fit may go on without it."""
 
 
 def ignore(*_: Any) -> None:
@@ -85,9 +80,9 @@ def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worke
     if per_gpu:
         if len(per_gpu) < (request.n_workers or 0) and not request.accepts_fewer:
             raise RuntimeError(
-                argument("n_workers", request.n_workers) + " needs as many GPUs, but the workers "
-                f"have {len(per_gpu)} between them, and ranks cannot share one. Give each worker "
-                "its own, as dask-cuda does, or lower " + argument("n_workers") + devices.OR_CPU
+                f"`n_workers={request.n_workers!r}` needs as many GPUs, but the workers have "
+                f"{len(per_gpu)} between them, and ranks cannot share one. Give each worker its "
+                f"own, as dask-cuda does, or lower `n_workers`{devices.OR_CPU}"
             )
         return list(per_gpu.values())
 
@@ -96,7 +91,7 @@ def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worke
     if request.device == "cuda":
         raise RuntimeError(devices.NO_CUDA + cause)
     if blocked.gpu:
-        warnings.warn("Training on the CPU although there is a GPU: " + cause, stacklevel=2)
+        warn("Training on the CPU although there is a GPU: " + cause)
     return [replace(worker, gpu=None) for worker in candidates]
 
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition, Source
 from sklearn_xgbgpu_connectors.urls import (
@@ -23,7 +24,7 @@ from sklearn_xgbgpu_connectors.urls import (
 )
 
 from .agent import Failure, Status
-from .base import Backend, Job, Session, WorkerLostError, ignore
+from .base import Backend, Job, Session, ignore
 
 # How long to look for the real cause once a rank reports a broken connection.
 _CAUSE_SECONDS = 10.0
@@ -47,7 +48,7 @@ class ClusterBackend(Backend):
         ):
             value = getattr(self, name)
             if not isinstance(value, Real) or value < 0 or (value == 0 and "timeout" in name):
-                raise ValueError(f"{name} must be a positive number, not {value!r}.")
+                raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_secret = isinstance(value, str) and public(value) != value
@@ -70,7 +71,7 @@ class _Watch:
 def reaching(address: str) -> Iterator[None]:
     """Around an engine's attempt to connect, whose errors quote the address."""
     if has_lost_secret(address):
-        raise ValueError("The backend's address" + LOST_IN_PICKLE)
+        raise ArgumentError("The backend's address" + LOST_IN_PICKLE)
     with redacting([address]):
         yield
 

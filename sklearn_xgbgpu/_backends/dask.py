@@ -7,7 +7,6 @@ import random
 import threading
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -17,8 +16,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import warn
 from sklearn_xgbgpu_connectors.frames.engines import dask_client
-from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition, Source, read_table
 
 from .._planning import devices, host
@@ -105,7 +104,7 @@ def _embedded(request: Request) -> Any:
         if not find_spec("dask_cuda"):
             raise ImportError(
                 f"Using {n_gpus} GPUs through Dask needs dask-cuda. Install the `cuda` extra, or "
-                + remedy("pass {n_workers}.", n_workers=1)
+                "pass `n_workers=1`."
             )
         from dask_cuda import LocalCUDACluster
 
@@ -162,8 +161,7 @@ class _DaskSession(ClusterSession):
             if time.monotonic() - began > self.backend.queue_timeout:
                 raise TimeoutError(
                     f"Another fit has held the Dask workers for {self.backend.queue_timeout:g} s. "
-                    "Raise queue_timeout, or give each fit its own workers with "
-                    + remedy("{n_workers}.")
+                    "Raise queue_timeout, or give each fit its own workers with `n_workers`."
                 )
             time.sleep(random.uniform(0.1, 0.5))
 
@@ -177,7 +175,7 @@ class _DaskSession(ClusterSession):
                 answers = self._ask_all(_describe, request.device, addresses=addresses)
                 for address in set(addresses) - set(answers):
                     self._silent.add(address)
-                    warnings.warn(f"Dask worker {address} does not answer.", stacklevel=2)
+                    warn(f"Dask worker {address} does not answer.")
             if len(answers) >= least:
                 return list(answers.values())
             if time.monotonic() > deadline:
@@ -185,8 +183,8 @@ class _DaskSession(ClusterSession):
                 raise TimeoutError(
                     f"The fit needs {least} Dask worker(s), but after "
                     f"{self.backend.startup_timeout:g} s the cluster has "
-                    f"{len(set(addresses) - self._silent)}{silent}. "
-                    + remedy("Add workers, lower {n_workers}, or raise startup_timeout.")
+                    f"{len(set(addresses) - self._silent)}{silent}. Add workers, lower "
+                    "`n_workers`, or raise startup_timeout."
                 )
             time.sleep(0.2)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from sklearn_xgbgpu_connectors.frames import internals
 from sklearn_xgbgpu_connectors.frames.engines import dask_client, has_ray_session
-from sklearn_xgbgpu_connectors.remedies import remedy
 
 _inherited: dict[str, Any] = {}
 
@@ -33,5 +32,5 @@ def refuse_inherited(engine: str, connection: Any = True) -> None:
         raise RuntimeError(
             f"This process was forked from one that was connected to {engine.title()}, and that "
             "connection would never answer here. Connect after the fork, start the process with "
-            + remedy("'spawn', or pass {backend}.", backend="local")
+            "'spawn', or pass `backend='local'`."
         )

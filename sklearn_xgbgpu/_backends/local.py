@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.frames import engines
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Source
 
 from .._planning import host
@@ -23,9 +23,10 @@ class LocalBackend(Backend):
 
     def connect(self, request: Request) -> nullcontext[Any]:
         if request.n_workers not in (None, 1):
-            problem = argument("backend", "local") + f" has one worker, not {request.n_workers}."
-            others = remedy("{n_jobs} for threads, or {backend}, 'ray' or 'spark'", backend="dask")
-            raise ValueError(problem + " Use " + others + " for workers.")
+            raise ArgumentError(
+                f"`backend='local'` has one worker, not {request.n_workers}. Use `n_jobs` for "
+                "threads, or `backend='dask'`, 'ray' or 'spark' for workers."
+            )
         return nullcontext(local_session)
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames import engines
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._planning import devices, host
@@ -55,7 +54,7 @@ class RayBackend(ClusterBackend):
     @contextmanager
     def connect(self, request: Request) -> Iterator[Callable[[Request], Any]]:
         if not find_spec("ray"):
-            raise ImportError(argument("backend", "ray") + " needs Ray. Install the `ray` extra.")
+            raise ImportError("`backend='ray'` needs Ray. Install the `ray` extra.")
         forks.refuse_inherited("ray")
         with ExitStack() as stack:
             if not engines.has_ray_session():
@@ -114,8 +113,10 @@ def _bundles(request: Request) -> list[dict[str, float]]:
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     on_gpus = request.device != "cpu" and any(node.get("GPU") for node in nodes)
     if request.device == "cuda" and not on_gpus and not request.n_workers:
-        fix = remedy("Pass {device}, or set {n_workers} to wait for an autoscaler.", device="cpu")
-        raise RuntimeError(devices.NO_CUDA + "the Ray cluster has no GPU. " + fix)
+        raise RuntimeError(
+            f"{devices.NO_CUDA}the Ray cluster has no GPU. Pass `device='cpu'`, or set `n_workers` "
+            "to wait for an autoscaler."
+        )
     on_gpus = on_gpus or request.device == "cuda"
     nodes = [node for node in nodes if node.get("GPU" if on_gpus else "CPU")]
     most = int(sum(node["GPU" if on_gpus else "CPU"] for node in nodes))
@@ -161,8 +162,8 @@ def _wait_for(group: Any, bundles: list[dict[str, float]], backend: RayBackend) 
             free = {kind: ray.available_resources().get(kind, 0) for kind in bundles[0]}
             raise TimeoutError(
                 f"The fit needs {len(bundles)} Ray worker(s) with {bundles[0]} each, but after "
-                f"{now - began:.0f} s the cluster has {free} free. "
-                + remedy("Add nodes, lower {n_workers} or {n_jobs}, or raise startup_timeout.")
+                f"{now - began:.0f} s the cluster has {free} free. Add nodes, lower `n_workers` or "
+                "`n_jobs`, or raise startup_timeout."
             )
 
 

@@ -15,18 +15,18 @@ from uuid import uuid4
 import cloudpickle
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
 from sklearn_xgbgpu_connectors.frames import spark_frames
-from sklearn_xgbgpu_connectors.remedies import argument
 from sklearn_xgbgpu_connectors.source import Partition, Source, to_bytes
 
 from .._planning import host
 from .agent import Failure, Status
-from .base import Job, Request, Session, WorkerLostError, ignore, usable_workers
+from .base import Job, Request, Session, ignore, usable_workers
 from .channel import Channel
 from .cluster import ClusterBackend, ClusterSession, with_variable
 from .spark_stage import barrier_stage, size_for
 
-_ASKED = argument("backend", "spark")
+_ASKED = "`backend='spark'`"
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ class SparkBackend(ClusterBackend):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.driver_port not in range(2**16):
-            raise ValueError(f"driver_port must be a port number, not {self.driver_port!r}.")
+            raise ArgumentError(f"driver_port must be a port number, not {self.driver_port!r}.")
 
     def is_running(self) -> bool:
         return _active_spark() is not None

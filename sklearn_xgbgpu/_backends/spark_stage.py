@@ -15,7 +15,6 @@ from functools import partial
 from multiprocessing import AuthenticationError
 from typing import Any
 
-from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Source
 
 from .._planning import devices, placement
@@ -59,8 +58,8 @@ def size_for(context: Any, request: Request, timeout: float) -> Size:
             each = f"{size.threads} core(s)" + (" and a GPU" if size.on_gpus else "")
             raise TimeoutError(
                 f"The fit needs {size.n_tasks} Spark worker(s) at once, with {each} each, but "
-                f"after {timeout:g} s the cluster has slots for {n_slots}. "
-                + remedy("Add executors, lower {n_workers} or {n_jobs}, or raise startup_timeout.")
+                f"after {timeout:g} s the cluster has slots for {n_slots}. Add executors, lower "
+                "`n_workers` or `n_jobs`, or raise startup_timeout."
             )
         time.sleep(0.2)
 
@@ -72,9 +71,10 @@ def _local_size(context: Any, request: Request) -> Size:
         raise RuntimeError(devices.NO_CUDA + (devices.why_no_cuda() or ""))
     n_tasks = request.n_workers or min(len(gpus), n_slots) or 1
     if n_tasks > n_slots:
-        fix = remedy("Lower {n_workers} or spark.task.cpus, or give Spark more cores.")
-        problem = f"The fit needs {n_tasks} Spark worker(s) at once, but {context.master} has slots"
-        raise RuntimeError(f"{problem} for {n_slots}. " + fix)
+        raise RuntimeError(
+            f"The fit needs {n_tasks} Spark worker(s) at once, but {context.master} has slots for "
+            f"{n_slots}. Lower `n_workers` or spark.task.cpus, or give Spark more cores."
+        )
     return Size(n_tasks, max(1, _cores(context) // n_tasks), bool(gpus), gpus)
 
 
@@ -196,14 +196,14 @@ def _callers(
         if now - began > backend.queue_timeout:
             raise TimeoutError(
                 f"Spark has not started the fit's tasks in {backend.queue_timeout:g} s, because "
-                + remedy("other tasks hold its slots. Raise queue_timeout, or lower {n_workers}.")
+                "other tasks hold its slots. Raise queue_timeout, or lower `n_workers`."
             )
         if any(spark_running_tasks(context)):
             last_busy = now
         elif now - last_busy > max(backend.startup_timeout, 30):
             raise TimeoutError(
-                "Spark is idle but does not start the fit's tasks: see its log. "
-                + remedy("Lower {n_workers} or {n_jobs}, or raise startup_timeout.")
+                "Spark is idle but does not start the fit's tasks: see its log. Lower `n_workers` "
+                "or `n_jobs`, or raise startup_timeout."
             )
     error = ended.exception()
     said = [line for line in str(error).splitlines() if line.strip() and line[0] not in " \t"]

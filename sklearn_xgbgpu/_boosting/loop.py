@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Workspace, ignore
@@ -217,9 +216,8 @@ class _Loop:
         if not agree.all():
             raise RuntimeError(
                 f"Rank {agree.argmin()} grew other trees than rank 0 in round {round_index}, so "
-                f"the model would be wrong. Check that this release supports XGBoost "
-                f"{xgboost.__version__} and that the workers are alike, "
-                + remedy("or pass {n_workers}.", n_workers=1)
+                "the model would be wrong. Check that this release supports XGBoost "
+                f"{xgboost.__version__} and that the workers are alike, or pass `n_workers=1`."
             )
 
     def _should_stop(self) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from sklearn_xgbgpu_connectors.remedies import message_of
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._backends.dask import DaskBackend
@@ -36,7 +35,7 @@ def fit(
     try:
         estimator = _estimator(**given, checkpoint_storage_options=files.storage_options)
     except ValueError as error:
-        raise click.UsageError(in_flags(message_of(error))) from error
+        raise click.UsageError(in_flags(str(error))) from error
     if given["validation_by_time"] in files.drop:
         raise click.UsageError("The column of --validation-by-time is a feature. Do not --drop it.")
     if compact and output.endswith(".json"):

@@ -12,6 +12,8 @@ from typing import Any
 
 import click
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
+
 _CONDITION = re.compile(r"(.+?)(?:\s*(==|!=|<=|>=|=|<|>)\s*|\s+(not in|in)\s+(?=\[))(.+)")
 
 Decorator = Callable[[Any], Any]
@@ -101,7 +103,7 @@ def whole(text: str) -> int:
     """Row counts are long, so 5e6 and 5,000,000 will do."""
     number = float(re.sub(r",(?=\d{3}\b)", "", text))
     if not number.is_integer():
-        raise ValueError(f"{text} is not a whole number.")
+        raise ArgumentError(f"{text} is not a whole number.")
     return int(number)
 
 

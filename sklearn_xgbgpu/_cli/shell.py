@@ -13,7 +13,6 @@ from typing import Any
 
 import click
 
-from sklearn_xgbgpu_connectors.remedies import message_of
 from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._utils.text import visible
@@ -82,7 +81,7 @@ class Group(click.Group):
 
 def _described(error: Exception) -> str:
     is_for_the_user = isinstance(error, _SPEAK_FOR_THEMSELVES)
-    message = in_flags(message_of(error)) if is_for_the_user else str(error)
+    message = in_flags(str(error)) if is_for_the_user else str(error)
     lines = message.partition("Stack trace:")[0].strip().splitlines()
     if isinstance(error, MemoryError):  # of the plan within it, only the deficit
         lines[1:-1] = [line for line in lines[1:-1] if " short." in line]
@@ -105,7 +104,7 @@ def _plain_warnings() -> Iterator[None]:
         if str(message) not in said:
             said.add(str(message))
             with context.scope(cleanup=False):  # a warning may come from another thread
-                _say("Warning", in_flags(message_of(message)))
+                _say("Warning", in_flags(str(message)))
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from sklearn_xgbgpu_connectors.remedies import message_of
 from sklearn_xgbgpu_connectors.source import Source
 
 from .._backends.base import Request
@@ -40,7 +39,7 @@ def plan(
     try:
         found = plan_job(numbers, relevance)
     except ValueError as error:
-        raise click.UsageError(in_flags(message_of(error))) from error
+        raise click.UsageError(in_flags(str(error))) from error
     facts = {name: numbers.get(name, 0) for name in (*_NEEDED, "n_val_rows")}
     job = "{n_rows:,} rows and {n_val_rows:,} for validation, {n_features:,} features, "
     lines = [(job + "{n_classes:,} classes").format(**facts), *in_flags(repr(found)).splitlines()]

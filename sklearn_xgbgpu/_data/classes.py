@@ -1,7 +1,6 @@
 """The global list of classes, and each row's code and weight."""
 
 import unicodedata
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.frames.objects import check_times_of_day
-from sklearn_xgbgpu_connectors.remedies import remedy
 
 from . import names, values
 from .inputs import Roles
@@ -48,12 +47,12 @@ def training_classes(profile: Profile, roles: Roles, earlier: pa.Array | None = 
             return earlier
         classes = _distinct([earlier, new], roles)
     if len(classes) < 2:
-        raise ValueError(
+        raise DataError(
             f"{roles.label_name} has only one class, {classes[0].as_py()!r}. A classifier needs "
             "at least two."
         )
     if n_new > max(_FEWEST_IDS, _ID_SHARE * n_rows):
-        raise ValueError(
+        raise DataError(
             f"{roles.label_name} has {n_new:,} different values in {n_rows:,} rows, which "
             "looks like an ID or an amount. Check that it is the right column."
         )
@@ -68,10 +67,9 @@ def _warn_of_twins(labels: list[str], roles: Roles) -> None:
     for label in labels:
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
         if len(plain) > 1 and first_spelling.setdefault(plain, label) != label:
-            warnings.warn(
+            warn(
                 f"{roles.label_name} has both {first_spelling[plain]!r} and {label!r}, which count "
-                "as two classes. If they are one, spell them alike.",
-                stacklevel=2,
+                "as two classes. If they are one, spell them alike."
             )
             return
 
@@ -117,7 +115,7 @@ def _joined(arrays: list[pa.Array], what: str) -> pa.Array:
             joined = pa.concat_arrays([a.cast(kind) for a in (texts if are_numbers else arrays)])
             if names.as_text(joined).equals(pa.concat_arrays(texts)):
                 return joined
-    raise ValueError(
+    raise DataError(
         f"{what} has the types {' and '.join(map(str, kinds))}, and none can hold all its values. "
         "Store it with one type."
     )
@@ -126,7 +124,7 @@ def _joined(arrays: list[pa.Array], what: str) -> pa.Array:
 def check_label_type(labels: pa.Array, classes: pa.Array) -> None:
     now, before = (values.family_of(array, "The label") for array in (labels, classes))
     if now not in (before, None):
-        raise ValueError(
+        raise DataError(
             f"The label was {before} in training but is {now} here (first value "
             f"{values.first_value(labels)}). Convert it to the type of training."
         )
@@ -138,14 +136,13 @@ def with_unseen(classes: pa.Array, scored: pa.Array, note: str = "") -> pa.Array
     if not len(unseen):
         return classes
     if len(unseen) == len(scored):
-        raise ValueError(
+        raise DataError(
             f"No label of the rows to score occurs in training. They have {unseen[:3].to_pylist()} "
             f"and training has {classes[:3].to_pylist()}." + note
         )
-    warnings.warn(
+    warn(
         f"{len(unseen):,} label(s) of the rows to score never occur in training, such as "
-        f"{unseen[:3].to_pylist()}. Their rows count as misses." + note,
-        stacklevel=2,
+        f"{unseen[:3].to_pylist()}. Their rows count as misses." + note
     )
     return _joined([classes, unseen], "The label")
 
@@ -177,16 +174,16 @@ def class_weights(asked: Any, classes: pa.Array, totals: ClassTotals) -> np.ndar
                 f"Labels look like {classes[:3].to_pylist()}."
             )
             if len(strangers) == len(asked):
-                raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+                raise DataError(message)
+            warn(message)
         for label in asked.keys() - set(strangers):
             weights[code_of[label]] = asked[label]
     elif asked == "balanced":
         present = totals.weight > 0
         weights[present] = totals.weight.sum() / (present.sum() * totals.weight[present])
     if np.count_nonzero(weights * totals.weight) < 2:
-        raise ValueError(
+        raise DataError(
             "Fewer than two classes are left once rows of zero weight are set aside. Check "
-            + remedy("sample_weight and {class_weight}.")
+            "sample_weight and `class_weight`."
         )
     return weights

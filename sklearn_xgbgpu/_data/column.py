@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 from . import calendar, names, values
 
 RANKS = ("rank", "rare_rank")
@@ -63,7 +65,7 @@ class Column:
         family = self.family and values.family_of(array, what)
         if family not in (None, self.family) and values.decoded(array).is_valid().true_count:
             if (converted := self._converted(array, family, where)) is None:
-                raise ValueError(
+                raise DataError(
                     f"Column {self.name!r} was {self.family} in training but is {family} in "
                     f"{where} (first value {values.first_value(array)}). Convert it to the type "
                     "of training."

@@ -1,6 +1,5 @@
 """The X, y and weights of a call, joined into one source."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,10 +10,10 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.frames import engines, matrices, spark_frames
 from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
-from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
 from sklearn_xgbgpu_connectors.text.empty_rows import with_empty_rows
 
@@ -52,8 +51,9 @@ class Roles:
 
     def labels_to_score(self, batch: pa.RecordBatch, where: str) -> pa.Array:
         if (labels := self.labels(batch)).null_count:
-            fix = remedy("{Drop those rows or} label them.")
-            raise ValueError(f"{self.label_name} has missing values in {where}. " + fix)
+            raise DataError(
+                f"{self.label_name} has missing values in {where}. Drop those rows or label them."
+            )
         return labels
 
     def weights(self, batch: pa.RecordBatch, where: str) -> np.ndarray:
@@ -64,7 +64,7 @@ class Roles:
             weights = values.as_numbers(batch[self.weight]).astype(np.float32)
             if np.isfinite(weights).all() and weights.min() >= 0:
                 return weights
-        raise ValueError(
+        raise DataError(
             f"{what} for {where} must hold numbers that are not negative, missing or infinite."
         )
 
@@ -103,8 +103,12 @@ def open_input(
     sample_weight: Any = None,
     suffix: str = "",
     wanted: Collection[str] | None = None,
+    codes: Collection[str | int] = (),
 ) -> Input:
-    """`suffix` completes the arguments' names in messages. `wanted` are the features, if known."""
+    """Join X, y and the weights. `suffix` completes their names in messages.
+
+    `wanted` are the features, if known. `codes` are the columns named as categories or groups.
+    """
     for given, what in ((y, "y"), (sample_weight, "sample_weight")):
         if (kind := engines.kind_of(given)) in ("ray", "spark"):
             raise TypeError(
@@ -121,7 +125,7 @@ def open_input(
     )
     named = [name for name in (y, sample_weight) if isinstance(name, str)]
     if len(set(named)) < len(named):
-        raise ValueError(f"Column {named[0]!r} cannot be both the label and the weights.")
+        raise DataError(f"Column {named[0]!r} cannot be both the label and the weights.")
     if engines.kind_of(X) == "spark":  # opening computes it, which a mistyped name must not cost
         spark_frames.columns_of(X, f"X{suffix}").require(named)
     source = as_source(X, f"X{suffix}", None if wanted is None else [*wanted, *named])
@@ -129,7 +133,7 @@ def open_input(
     source = source if isinstance(y, str) else with_empty_rows(source)
     features = tuple(name for name in source.columns if name not in named)
     if not features:
-        raise ValueError(f"{source.name} has no feature columns.")
+        raise DataError(f"{source.name} has no feature columns.")
 
     names: list[str | None] = []
     loose = []
@@ -154,17 +158,16 @@ def _one_column(given: Any, what: str) -> pa.Array:
         given = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
     shape: tuple[int, ...] = getattr(given, "shape", (0,))
     if len(shape) == 2 and shape[1] == 1 and what.startswith("y"):
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=2,
         )
         if isinstance(given, pd.DataFrame):
             given = given.iloc[:, 0]
         else:
             given = given.column(0) if isinstance(given, pa.Table) else given[:, 0]
     elif len(shape) != 1 or library_of(given) == "scipy":
-        raise ValueError(
+        raise DataError(
             f"{what} should be a 1d array or a column's name, but has the shape {shape}."
         )
     return to_column(given, what)

@@ -1,10 +1,10 @@
 """Lining later rows up with the columns of training."""
 
-import warnings
 from dataclasses import replace
 
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.files.retyping import is_of_files, with_trained_types
 from sklearn_xgbgpu_connectors.text.decisions import Kind, Trained
 
@@ -27,7 +27,7 @@ def matched(data: Input, schema: Schema) -> Input:
     source = data.source
     if _match_by_name(data, schema):
         if taken := {data.roles.label, data.roles.weight} & set(schema.names):
-            raise ValueError(
+            raise DataError(
                 f"Column {taken.pop()!r} is one of the model's features, so it cannot be the "
                 "label or the weights."
             )
@@ -36,16 +36,15 @@ def matched(data: Input, schema: Schema) -> Input:
         return data.with_features(schema.names)
     width = source.matrix_width or len(data.roles.features)
     if width != len(schema.columns):
-        raise ValueError(
+        raise DataError(
             f"{source.name} has {width} features, but XGBGPUClassifier is expecting "
             f"{len(schema.columns)} features as input."
         )
     if schema.is_named != source.is_named:
         has, fitted = ("has", "without") if source.is_named else ("does not have valid", "with")
-        warnings.warn(
+        warn(
             f"{source.name} {has} feature names, but XGBGPUClassifier was fitted {fitted} "
-            "feature names. Columns are matched by position.",
-            stacklevel=2,
+            "feature names. Columns are matched by position."
         )
     return data if source.matrix_width else _with_types(data, schema, list(data.roles.features))
 

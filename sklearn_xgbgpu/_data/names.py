@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 from . import values
 
 _TEXT = pa.large_string()
@@ -100,7 +102,7 @@ def check_not_rounded(array: pa.Array, known: pa.Array, what: str) -> None:
     hit = np.isin(rounded, long)
     for name, number in zip(known.filter(hit).to_pylist(), rounded[hit], strict=True):
         if int(name) != int(number):
-            raise ValueError(
+            raise DataError(
                 f"{what} holds floats, which are too coarse for its values: {name} has become "
                 f"{int(number)}. {KEEP_EXACT}"
             )

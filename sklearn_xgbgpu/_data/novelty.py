@@ -1,8 +1,8 @@
 """The warning about rows that are unlike training's, and the check for it before a fit."""
 
-import warnings
-
 import pyarrow.compute as pc
+
+from sklearn_xgbgpu_connectors.errors import DriftWarning, warn
 
 from . import values
 from .column import Column
@@ -10,12 +10,6 @@ from .profile import ColumnProfile
 
 # Fewer values may all be new by chance.
 FEWEST_VALUES = 50
-
-
-class DriftWarning(UserWarning):
-    """A column that matters has far more unseen or missing values than the fit saw."""
-
-    __module__ = "sklearn_xgbgpu"
 
 
 def warn_if_all_new(column: Column, profile: ColumnProfile, where: str, learns: bool) -> None:
@@ -26,7 +20,7 @@ def warn_if_all_new(column: Column, profile: ColumnProfile, where: str, learns: 
     if counts.sum() >= FEWEST_VALUES and not pc.is_in(found, column.categories).true_count:
         problem = all_new(column, where, values.first_value(found), learns)
         message = f"{problem} Write the values as in training, or fit afresh."
-        warnings.warn(message, DriftWarning, stacklevel=2)
+        warn(message, DriftWarning)
 
 
 def all_new(column: Column, where: str, example: str, learns: bool = False) -> str:

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.frames.memory import to_column
-from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
@@ -77,7 +77,7 @@ class ColumnProfile:
             self.family, self.seen_in = other.family, other.seen_in
             self.categories = None if other.categories is None else ValueCounts()
         if self.family != other.family:
-            raise ValueError(
+            raise DataError(
                 f"{what} is {self.family} in {self.seen_in} but {other.family} in "
                 f"{other.seen_in}. Store it with one type."
             )
@@ -86,9 +86,9 @@ class ColumnProfile:
         if self.is_uncounted or other.is_uncounted:
             self.is_uncounted, self.categories = True, None
         elif (self.categories is None) != (other.categories is None):
-            raise ValueError(
-                f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. "
-                + remedy("Name it in {categorical_features}, or store it with one type.")
+            raise DataError(
+                f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. Name it "
+                "in `categorical_features`, or store it with one type."
             )
         if self.categories is not None and other.categories is not None:
             self.categories.update(other.categories)
@@ -147,11 +147,10 @@ class Profile:
 
 
 def too_many_categories(name: str) -> ValueError:
-    return ValueError(
+    return DataError(
         f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, or "
-        f"{_MOST_BYTES_OF_TEXTS // 2**20} MiB of them, which looks like an ID. "
-        + remedy("Drop it, for example with {open_source(columns=...)}, or if it is text, ")
-        + remedy("name it in {text_features}.")
+        f"{_MOST_BYTES_OF_TEXTS // 2**20} MiB of them, which looks like an ID. Drop it, for "
+        "example with `open_source(columns=...)`, or if it is text, name it in `text_features`."
     )
 
 
@@ -159,7 +158,7 @@ def check_width(data: Input) -> None:
     source = data.source
     width = source.matrix_width or len(data.roles.features)
     if width > (most := MAX_SPARSE_COLUMNS if source.is_sparse else MAX_COLUMNS):
-        raise ValueError(
+        raise DataError(
             f"{source.name} has {width:,} columns, and the limit is {most:,}. Check that rows and "
             "columns are not swapped, and pass categories as they are, without one-hot encoding."
         )
@@ -174,7 +173,7 @@ def profile_input(
     for part in session.map(_profile_share, data.source.partitions, *arguments):
         merged.update(part, data.roles)
     if not sum(merged.row_counts):
-        raise ValueError(f"{data.source.name} has no rows (0 samples).")
+        raise DataError(f"{data.source.name} has no rows (0 samples).")
     return merged
 
 
@@ -222,9 +221,9 @@ def _profile_partition(
             digests[0].update(_row_hashes(batch, roles).tobytes())
             digests[1].update(_name_hashes(batch, roles, part).tobytes())
     if n_null_labels:
-        raise ValueError(
+        raise DataError(
             f"{roles.label_name} has {n_null_labels:,} missing value(s) (null or NaN) in "
-            f"{partition.name}. " + remedy("{Drop those rows or} give them a label.")
+            f"{partition.name}. Drop those rows or give them a label."
         )
     digested = tuple(digest.digest() for digest in digests)
     counts = LabelCounts(pa.nulls(0), np.zeros(0, np.int64), np.zeros(0), digested)
@@ -250,12 +249,12 @@ def check_labels(distinct: pa.Array, roles: Roles) -> None:
             pc.or_(pc.not_equal(pc.floor(distinct), distinct), pc.is_inf(distinct))
         )
         if len(odd):
-            raise ValueError(
+            raise DataError(
                 f"Unknown label type: continuous. {roles.label_name} holds values such as "
                 f"{odd[0].as_py()}. If they really are classes, convert them to text."
             )
     if len(distinct) > MAX_CLASSES:
-        raise ValueError(
+        raise DataError(
             f"{roles.label_name} has more than {MAX_CLASSES:,} classes, which looks like an ID "
             "or an amount. Check that it is the right column."
         )

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 from .schema import Schema
 
 
@@ -27,13 +29,13 @@ def completed(X: Any, schema: Schema) -> Any:
     absent = [name for name in schema.names if name not in keys]
     others = {key.lower(): key for key in keys.keys() - set(schema.names)}
     if others and len(absent) == len(schema.names):
-        raise ValueError(
+        raise DataError(
             f"X has the key {next(iter(keys))!r} and none of the model's columns, such as "
             f"{absent[0]!r}. Pass a dict of one row's cells, or a list of those."
         )
     for name in absent:
         if similar := difflib.get_close_matches(name.lower(), others, n=1, cutoff=0.8):
-            raise ValueError(
+            raise DataError(
                 f"X has no column {name!r}. Did you mean {others[similar[0]]!r}? Rename that key, "
                 f"or give {name!r} as None."
             )

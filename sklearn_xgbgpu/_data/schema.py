@@ -1,8 +1,8 @@
 """The frozen description of the training columns, and how batches become floats under it."""
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,8 @@ class Schema:
     has_category_splits: bool
     # Trained on a frame whose columns have only numbers, which a later frame may have reordered.
     is_numbered: bool = False
+    # How the training files wrote each column, if they were text.
+    formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:
@@ -144,6 +146,7 @@ class Schema:
             "is_sparse": self.is_sparse,
             "has_category_splits": self.has_category_splits,
             "is_numbered": self.is_numbered,
+            "formats": self.formats,
         }
 
     @classmethod
@@ -154,7 +157,7 @@ class Schema:
         # An older model shows that it saw a frame only if the numbers are not the positions.
         is_moved = not stored["is_named"] and any(c.name != str(i) for i, c in enumerate(columns))
         flags.append(stored.get("is_numbered", is_moved))
-        return cls(columns, classes, *flags)
+        return replace(cls(columns, classes, *flags), formats=stored.get("formats", {}))
 
 
 def labels_to_json(labels: pa.Array) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
@@ -51,9 +51,9 @@ class Key:
                     return values.as_numbers(dates)
         if family in (values.TEXT, values.BYTES, values.VECTOR):
             wanted = "dates, ISO 8601 text or numbers" if self.by == BY_TIME else "single values"
-            raise ValueError(
-                argument(self.by) + f" has column {self.name!r}, which is {family} in {where} "
-                f"(first value {values.first_value(array)}). Convert it to {wanted}."
+            raise DataError(
+                f"`{self.by}` has column {self.name!r}, which is {family} in {where} (first value "
+                f"{values.first_value(array)}). Convert it to {wanted}."
             )
         return values.as_numbers(array).astype(np.float64)
 
@@ -113,9 +113,9 @@ def find_cut(session: Session, staged: Input, key: Key, fraction: float) -> Cut:
     sample = np.concatenate([[], *(keys for _, keys in parts)])
     keys, rows = np.unique(sample[~np.isnan(sample)], return_counts=True)
     if len(keys) < 2:
-        raise ValueError(
-            argument(key.by) + f" has column {key.name!r}, which has too few different values to "
-            "divide the rows by. " + remedy("Name another, or pass {X_val and y_val}.")
+        raise DataError(
+            f"`{key.by}` has column {key.name!r}, which has too few different values to divide the "
+            "rows by. Name another, or pass `X_val` and `y_val`."
         )
     wanted = fraction * len(sample)
     # One large group would otherwise take most of the rows out of training.

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 NUMBER, TEXT, BYTES = "a number", "text", "bytes"
 DATE, ZONED_DATE = "a date", "a date with a time zone"
 DURATION, TIME, VECTOR = "a duration", "a time of day", "a vector"
@@ -133,7 +135,7 @@ def not_dates_error(text: pa.Array, family: str, column: str, where: str) -> Val
     form = "with a zone: 2024-03-01T09:30:00Z"
     if family == DATE:
         form = "without a zone: 2024-03-01 or 2024-03-01T09:30:00"
-    return ValueError(
+    return DataError(
         f"Column {column!r} was {family} in training but is text in {where}, such as "
         f"{first_value(text)}. Convert it to the type of training, or write it in ISO 8601 {form}."
     )
@@ -148,7 +150,7 @@ def first_infinite(numbers: np.ndarray) -> int | None:
 
 
 def infinity_error(column: str, value: float, where: str) -> ValueError:
-    return ValueError(
+    return DataError(
         f"Column {column!r} in {where} contains infinity or a value too large for float32 "
         f"({value}). Replace such values with NaN, which counts as missing, or clip them."
     )

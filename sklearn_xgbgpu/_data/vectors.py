@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 from . import values
 
 # The trees get the numbers of a vector up to this long. They add nothing to an embedding's.
@@ -23,7 +25,7 @@ def as_matrix(array: pa.Array, width: int, name: str, where: str) -> np.ndarray:
     if (family := values.family_of(array, what)) is None:
         return matrix
     if family != values.VECTOR:
-        raise ValueError(
+        raise DataError(
             f"Column {name!r} was {values.VECTOR} in training but is {family} in {where} (first "
             f"value {values.first_value(array)}). Pass lists of {width} numbers."
         )
@@ -38,7 +40,7 @@ def as_matrix(array: pa.Array, width: int, name: str, where: str) -> np.ndarray:
 
 
 def unequal_lengths(what: str, width: int, other: int) -> ValueError:
-    return ValueError(
+    return DataError(
         f"{what} has a vector of {other:,} numbers, where others have {width:,}. Make them all "
         "with one encoder, or pad them to one length."
     )

@@ -65,7 +65,7 @@ def freeze_schema(
             for c in columns
         ]
     flags = source.is_named, source.is_sparse, has_category_splits, source.is_numbered
-    return Schema(tuple(columns), reader.classes, *flags)
+    return Schema(tuple(columns), reader.classes, *flags, formats=source.formats)
 
 
 def grow_schema(

@@ -4,12 +4,13 @@ A row's weight counts in full in the loss. But the start, the bins and the regul
 all rows, so there an outlier counts only up to a ceiling.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from sklearn_xgbgpu_connectors.errors import warn
 
 from .classes import ClassTotals, class_weights, codes_of
 from .profile import HEAVIEST_ROWS, Profile
@@ -61,10 +62,9 @@ def warn_of_outliers(validation: Profile, labels: pa.Array, what: str) -> None:
     """Rows that are passed for validation keep their weights, so that the scores are exact."""
     _, weights, rows = _groups(validation, labels)
     if weights[0] > max(_ceiling(weights, rows), weights @ rows / 2):
-        warnings.warn(
+        warn(
             f"One row has more of {what} than all the others together, so it may decide "
-            "the scores and the best round. Lower its weight if that is not meant.",
-            stacklevel=2,
+            "the scores and the best round. Lower its weight if that is not meant."
         )
 
 

@@ -1,10 +1,8 @@
 """Noticing a fit that has learned nothing."""
 
-import warnings
-
 import numpy as np
 
-from sklearn_xgbgpu_connectors.remedies import remedy
+from sklearn_xgbgpu_connectors.errors import warn
 
 from .._boosting.loop import TrainTask
 from .._model.model import Model
@@ -35,7 +33,7 @@ def warn_if_no_better_than_guessing(model: Model, data: DataSummary, task: Train
     else:
         return
     problem = f"The model is no better than always guessing by the class shares. {found} "
-    warnings.warn(problem + _likely_cause(model, data), stacklevel=2)
+    warn(problem + _likely_cause(model, data))
 
 
 def _likely_cause(model: Model, data: DataSummary) -> str:
@@ -43,7 +41,7 @@ def _likely_cause(model: Model, data: DataSummary) -> str:
     unread = [name for name, each in profiles.items() if each.is_open]
     if words := [name for name in unread if profiles[name].has_words]:
         if not set(words) & set(data.text_columns):
-            fix = remedy("Name it in {text_features}.")
+            fix = "Name it in `text_features`."
             return f"Column {words[0]!r} looks like text, but was read as categories. " + fix
     elif unread:
         return f"The values of column {unread[0]!r} seldom repeat, as in an ID. Add other columns."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
+from sklearn_xgbgpu_connectors.errors import ModelFileError
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._boosting.loop import TrainingState
@@ -92,11 +92,11 @@ class Checkpoints:
         if len(stored["history"]) > n_rounds:
             differences.append("n_estimators")
         if differences:
-            # "columns" are the data's, and not the argument.
-            names = joined(", ", (d if d == "columns" else argument(d) for d in differences))
-            problem = f"{shown(self._url)} is the checkpoint of a fit with other data or settings"
-            fix = remedy("Delete it, or use another {checkpoint_dir}.")
-            raise ValueError(f"{problem} (different: " + names + "). " + fix)
+            names = ", ".join(differences)
+            raise ModelFileError(
+                f"{shown(self._url)} is the checkpoint of a fit with other data or settings "
+                f"(different: {names}). Delete it, or use another `checkpoint_dir`."
+            )
         counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
         history = records_from_json(stored["history"])
         self.latest = TrainingState(booster, history, counts, stored["first_round"])

@@ -1,9 +1,8 @@
 """Which columns are categories and which are text, by the user's word or by their values."""
 
-import warnings
 from collections.abc import Sequence
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import ArgumentError, warn
 
 from .._data import values
 from .._data.inputs import Input
@@ -20,7 +19,7 @@ def listed_columns(asked: Sequence[str | int] | None, what: str, training: Input
     if not asked:
         return []
     if source.is_sparse:
-        raise ValueError(f"A sparse matrix cannot have {what}. Pass a data frame.")
+        raise ArgumentError(f"A sparse matrix cannot have {what}. Pass a data frame.")
     names = column_names(source, training.roles.features)
     if set(names).isdisjoint(map(str, range(len(names)))):  # no name can be taken for a position
         asked = tuple(str(entry) if str(entry) in names else entry for entry in asked)
@@ -28,8 +27,9 @@ def listed_columns(asked: Sequence[str | int] | None, what: str, training: Input
         if isinstance(entry, str) and source.is_named:
             source.require([entry])
         if entry not in (names if isinstance(entry, str) else range(len(names))):
-            problem = f" has {entry!r}, which is none of the {len(names)} features."
-            raise ValueError(argument(what) + problem)
+            raise ArgumentError(
+                f"`{what}` has {entry!r}, which is none of the {len(names)} features."
+            )
     return [entry if isinstance(entry, str) else names[entry] for entry in asked]
 
 
@@ -40,19 +40,20 @@ def text_columns(
     found = []
     for name, column in profile.columns.items():
         if name in (listed or ()) and column.family not in (values.TEXT, None):
-            problem = f" has column {name!r}, which is {column.family}. Convert it to text"
-            fix = remedy(", or name it in {categorical_features}.")
-            raise ValueError(argument("text_features") + problem + fix)
+            raise ArgumentError(
+                f"`text_features` has column {name!r}, which is {column.family}. Convert it to "
+                "text, or name it in `categorical_features`."
+            )
         if column.has_printed_vector:
-            warnings.warn(
+            warn(
                 f"Column {name!r} holds vectors that were turned into text, as a CSV file and "
                 "Dask do to lists. Store them as lists, in Parquet or with "
-                "pandas.ArrowDtype(pyarrow.list_(pyarrow.float32())).",
-                stacklevel=2,
+                "pandas.ArrowDtype(pyarrow.list_(pyarrow.float32()))."
             )
         if name in categorical and column.family == values.VECTOR:
-            problem = f" has column {name!r}, which is a vector. Leave it out."
-            raise ValueError(argument("categorical_features") + problem)
+            raise ArgumentError(
+                f"`categorical_features` has column {name!r}, which is a vector. Leave it out."
+            )
         if name in (listed or ()) or (
             listed is None and name not in categorical and _is_text(column)
         ):

@@ -2,13 +2,12 @@
 
 import bisect
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from sklearn_xgbgpu_connectors.remedies import message_of
+from sklearn_xgbgpu_connectors.errors import MemoryPlanError, warn
 
 from .._backends.base import Worker
 from .._linear.fitting import LinearStart
@@ -51,9 +50,7 @@ def make_plan(
 ) -> Plan:
     needed = workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
     if len(needed) < len(workers):
-        warnings.warn(
-            f"{data.n_rows} rows are enough for only {len(needed)} worker(s).", stacklevel=2
-        )
+        warn(f"{data.n_rows} rows are enough for only {len(needed)} worker(s).")
     shape = _shape(data, start, needed)
     if linear:
         shape = replace(shape, linear_bytes=linear.n_bytes, linear_peak=linear.peak_bytes)
@@ -133,12 +130,12 @@ def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[M
     try:
         plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
     except MemoryError as error:
-        raise MemoryError(message_of(error) + ulimit) from None
+        raise MemoryPlanError(str(error) + ulimit) from None
     if plan.notes:
         cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
         if not shape.is_sparse or layout != Layout():
             notes = " ".join(plan.notes) + ulimit
-            warnings.warn(f"{cause}. {notes}", stacklevel=2)
+            warn(f"{cause}. {notes}")
     return plan, layout
 
 

@@ -1,13 +1,12 @@
 """All that the driver learns of the data before training: schema, classes, weights and split."""
 
 import hashlib
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.source import Partition
 from sklearn_xgbgpu_connectors.text.spellings import warn_of_merged_spellings
 
@@ -168,11 +167,10 @@ def _holdout(
     if settings.stopping == "auto" and not is_needed:
         return holdout if holdout.is_representative or (n_held and was_held_out(n_held)) else None
     if not holdout.held_rows.any():
-        raise ValueError(
-            f"Every class is too small to hold out {settings.validation_fraction:.0%} of its "
-            + remedy("rows. Pass {X_val and y_val}, raise {validation_fraction}, or do ")
-            + remedy("without early stopping, {calibration} and ")
-            + remedy("{prior_correction}.", prior_correction="auto")
+        raise DataError(
+            f"Every class is too small to hold out {settings.validation_fraction:.0%} of its rows. "
+            "Pass `X_val` and `y_val`, raise `validation_fraction`, or do without early stopping, "
+            "`calibration` and `prior_correction='auto'`."
         )
     return holdout
 
@@ -194,13 +192,14 @@ def _with_validation(
     weights, note = "sample_weight_val", ""
     if key:
         weights = "sample_weight (among the held-out rows)"
-        note = f" They were held out by column {key.name!r}. " + remedy(
-            "Only with {refit} does the model learn such a class."
+        note = (
+            f" They were held out by column {key.name!r}. Only with `refit` does the model learn "
+            "such a class."
         )
     found = labels.distinct_labels(val_profile, validation.roles)
     codes = labels.with_unseen(classes, found, note)
     if not labels.ClassTotals.of(val_profile, codes).weight[: len(classes)].any():
-        raise ValueError(f"{weights} is zero on every row of a known class.")
+        raise DataError(f"{weights} is zero on every row of a known class.")
     warn_of_outliers(val_profile, codes, weights)
     reader, marks = Reader(validation.roles, codes, None), bookmarks(val_profile, codes, None)
     table = Table(validation.source.partitions, reader, marks, val_profile)
@@ -213,7 +212,7 @@ def _strategy(settings: Settings, n_classes: int, earlier: Model | None) -> str:
     strategy: str = earlier.record.strategy
     cannot_honour = strategy == "shared" and parameters.beyond_shared(settings.given)
     if settings.strategy not in ("auto", strategy) or cannot_honour:
-        raise ValueError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
+        raise DataError(f"warm_start must go on with strategy={strategy!r}. Fit afresh.")
     return strategy
 
 
@@ -228,10 +227,9 @@ def _warn_if_split_moved(earlier: Model, data: DataSummary, key: Key | None) -> 
     ):  # with as many rows before the cut, it lies after the earlier ones
         has_moved = data.n_rows < sum(before)
     if has_moved:
-        warnings.warn(
+        warn(
             "warm_start holds out other rows than the earlier fit did. If that fit trained on "
-            "them, the validation scores are too high. Pass X_val and y_val.",
-            stacklevel=2,
+            "them, the validation scores are too high. Pass X_val and y_val."
         )
 
 
@@ -251,10 +249,9 @@ def _warn_of_long_floats(profile: Profile, data: Input) -> None:
     columns = {f"Column {name!r}": column for name, column in profile.columns.items()}
     for what, column in {data.roles.label_name: profile.label, **columns}.items():
         if column.has_long_floats:
-            warnings.warn(
+            warn(
                 f"{what} in {data.source.name} holds floats so large that different values may "
-                f"have been rounded to one. {KEEP_EXACT}",
-                stacklevel=2,
+                f"have been rounded to one. {KEEP_EXACT}"
             )
 
 
@@ -268,10 +265,7 @@ def _warn_if_retyped(schema: Schema, data: Input, profile: Profile) -> None:
     if schema.is_sparse and not data.source.is_sparse:
         kept.append("zeros as missing, since the earlier rows were sparse")
     if kept:
-        warnings.warn(
-            f"warm_start goes on reading {'; '.join(kept)}. Fit afresh to change that.",
-            stacklevel=2,
-        )
+        warn(f"warm_start goes on reading {'; '.join(kept)}. Fit afresh to change that.")
 
 
 def _warn_if_untransformed(training: Profile, validation: Profile) -> None:
@@ -290,9 +284,8 @@ def _warn_if_untransformed(training: Profile, validation: Profile) -> None:
             if np.ptp(means) > 4 * spreads.min() or spreads.max() > 8 * spreads.min():
                 apart.append(name)
     if len(apart) > compared / 2:
-        warnings.warn(
+        warn(
             f"The validation columns {apart[:5]} are on another scale than in training. In a "
-            "Pipeline, " + argument("X_val") + " is transformed only with metadata routing on and "
-            "transform_input=['X_val']; eval_set never is.",
-            stacklevel=2,
+            "Pipeline, `X_val` is transformed only with metadata routing on and "
+            "transform_input=['X_val']; eval_set never is."
         )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn_xgbgpu_connectors.remedies import remedy
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Backend, Job, Session
@@ -74,8 +74,9 @@ def load_ranks(
         jobs.append(Job(index, load, partitions, (task,), rank))
     loaded: list[Loaded] = session.run(jobs)
     if not all(each.class_rows[0].any() for each in loaded):
-        fix = remedy("Lower {n_workers} or {validation_fraction}.")
-        raise ValueError("All of one worker's rows were held out. " + fix)
+        raise DataError(
+            "All of one worker's rows were held out. Lower `n_workers` or `validation_fraction`."
+        )
     if tracker is None:
         return Ranks(workers, loaded, None)
     arguments = tracker, loaded[0].tracker, backend.startup_timeout

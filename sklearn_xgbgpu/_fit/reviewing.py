@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Session, Workspace
@@ -101,9 +101,9 @@ def calibrated(session: Session, data: DataSummary, model: Model) -> Model:
     sums = np.sum(session.map(_losses, table.partitions, *arguments, notes=table.marks), axis=0)
     n_rows, weight, losses = sums[0], sums[1], sums[2:]
     if not weight:
-        raise ValueError(
-            argument("calibration") + " found no validation row with weight in a class that has "
-            "weight in training. " + remedy("Pass {X_val and y_val} with such rows.")
+        raise DataError(
+            "`calibration` found no validation row with weight in a class that has weight in "
+            "training. Pass `X_val` and `y_val` with such rows."
         )
     return model.calibrated(calibration.best_factor(losses * n_rows / weight))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._backends.base import Backend, Request
@@ -150,14 +150,17 @@ class Settings:
         given = parameters.gather(named, arguments["xgb_params"] or {})
         _check(given, _XGBOOST_RULES)
         if given.get("max_depth") == 0 and not given.get("max_leaves"):
-            fix = remedy(" means no limit, so {xgb_params} must set max_leaves.")
-            raise ValueError(argument("max_depth", 0) + fix)
+            raise ArgumentError(
+                "`max_depth=0` means no limit, so `xgb_params` must set max_leaves."
+            )
         if arguments["strategy"] == "shared" and (beyond := parameters.beyond_shared(given)):
-            problem = argument("strategy", "shared") + f" cannot honour {', '.join(beyond)}."
-            raise ValueError(problem + remedy(" Use {strategy}.", strategy="per_class"))
+            raise ArgumentError(
+                f"`strategy='shared'` cannot honour {', '.join(beyond)}. Use "
+                "`strategy='per_class'`."
+            )
         splits = [(by, arguments[by]) for by in (BY_TIME, BY_GROUP) if arguments[by] is not None]
         if len(splits) > 1:
-            raise ValueError(remedy("Set {validation_by_time} or {validation_by_group}, not both."))
+            raise ArgumentError("Set `validation_by_time` or `validation_by_group`, not both.")
         state, limit = arguments["random_state"], arguments["memory_limit"]
         categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
         threads, text = threads_for(arguments["n_jobs"]), arguments["text_features"]
@@ -214,7 +217,7 @@ def _check(values: Mapping[str, Any], rules: Mapping[str, _Rule]) -> None:
     for name, (test, expected) in rules.items():
         if name in values and not test(values[name]):
             given = with_public_urls(repr(values[name]))
-            raise ValueError(argument(name) + f" must be {expected}, not {given}.")
+            raise ArgumentError(f"`{name}` must be {expected}, not {given}.")
 
 
 def _stopping(asked: Any, rounds: int | None) -> Any:
@@ -222,7 +225,7 @@ def _stopping(asked: Any, rounds: int | None) -> Any:
         Tracked.of(asked)
     if rounds is not None:
         if asked not in ("auto", True):
-            raise ValueError("Set early_stopping or early_stopping_rounds, not both.")
+            raise ArgumentError("Set early_stopping or early_stopping_rounds, not both.")
         return Patience(rounds)
     if isinstance(asked, bool | np.bool_):
         return Patience(follow_loss=True) if asked else None

@@ -1,10 +1,11 @@
 """What a fit starts from: its defaults, a warm start's model, or a checkpoint."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 
 from .._boosting.loop import TrainingState
 from .._boosting.scoring import SMALLEST_SHARE
@@ -58,14 +59,14 @@ def starting_point(
     if earlier:
         n_kept, intercept = earlier.booster.num_boosted_rounds(), earlier.record.intercept
         if n_rounds < n_kept:
-            raise ValueError(
+            raise DataError(
                 f"With warm_start, n_estimators must be at least the {n_kept} rounds so far."
             )
         booster, places = earlier.booster, codes_of(earlier.schema.classes, data.schema.classes)
         moved, has_new = shifts(earlier.schema, data.schema), len(places) < len(data.schema.classes)
         # `shared` gives new classes values in the trees that it has.
         if has_new and n_rounds == n_kept and data.strategy != "shared" and not settings.is_refit:
-            raise ValueError(
+            raise DataError(
                 f"With warm_start, new classes need n_estimators above the {n_kept} rounds so far."
             )
         if has_new:
@@ -127,11 +128,10 @@ def _warn_of_absent_classes(earlier: Model, data: DataSummary, places: np.ndarra
     """It is tempting to pass only the rows of the new classes."""
     shares = np.exp(earlier.record.intercept) * (data.class_rows[places] == 0)
     if shares.sum() > _MOST_ABSENT_SHARE:
-        warnings.warn(
+        warn(
             f"warm_start has no rows of classes that had {shares.sum():.0%} of the earlier ones, "
             f"such as {earlier.schema.classes[int(shares.argmax())].as_py()!r}, and will unlearn "
-            "them. Pass earlier rows together with the new ones.",
-            stacklevel=2,
+            "them. Pass earlier rows together with the new ones."
         )
 
 

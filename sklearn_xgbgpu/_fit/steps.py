@@ -1,19 +1,19 @@
 """A fit, step by step on the driver, and again from its last checkpoint if a worker is lost."""
 
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sklearn_xgbgpu_connectors.errors import WorkerLostError, warn
 from sklearn_xgbgpu_connectors.frames.engines import engine_of
-from sklearn_xgbgpu_connectors.remedies import remedy
 
-from .._backends.base import Request, Session, WorkerLostError
+from .._backends.base import Request, Session
 from .._backends.choosing import choose_backend
 from .._boosting.loop import TrainingState, TrainTask, best_round
-from .._data.inputs import Input
+from .._data.inputs import Input, open_input
+from .._data.matching import matched
 from .._model.model import Model
 from .._stopping.policies import Tracked
 from .._utils import xgboost_version
@@ -41,6 +41,26 @@ class _StoppedError(Exception):
 
 class _BusyError(Exception):
     """This model awaits calibration, but the session's ranks train on until it is closed."""
+
+
+def fit(
+    settings: Settings,
+    training: tuple[Any, Any, Any],
+    validation: tuple[Any, Any, Any],
+    earlier: Model | None,
+    callbacks: Callbacks,
+    fitted: Callable[[Model], dict[str, Any]],
+) -> Model:
+    """Train a model. `training` and `validation` are the user's X, y and weights."""
+    groups = settings.arguments["validation_by_group"]
+    codes = [*settings.categorical_features, *([] if groups is None else [groups])]
+    rows, held = open_input(*training, codes=codes), None
+    if earlier:
+        rows = matched(rows, earlier.schema)
+    if validation[0] is not None:
+        wanted = rows.roles.features if rows.source.is_named else None
+        held = open_input(*validation, suffix="_val", wanted=wanted)
+    return Fit(settings, rows, held, earlier, callbacks, fitted).run()
 
 
 class Fit:
@@ -107,7 +127,7 @@ class Fit:
                     ) from error
                 n_restarts += 1
                 n_rounds = len((self._checkpoints.latest or TrainingState()).history)
-                warnings.warn(f"{error} Restarting from round {n_rounds}.", stacklevel=2)
+                warn(f"{error} Restarting from round {n_rounds}.")
                 request = replace(request, accepts_fewer=True)
 
     def _steps(self, session: Session) -> Model:
@@ -161,10 +181,10 @@ class Fit:
             # 7. The best round's trees, the schema and the record of the fit become the model.
             model = to_model(state)
         if start.n_rounds > plan.most_rounds <= len(state.history):
-            problem = (
+            warn(
                 f"The fit ended after {len(state.history)} rounds, since more trees would pass "
+                "`memory_limit`. Raise it for more."
             )
-            warnings.warn(problem + remedy("{memory_limit}. Raise it for more."), stacklevel=2)
         warn_if_no_better_than_guessing(model, data, task)
         if settings.calibration and is_busy:
             raise _BusyError(model)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 from .._backends.base import Session
 from .._data.inputs import Input, Roles
@@ -14,9 +14,10 @@ from .settings import Settings
 def check_no_validation_rows(settings: Settings) -> None:
     """For a fit that is given `X_val`."""
     if name := settings.split_by[0] if settings.split_by else settings.refit and "refit":
-        problem = argument(name) + " needs the fit to hold rows out itself, so it excludes "
-        fix = remedy("{X_val and y_val}. Pass all rows together, or do without one of the two.")
-        raise ValueError(problem + fix)
+        raise ArgumentError(
+            f"`{name}` needs the fit to hold rows out itself, so it excludes `X_val` and `y_val`. "
+            "Pass all rows together, or do without one of the two."
+        )
 
 
 def split_key(settings: Settings, training: Input) -> Key | None:
@@ -26,10 +27,11 @@ def split_key(settings: Settings, training: Input) -> Key | None:
     if not source.is_named:
         [name] = listed_columns([name], by, training)
     elif not isinstance(name, str):
-        raise ValueError(argument(by) + f" must be the name of a column, not {name!r}.")
+        raise ArgumentError(f"`{by}` must be the name of a column, not {name!r}.")
     elif name in (roles.label, roles.weight):
-        problem = f" has column {name!r}, which is the label or the weights. Name another."
-        raise ValueError(argument(by) + problem)
+        raise ArgumentError(
+            f"`{by}` has column {name!r}, which is the label or the weights. Name another."
+        )
     else:
         source.require([name])
     own = Roles(roles.features if roles.matrix_width else (name,), roles.matrix_width)
@@ -41,8 +43,9 @@ def without_groups(training: Input, key: Key | None) -> Input:
     if key is None or key.by != BY_GROUP or not training.source.is_named:
         return training
     if not (features := [name for name in training.roles.features if name != key.name]):
-        problem = f" has column {key.name!r}, which leaves no feature. Add a copy of it as one."
-        raise ValueError(argument(key.by) + problem)
+        raise ArgumentError(
+            f"`{key.by}` has column {key.name!r}, which leaves no feature. Add a copy of it as one."
+        )
     return training.with_features(features)
 
 

@@ -13,6 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 from .._data import values, vectors
 from .._data.column import Column
 from .._kernels.text import hash_table, look_up
@@ -47,7 +49,7 @@ class Text:
         if family is None:
             return pa.repeat(pa.scalar(b"", pa.large_binary()), len(array))
         if family != values.TEXT:
-            raise ValueError(
+            raise DataError(
                 f"Column {name!r} was text in training but is {family} in {where} (first value "
                 f"{values.first_value(array)}). Convert it to the type of training."
             )

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from sklearn_xgbgpu_connectors.remedies import argument
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.urls import (
     HIDDEN,
     LOST_IN_PICKLE,
@@ -51,7 +51,7 @@ def check_usable(folder: str | None, options: Any) -> None:
     """After a pickle, going on with the environment's credentials could reach another account."""
     name = "checkpoint_storage_options"
     if options is not None and not isinstance(options, Mapping):
-        raise ValueError(argument(name) + f" must be a dict, not a {type(options).__name__}.")
+        raise ArgumentError(f"`{name}` must be a dict, not a {type(options).__name__}.")
     is_in_url = has_lost_secret(folder)
     if is_in_url or (folder is not None and HIDDEN in (options or {}).values()):
-        raise ValueError(argument("checkpoint_dir" if is_in_url else name) + LOST_IN_PICKLE)
+        raise ArgumentError(f"`{'checkpoint_dir' if is_in_url else name}`{LOST_IN_PICKLE}")

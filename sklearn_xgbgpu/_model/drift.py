@@ -1,7 +1,6 @@
 """Counting unseen, missing and out-of-range values, and comparing them with the fit's."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -10,9 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.errors import DriftWarning, warn
+
 from .._data import values, vectors
 from .._data.inputs import Roles
-from .._data.novelty import FEWEST_VALUES, DriftWarning, all_new
+from .._data.novelty import FEWEST_VALUES, all_new
 from .._data.schema import Schema
 from .._linear.model import LinearModel
 from .._linear.terms import Text, Vector
@@ -155,7 +156,7 @@ class Watch:
             if (n_more := len(problems) - _MOST_NAMED) > 0:
                 problems[_MOST_NAMED:] = [f"{n_more} more column(s) have drifted."]
             fix = "Expect worse predictions. Write the values as in training, or fit afresh."
-            warnings.warn(" ".join([*problems, fix]), DriftWarning, stacklevel=2)
+            warn(" ".join([*problems, fix]), DriftWarning)
 
     def report(self, importances: np.ndarray) -> pd.DataFrame:
         """All shares here are of the rows."""

@@ -16,6 +16,7 @@ import fsspec
 import xgboost
 from fsspec.implementations.local import LocalFileSystem
 
+from sklearn_xgbgpu_connectors.errors import ModelFileError
 from sklearn_xgbgpu_connectors.urls import like, reason_of, redacting, shown
 
 from . import compact
@@ -61,12 +62,12 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
     """
     seal = _SEAL_PATTERN.search(data)
     if seal is None or seal[1].decode() != kind:
-        raise ValueError(
+        raise ModelFileError(
             f"{name} is damaged, or is not a sklearn_xgbgpu {kind}. A plain XGBoost model has no "
             "classes or columns: open it with xgboost.Booster."
         )
     if int(seal[2]) > FORMAT_VERSION:
-        raise ValueError(
+        raise ModelFileError(
             f"{name} has format version {int(seal[2])}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade sklearn_xgbgpu."
         )
@@ -95,7 +96,7 @@ def _saved_again(data: bytearray, name: str) -> ValueError | None:
     with suppress(ValueError):
         json.loads(data)
         cause = "was saved again by XGBoost, or edited"
-    return ValueError(
+    return ModelFileError(
         f"{name} {cause}: its checksum no longer fits. Use the file that sklearn_xgbgpu wrote. "
         "For another format, load that with load_model and call save_model."
     )

@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from sklearn_xgbgpu_connectors.remedies import remedy
-
 from .._data import values
 from .._linear.model import LinearModel
 from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, Category, Vector
@@ -45,9 +43,9 @@ def to_onnx(model: Model) -> Any:
 def _check_expressible(model: Model) -> None:
     if model.linear and (text := model.linear.text_columns):
         raise ValueError(
-            f"Column {text[0]!r} is read as words, which ONNX cannot split as the model does. "
-            + remedy("Fit again with {text_features=[]}, which reads each text as one category, ")
-            + "or with an embedding in the text's place. Or serve this model from Python."
+            f"Column {text[0]!r} is read as words, which ONNX cannot split as the model does. Fit "
+            "again with `text_features=[]`, which reads each text as one category, or with an "
+            "embedding in the text's place. Or serve this model from Python."
         )
     if "" in model.schema.names:
         raise ValueError("Column '' needs a name to be an input in ONNX. Rename it, and fit again.")

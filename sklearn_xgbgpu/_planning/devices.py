@@ -18,13 +18,11 @@ from typing import Any
 import pynvml
 import xgboost
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
-
 from . import host
 
 # The start and the end of messages that say why a GPU cannot be used.
-NO_CUDA = argument("device", "cuda") + " is not possible: "
-OR_CPU = remedy(", or pass {device}.", device="cpu")
+NO_CUDA = "`device='cuda'` is not possible: "
+OR_CPU = ", or pass `device='cpu'`."
 
 # For a child process, since a process that has started CUDA cannot hand it on to a fork.
 _LIST_GPUS = """

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
-from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
+from sklearn_xgbgpu_connectors.errors import ArgumentError, MemoryPlanError
 
 from . import devices, host, layouts, parameters
 from .buffers import Layout, Shape, bytes_per_round, disk_bytes, worker_buffers
@@ -113,11 +113,11 @@ class MemoryPlan:
         lines.append(f"Smallest common card: {self.smallest_card or 'none; add workers'}.")
         lines.append(f"Traffic between workers: {format_size(self.bytes_per_round)} a round each.")
         lines.append("A GPU should pay off." if self.wants_gpu else "Too small to keep a GPU busy.")
-        return joined("\n", lines)
+        return "\n".join(lines)
 
     def _verdict(self) -> str:
         if self.memory_per_worker is None:
-            return remedy("Pass {memory_per_worker} for a verdict.")
+            return "Pass `memory_per_worker` for a verdict."
         if self.fits:
             return f"It fits in {format_size(self.memory_per_worker)}."
         deficit = format_size(self.bytes_per_worker - self.memory_per_worker)
@@ -199,13 +199,11 @@ def plan_job(arguments: Mapping[str, Any], relevance: Relevance | None = None) -
         least = {"n_val_rows": 0, "n_classes": 2, "max_bin": 2}.get(name, 1)
         is_whole = isinstance(count, Integral) or (isinstance(count, float) and count.is_integer())
         if not is_whole or not count >= least:
-            raise ValueError(
-                argument(name) + f" must be a whole number from {least} up, not {count!r}."
-            )
+            raise ArgumentError(f"`{name}` must be a whole number from {least} up, not {count!r}.")
     if strategy not in ("auto", "per_class", "shared"):
-        raise ValueError(f"strategy must be 'auto', 'per_class' or 'shared', not {strategy!r}.")
+        raise ArgumentError(f"strategy must be 'auto', 'per_class' or 'shared', not {strategy!r}.")
     if device not in ("auto", "cpu", "cuda"):
-        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}.")
+        raise ArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}.")
 
     gpus = [] if device == "cpu" else devices.visible_gpus()
     device = "cuda" if gpus or device == "cuda" else "cpu"
@@ -323,9 +321,9 @@ def plan_fit(
         in_ram = plan.host_bytes_per_worker + is_unified * plan.bytes_per_worker
         short = format_size(in_ram - host_free)
         problem += f"\nBut the host has {format_size(host_free)} of RAM a worker: {short} short."
-    fixes = remedy("add workers; lower {max_bin}, {max_depth} or {n_estimators}; ")
+    fixes = "add workers; lower `max_bin`, `max_depth` or `n_estimators`; "
     if shape.strategy == "per_class":
-        fixes = remedy("use {strategy}; ", strategy="shared") + fixes
+        fixes = f"use `strategy='shared'`; {fixes}"
     fixes += "train on fewer rows. To try all the same, pass "
-    fixes += argument("memory_limit", math.inf, "float('inf')")
-    raise MemoryError(f"The fit does not fit in memory.\n{problem}\nRemedies: " + fixes + ".")
+    fixes += "`memory_limit=float('inf')`"
+    raise MemoryPlanError(f"The fit does not fit in memory.\n{problem}\nRemedies: " + fixes + ".")

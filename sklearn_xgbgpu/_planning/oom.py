@@ -4,8 +4,6 @@ import math
 import re
 from dataclasses import dataclass
 
-from sklearn_xgbgpu_connectors.remedies import argument, joined, remedy
-
 from .memory import MemoryPlan
 from .sizes import format_size
 
@@ -66,8 +64,8 @@ class OomDiagnosis:
             parts.append(f"The buffer was probably: {self.buffer}.")
         if self.min_workers:
             parts.append(f"About {self.min_workers} workers of this size would fit.")
-        fix = remedy(" needs a third of per_class's memory or less; {plan_memory} sizes both.")
-        return joined(" ", [*parts, argument("strategy", "shared") + fix])
+        fix = " needs a third of per_class's memory or less; `plan_memory` sizes both."
+        return " ".join([*parts, f"`strategy='shared'`{fix}"])
 
 
 def diagnose_oom(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from sklearn_xgbgpu_connectors.remedies import argument, remedy
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 from .._utils import xgboost_version
 from .relevance import Relevance
@@ -52,19 +52,17 @@ _ALIASES = {
     "alpha": "reg_alpha",
     "min_split_loss": "gamma",
 }
-_EXTRA = argument("xgb_params")
+_EXTRA = "`xgb_params`"
 _OURS: dict[str, str] = {
     **dict.fromkeys(("objective", "num_class", "num_target"), "the objective is always softprob"),
-    **dict.fromkeys(("base_score", "boost_from_average"), remedy("use {prior_correction}")),
-    **dict.fromkeys(
-        ("eval_metric", "disable_default_eval_metric"), remedy("use {Patience(metric=...)}")
-    ),
-    **dict.fromkeys(("seed", "random_state", "seed_per_iteration"), remedy("use {random_state}")),
-    **dict.fromkeys(("nthread", "n_jobs"), remedy("use {n_jobs}")),
+    **dict.fromkeys(("base_score", "boost_from_average"), "use `prior_correction`"),
+    **dict.fromkeys(("eval_metric", "disable_default_eval_metric"), "use `Patience(metric=...)`"),
+    **dict.fromkeys(("seed", "random_state", "seed_per_iteration"), "use `random_state`"),
+    **dict.fromkeys(("nthread", "n_jobs"), "use `n_jobs`"),
     **dict.fromkeys(("booster", "updater", "process_type"), "only plain tree boosting is run"),
-    "device": remedy("use {device}"),
-    "multi_strategy": remedy("use {strategy}", strategy="shared"),
-    "scale_pos_weight": remedy("use {class_weight}"),
+    "device": "use `device`",
+    "multi_strategy": "use `strategy='shared'`",
+    "scale_pos_weight": "use `class_weight`",
 }
 # These shape only the splits, which `shared` leaves to XGBoost.
 _SHARED_EXTRAS = {
@@ -97,14 +95,14 @@ def gather(named: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]
     for spelling, value in extra.items():
         name = _ALIASES.get(spelling, spelling)
         if name in _OURS:
-            raise ValueError(_EXTRA + f" cannot set {name!r}: " + _OURS[name] + ".")
+            raise ArgumentError(_EXTRA + f" cannot set {name!r}: " + _OURS[name] + ".")
         if name in given:
             where = _EXTRA + f"[{spelling!r}]"
-            raise ValueError(argument(name) + " is set twice, once as " + where + ". Keep one.")
+            raise ArgumentError(f"`{name}` is set twice, once as {where}. Keep one.")
         if name not in NAMED and name not in _known_to_xgboost():
             similar = difflib.get_close_matches(str(name), [*NAMED, *_known_to_xgboost()], n=1)
             hint = f" Did you mean {similar[0]!r}?" if similar else ""
-            raise ValueError(_EXTRA + f" has {name!r}, which XGBoost does not know.{hint}")
+            raise ArgumentError(_EXTRA + f" has {name!r}, which XGBoost does not know.{hint}")
         if name == "monotone_constraints" and isinstance(value, list):
             value = tuple(value)
         if name == "interaction_constraints" and re.fullmatch(r"[][(), \d]+", str(value)):

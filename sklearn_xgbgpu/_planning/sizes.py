@@ -4,7 +4,7 @@ import re
 from numbers import Real
 from typing import Any
 
-from sklearn_xgbgpu_connectors.remedies import argument
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
@@ -24,6 +24,7 @@ def parse_size(size: Any, what: str) -> float:
         n_bytes = float(found[1]) * base ** (1 + "KMGT".index(found[2].upper()))
     # A small number is most likely gigabytes without the unit.
     if not isinstance(n_bytes, Real) or not float(n_bytes) >= 2**16:
-        problem = f" must be a number of bytes or text like '22GiB', not {size!r}."
-        raise ValueError(argument(what) + problem)
+        raise ArgumentError(
+            f"`{what}` must be a number of bytes or text like '22GiB', not {size!r}."
+        )
     return float(n_bytes)

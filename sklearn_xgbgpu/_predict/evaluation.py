@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace, ignore
@@ -78,7 +79,7 @@ def evaluate(
 ) -> Evaluation:
     """`on_rows` is told of each batch's length, in the process that reads it."""
     if X is None or y is None:
-        raise ValueError("Pass both X and y. y may be the name of a column of X.")
+        raise DataError("Pass both X and y. y may be the name of a column of X.")
     model, data = predictor.model, predictor.open(X, y, sample_weight)
     corrections = sorted({*AUTO_CORRECTIONS, model.record.prior_correction})
     factors = _factors(model, corrections)
@@ -88,7 +89,7 @@ def evaluate(
         results = session.map(_tally_share, partitions, *arguments)
     tallies, watch = [tally for tally, _ in results if tally], model.watch()
     if not any(tally.pairs["weight"].to_numpy().any() for tally in tallies):
-        raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
+        raise DataError(f"{data.source.name} has no rows to score, or none with any weight.")
 
     watch.add(counts for _, counts in results)
     watch.warn(data.source.name)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames.memory import to_column
 
 from .._data.classes import codes_of
@@ -97,5 +98,5 @@ def _codes(model: Model, labels: Sequence[Any], what: str = "labels") -> np.ndar
         raise TypeError(f"labels must be a list of classes, such as {model.classes[:2].tolist()}.")
     codes = codes_of(to_column(list(labels), what), model.schema.classes)
     if codes.min() < 0:
-        raise ValueError(f"{what} has {list(labels)[codes.argmin()]!r}, which is not in classes_.")
+        raise DataError(f"{what} has {list(labels)[codes.argmin()]!r}, which is not in classes_.")
     return codes

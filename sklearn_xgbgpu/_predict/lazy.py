@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import engines, internals, modin_frames, spark_frames
-from sklearn_xgbgpu_connectors.remedies import argument
 
 from .predictor import Predictor
 from .top_k import as_columns
@@ -30,7 +30,7 @@ def predict_top_k(predictor: Predictor, X: Any, k: int) -> Any:
     n_classes = len(predictor.model.classes)
     if not isinstance(k, Integral) or isinstance(k, bool) or not 1 <= k <= n_classes:
         expected = f"a whole number from 1 to the model's {n_classes:,} classes"
-        raise ValueError(argument("k") + f" must be {expected}, not {k!r}.")
+        raise DataError(f"`k` must be {expected}, not {k!r}.")
     predictor = replace(predictor, top_k=int(k))
     if engines.kind_of(X) is not None:
         return predict(predictor, X, probabilities=True)
@@ -171,7 +171,7 @@ def _of_spark(predictor: Predictor, X: Any, probabilities: bool) -> Any:
     # With no rows. A wrong column fails now, not later.
     nothing = _spark_columns(predictor, pa.table([pa.nulls(0)] * len(names), names), probabilities)
     if taken := [name for name in nothing if name in map(str.lower, names)]:
-        raise ValueError(f"X has a column {taken[0]!r} already. Drop or rename it.")
+        raise DataError(f"X has a column {taken[0]!r} already. Drop or rename it.")
     added = [StructField(name, internals.spark_type(own.type)) for name, own in nothing.items()]
     task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names, probabilities)
     plain = spark_frames.with_plain_names(X)

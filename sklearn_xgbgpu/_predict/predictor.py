@@ -11,6 +11,7 @@ import pyarrow as pa
 import xgboost
 from scipy import sparse
 
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Partition, Source, count_rows
 from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
@@ -103,7 +104,7 @@ class Predictor:
             sums = session.map(_count_hits, partitions, self.model, data.roles, self.prefers_gpu)
         hits, total = np.sum([(0, 0), *self._heard(sums, data)], axis=0)
         if not total:
-            raise ValueError(f"{data.source.name} has no rows to score, or none with any weight.")
+            raise DataError(f"{data.source.name} has no rows to score, or none with any weight.")
         return float(hits / total)
 
     def _heard(self, results: Sequence[_Result], data: Input) -> list[np.ndarray]:
@@ -116,7 +117,7 @@ class Predictor:
     @explaining_ulimits()
     def drift_report(self, X: Any) -> pd.DataFrame:
         if self.model.schema.is_sparse:
-            raise ValueError(
+            raise DataError(
                 "A model of sparse rows has no drift report, since their zeros count as missing. "
                 "Fit on a frame or a dense array to get one."
             )
@@ -125,7 +126,7 @@ class Predictor:
             partitions = data.staged(session).source.partitions
             watch.add(session.map(_count_drift, partitions, watch, data.roles))
         if not watch.counts:
-            raise ValueError(f"{data.source.name} has no rows to compare with training's.")
+            raise DataError(f"{data.source.name} has no rows to compare with training's.")
         return watch.report(self.model.importances())
 
     @explaining_ulimits()

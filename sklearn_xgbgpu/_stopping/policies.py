@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_xgbgpu_connectors.remedies import argument
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 from .metrics import LOWER_IS_BETTER, METRICS, Metric
 
@@ -111,7 +111,7 @@ class Tracked:
         metric = vars(policy).get("metric", type(policy).metric)
         if callable(metric):
             if policy.greater_is_better is None:
-                raise ValueError("A custom metric needs greater_is_better=True or False.")
+                raise ArgumentError("A custom metric needs greater_is_better=True or False.")
             name = getattr(metric, "__name__", "<anonymous>")
             if name.startswith("<") or name in (*METRICS, *_OTHER_COLUMNS):
                 name = "custom_metric"
@@ -119,11 +119,10 @@ class Tracked:
         if metric not in METRICS:
             similar = difflib.get_close_matches(str(metric), METRICS, n=1)
             hint = f" Did you mean {similar[0]!r}?" if similar else ""
-            problem = f" must be one of {list(METRICS)}, not {metric!r}.{hint}"
-            raise ValueError(argument("metric") + problem)
+            raise ArgumentError(f"`metric` must be one of {list(METRICS)}, not {metric!r}.{hint}")
         rises = metric not in LOWER_IS_BETTER
         if policy.greater_is_better not in (None, rises):
-            raise ValueError(f"greater_is_better is {rises} for {metric!r}. Leave it out.")
+            raise ArgumentError(f"greater_is_better is {rises} for {metric!r}. Leave it out.")
         return cls(metric, METRICS[metric], 1.0 if rises else -1.0)
 
 
@@ -174,9 +173,11 @@ class Patience(StoppingPolicy):
 
     def __post_init__(self) -> None:
         if not isinstance(self.rounds, Integral) or self.rounds < 1:
-            raise ValueError(f"rounds must be a whole number of at least 1, not {self.rounds!r}.")
+            raise ArgumentError(
+                f"rounds must be a whole number of at least 1, not {self.rounds!r}."
+            )
         if not isinstance(self.min_delta, Real) or not self.min_delta >= 0:
-            raise ValueError(f"min_delta must be zero or more, not {self.min_delta!r}.")
+            raise ArgumentError(f"min_delta must be zero or more, not {self.min_delta!r}.")
         Tracked.of(self)
 
     def should_stop(self, history: pd.DataFrame) -> bool:
@@ -258,8 +259,7 @@ class TimeBudget(StoppingPolicy):
 
     def __post_init__(self) -> None:
         if not isinstance(self.seconds, Real) or not 0 < float(self.seconds) < np.inf:
-            problem = f" must be finite and above zero, not {self.seconds!r}."
-            raise ValueError(argument("seconds") + problem)
+            raise ArgumentError(f"`seconds` must be finite and above zero, not {self.seconds!r}.")
 
     def should_stop(self, history: pd.DataFrame) -> bool:
         """Stop if another round as long as the last would use up the budget.
@@ -283,7 +283,7 @@ class _Either(StoppingPolicy):
     def __init__(self, first: StoppingPolicy, second: StoppingPolicy) -> None:
         lead, other = Tracked.of(first), Tracked.of(second)
         if other.name not in METRICS and other.function is not lead.function:
-            raise ValueError("Only the first of two policies can have a custom metric.")
+            raise ArgumentError("Only the first of two policies can have a custom metric.")
         self.first, self.second = first, second
         self.metric = lead.name if lead.name in METRICS else lead.function
         self.greater_is_better = first.greater_is_better

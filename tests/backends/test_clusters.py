@@ -208,7 +208,7 @@ def test_a_tracker_host_that_is_not_local(cluster):
 def test_too_few_resources(cluster):
     with pytest.raises((TimeoutError, RuntimeError), match="needs 3 .*worker.*has.*2"):
         classifier(backend=cluster.backend(startup_timeout=1), n_workers=3).fit(FRAME, "label")
-    with pytest.raises(RuntimeError, match="device='cuda' is not possible"):
+    with pytest.raises(RuntimeError, match="`device='cuda'` is not possible"):
         classifier(backend=cluster.backend(), device="cuda").fit(FRAME, "label")
 
 

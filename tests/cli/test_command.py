@@ -1,4 +1,3 @@
-import ast
 import csv
 import io
 import json
@@ -27,9 +26,8 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu import load_model, plan_memory
 from sklearn_xgbgpu._backends.agent import Failure
 from sklearn_xgbgpu._cli import main, writing
-from sklearn_xgbgpu._cli.flags import PHRASES, in_flags
+from sklearn_xgbgpu._cli.flags import in_flags
 from sklearn_xgbgpu._model import model as model_module
-from sklearn_xgbgpu_connectors.remedies import remedy
 from sklearn_xgbgpu_connectors.text.options import to_open_source
 
 FRAME = make_frame(600)
@@ -429,11 +427,9 @@ def test_urls_serve_for_data_models_and_outputs():
         (to_open_source("separator", "\t"), r"--separator '\t'"),
         (to_open_source("column_types", {"a }b": "text"}), "--column-type 'a }b=text'"),
         (to_open_source("missing_values", ["?", "-"]), "--missing-value '?' --missing-value -"),
-        (remedy("Its {max_bin}, in ") + "{max_bin}.", "Its --max-bin, in {max_bin}."),
-        (
-            remedy("Pass {device} or {warm_start}.", device="cpu"),
-            "Pass --device cpu or warm_start.",
-        ),
+        ("The worker's `max_bin`, in '`max_bin`'.", "The worker's --max-bin, in '`max_bin`'."),
+        ("Pass `device='cpu'` or `subsample`.", "Pass --device cpu or `subsample`."),
+        (to_open_source("missing_values", ["`"]), "--missing-value '`'"),
         ("A decimal in 'decimal=1'.", "A decimal in 'decimal=1'."),
     ],
 )
@@ -442,22 +438,6 @@ def test_messages_name_flags_and_leave_users_text_alone(message, expected):
     failure = pickle.loads(pickle.dumps(Failure.of(error)))
     with click.Context(main.commands["fit"]):
         assert in_flags("Worker 1: " + failure.message) == f"Worker 1: {expected}"
-
-
-def test_every_remedy_is_a_literal_that_names_only_what_the_command_can_spell():
-    known = {*PHRASES, *(p.name for command in main.commands.values() for p in command.params)}
-    root = Path(__file__).parents[2]
-    files = [*root.glob("sklearn_xgbgpu/**/*.py"), *root.glob("connectors/**/*.py")]
-    calls = [
-        node
-        for file in files
-        for node in ast.walk(ast.parse(file.read_text("utf-8")))
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == "remedy"
-    ]
-    assert calls
-    for call in calls:
-        names = set(re.findall(r"{(.*?)}", ast.literal_eval(call.args[0])))
-        assert {keyword.arg for keyword in call.keywords} <= names <= known
 
 
 def test_running_out_of_memory_names_flags(monkeypatch):

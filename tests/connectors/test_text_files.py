@@ -221,9 +221,9 @@ AMOUNTS = [f"{n}.25" for n in range(30)]
         ([*map(str, range(30)), "007"], "numbers, or codes such as '007'"),
         (["12%", "5%"], "has the unit '%'"),
         (["1 kg", "200 g"], "mixes numbers with and without the unit 'kg'"),
-        (["1,234", "5"], 'decimal="." or decimal=","'),
-        (["1.234", "5.678", "12,50"], 'decimal="." or decimal=","'),
-        (["01/02/2024", "03/04/2024"], 'date_format="%d/%m/%Y" or date_format="%m/%d/%Y"'),
+        (["1,234", "5"], 'decimal="."` or `decimal=","'),
+        (["1.234", "5.678", "12,50"], 'decimal="."` or `decimal=","'),
+        (["01/02/2024", "03/04/2024"], 'date_format="%d/%m/%Y"` or `date_format="%m/%d/%Y"'),
         (["13/02/2024", "02/13/2024"], "mixes two orders of day and month"),
         (["2024-02-28", "2024-02-30"], "'2024-02-30' on line 3"),
         (["24-08-17", "25-08-17"], "date_format="),
@@ -244,7 +244,7 @@ def test_options_and_other_columns_settle_what_is_ambiguous():
     assert read("a;b\n1.234;0,5\n") == {"a": [1234], "b": [0.5]}
     with pytest.raises(ValueError, match="decimal="):
         column(["1.234"], ";")
-    with pytest.raises(ValueError, match="'0.5' on line 2.*does not fit decimal=\",\""):
+    with pytest.raises(ValueError, match="'0.5' on line 2.*does not fit `decimal=\",\""):
         column(["0.5"], decimal=",")
 
     first = date(2024, 2, 1)
@@ -252,7 +252,7 @@ def test_options_and_other_columns_settle_what_is_ambiguous():
     assert column(["20240201"], date_format="%Y%m%d") == [first]
     assert column(["24/02/01"], date_format="%y/%m/%d") == [first]
     assert read("a,b\n02/01/2024,02/13/2024\n")["a"] == [first]
-    with pytest.raises(ValueError, match="does not fit date_format"):
+    with pytest.raises(ValueError, match="does not fit `date_format"):
         column(["01/02/2024", "01/13/2024"], date_format="%d/%m/%Y")
 
 
@@ -288,14 +288,14 @@ def test_broken_archives(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"separator": ";;"}, "separator must be one"),
-        ({"encoding": "klingon"}, "encoding must be"),
-        ({"date_format": "dd/mm/yyyy"}, "date_format must be"),
-        ({"missing_values": "?"}, "missing_values must be a list"),
-        ({"column_types": {"zip": str}}, "column_types must be"),
+        ({"separator": ";;"}, "`separator` must be one"),
+        ({"encoding": "klingon"}, "`encoding` must be"),
+        ({"date_format": "dd/mm/yyyy"}, "`date_format` must be"),
+        ({"missing_values": "?"}, "`missing_values` must be a list"),
+        ({"column_types": {"zip": str}}, "`column_types` must be"),
         ({"column_types": {"amonut": "text"}}, "Did you mean 'amount'"),
-        ({"file_format": "xlsx"}, "file_format must be one of"),
-        ({"file_format": "parquet", "skip_rows": 1}, "skip_rows=1 does not apply"),
+        ({"file_format": "xlsx"}, "`file_format` must be one of"),
+        ({"file_format": "parquet", "skip_rows": 1}, "skip_rows=1` does not apply"),
         ({"version": 1}, "only to the root folder of one Delta table"),
     ],
 )

@@ -72,11 +72,11 @@ def _checked(argument, kind, is_pointer, name):
     """CuPy checks none of this, and the kernel would read garbage."""
     if not is_pointer:
         if type(argument) is not _TYPES[kind]:
-            raise TypeError(f"{name} must be {kind}, not {type(argument)}.")
+            raise TypeError(f"`{name}` must be {kind}, not {type(argument)}.")
         return np.ctypeslib.as_ctypes_type(_TYPES[kind])(argument)
     if argument is None:
         return None
     is_right = isinstance(argument, DeviceArray) and argument.dtype == _TYPES[kind]
     if not is_right or not argument.cells.flags.c_contiguous:
-        raise TypeError(f"{name} must be a contiguous device array of {kind}.")
+        raise TypeError(f"`{name}` must be a contiguous device array of {kind}.")
     return ctypes.c_void_p(argument.cells.ctypes.data)

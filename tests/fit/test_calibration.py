@@ -84,7 +84,7 @@ def test_rows_are_held_out_for_it_and_only_they_are_used():
     assert model.fit(noise, "label").calibration_factor_ < 0.6
     with pytest.raises(ValueError, match="too small to hold out.*calibration"):
         model.fit(FRAME.drop_duplicates("label"), "label")
-    with pytest.raises(ValueError, match="calibration must be 'temperature' or None"):
+    with pytest.raises(ValueError, match="`calibration` must be 'temperature' or None"):
         fit(calibration="isotonic")
 
 

@@ -181,8 +181,8 @@ def test_callbacks_follow_the_first_fit_only():
         ({BY_GROUP: "c"}, {"X": FRAME.assign(c=1)}, "'c', which has too few different values"),
         ({BY_GROUP: "c"}, {"X": FRAME[["c", "label"]]}, "leaves no feature"),
         ({BY_TIME: "day", BY_GROUP: "card"}, {}, "not both"),
-        ({BY_TIME: "day"}, {"X_val": FRAME}, "validation_by_time needs the fit to hold rows out"),
-        ({"refit": True}, {"X_val": FRAME}, "refit needs the fit to hold rows out"),
+        ({BY_TIME: "day"}, {"X_val": FRAME}, "`validation_by_time` needs the fit to hold rows out"),
+        ({"refit": True}, {"X_val": FRAME}, "`refit` needs the fit to hold rows out"),
         ({BY_TIME: 0}, {"X": sparse.eye_array(4).tocsr(), "y": [0, 1] * 2}, "sparse matrix"),
     ],
 )

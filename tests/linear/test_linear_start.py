@@ -292,10 +292,10 @@ def test_bad_vectors_are_named_and_missing_ones_pass(cell, message):
         (
             {"text_features": ["amount"]},
             NEW,
-            "text_features has column 'amount', which is a number",
+            "`text_features` has column 'amount', which is a number",
         ),
         ({"text_features": ["notes"]}, NEW, "'notes'.*'note'"),
-        ({"text_features": "note"}, NEW, "text_features must be 'auto' or a list"),
+        ({"text_features": "note"}, NEW, "`text_features` must be 'auto' or a list"),
         ({}, NEW.assign(note=3), "'note' was text in training but is a number in X"),
         ({}, NEW[:1].assign(note=3), "'note' was text in training but is a number in X"),
     ],

@@ -76,7 +76,7 @@ def test_a_fit_that_gets_too_few_threads(n_spare, monkeypatch):
         start(thread)
 
     monkeypatch.setattr(threading.Thread, "start", start_if_allowed)
-    with pytest.raises(RuntimeError, match="`ulimit -u`.*lower n_jobs"):
+    with pytest.raises(RuntimeError, match="`ulimit -u`.*lower `n_jobs`"):
         classifier(n_jobs=37, n_estimators=1).fit(X, Y)
 
 

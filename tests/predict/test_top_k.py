@@ -32,7 +32,7 @@ def test_top_k_is_the_start_of_the_sorted_probabilities(model, n_rows, k):
 
 @pytest.mark.parametrize("k", [0, 13, 1.5, True, None])
 def test_k_is_checked(model, k):
-    with pytest.raises(ValueError, match="k must be a whole number from 1 to the model's 12"):
+    with pytest.raises(ValueError, match="`k` must be a whole number from 1 to the model's 12"):
         model.predict_top_k(ROWS, k)
 
 

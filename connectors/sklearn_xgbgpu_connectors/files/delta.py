@@ -18,6 +18,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..errors import DataError
 from ..scratch import explaining_a_full_disk
 from ..urls import shown
 from .listing import Listing
@@ -52,7 +53,7 @@ def list_snapshot(filesystem: fsspec.AbstractFileSystem, root: str, version: int
             files = pa.table(table.get_add_actions())
         except (deltalake.exceptions.DeltaError, OSError) as error:
             reason = str(error).replace(copy, root).strip().splitlines()[0]
-            raise ValueError(f"{name} cannot be opened at version {version}: {reason}") from error
+            raise DataError(f"{name} cannot be opened at version {version}: {reason}") from error
         _refuse_indirect_rows(table, files, name)
         schema, keys = pa.schema(table.schema().to_arrow()), table.metadata().partition_columns
 
@@ -71,9 +72,9 @@ def _copy_log(
     entries = [(int(m["version"]), m) for m in map(_LOG_FILE.fullmatch, names) if m]
     versions = {number for number, _ in entries}
     if not versions:
-        raise ValueError(f"{name} has no commit in its log.")
+        raise DataError(f"{name} has no commit in its log.")
     if version is not None and (type(version) is not int or version not in versions):
-        raise ValueError(
+        raise DataError(
             f"{name} has no version {version!r}. Its log goes from {min(versions)} to "
             f"{max(versions)}."
         )
@@ -123,7 +124,7 @@ def _refuse_indirect_rows(table: Any, files: pa.Table, name: str) -> None:
     if any(urlsplit(path).scheme or path[0] == "/" for path in files["path"].to_pylist()):
         uses.append("files outside its folder")
     if uses:
-        raise ValueError(
+        raise DataError(
             f"{name} uses {' and '.join(uses)}, so its files cannot be read as they are. Pass "
             "deltalake.DeltaTable(path).scan() instead."
         )

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..errors import DataError
 from .listing import Listing
 
 Condition = tuple[str, str, Any]
@@ -41,7 +42,7 @@ def as_dnf(filters: Any) -> Dnf:
 
 def _checked(condition: Any) -> Condition:
     if len(condition) != 3 or condition[1] not in (*_COMPARISONS, *_OF_LISTS):
-        raise ValueError(
+        raise DataError(
             f"The filter {condition!r} must be a column, an operator and a value. The operators "
             f"are {', '.join([*_COMPARISONS, *_OF_LISTS])}."
         )
@@ -57,7 +58,7 @@ def _checked(condition: Any) -> Condition:
             [each.as_py() if isinstance(each, pa.Scalar) else each for each in value],
         )
     if pd.isna(value):
-        raise ValueError(
+        raise DataError(
             f"The filter on {name!r} compares with a missing value, which no row passes. Any "
             "comparison with a real value leaves the missing ones out."
         )
@@ -112,7 +113,7 @@ def _passes(column: Any, condition: Condition, is_untyped: bool) -> np.ndarray:
             else:
                 passes = np.asarray(_COMPARISONS[operator](left, right[0]).fill_null(False))
     except (pa.ArrowException, OverflowError) as error:
-        raise ValueError(
+        raise DataError(
             f"The filters {[condition]} do not fit the types { {name: str(column.type)} }. Give "
             "each value in its column's type, and text in quotes."
         ) from error

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import Literal
 
-from ..remedies import argument
+from ..errors import DataError
 from ..text.lines import DECOMPRESSORS, plain_name
 from ..text.options import TextOptions, option, to_open_source
 from ..urls import shown
@@ -34,12 +34,11 @@ def is_text(path: str) -> bool:
 def formats_of(paths: Sequence[str], given: FileFormat | None) -> list[FileFormat]:
     if given is not None:
         if given not in TITLES:
-            problem = f" must be one of {list(TITLES)}, but is {given!r}."
-            raise ValueError(argument("file_format") + problem)
+            raise DataError(f"`file_format` must be one of {list(TITLES)}, but is {given!r}.")
         return [given] * len(paths)
     for path in paths:
         if _suffix(path) in _WORKBOOKS:
-            raise ValueError(
+            raise DataError(
                 f"{shown(path)} is a spreadsheet workbook. Save the sheet as CSV, or pass the "
                 "frame from pandas.read_excel."
             )
@@ -47,7 +46,7 @@ def formats_of(paths: Sequence[str], given: FileFormat | None) -> list[FileForma
     kinds = {_suffix(path) if is_text(path) else "": path for path in paths}
     if len(kinds) > 1:
         one, other, *_ = kinds.values()
-        raise ValueError(
+        raise DataError(
             f"{shown(one)} and {shown(other)} are different kinds of file. Pick one kind with a "
             "glob, or pass " + AS_CSV + " if all are CSV."
         )
@@ -61,7 +60,7 @@ def check_options(options: TextOptions, formats: Sequence[FileFormat], name: str
         for_csv = ["separator", "skip_rows", *(["decimal"] if options.decimal == "," else [])]
         unusable = [given for given in unusable if given in for_csv]
     if unusable and formats:
-        raise ValueError(
+        raise DataError(
             option(unusable[0], getattr(options, unusable[0])) + f" does not apply to {name}, "
             f"which is read as {TITLES[formats[0]]}. Leave it out, or pass " + AS_CSV + "."
         )

@@ -13,6 +13,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
+from ..errors import DataError
 from ..text.lines import plain_name
 from ..urls import shown
 from .formats import is_text
@@ -43,7 +44,7 @@ def locate(
 def list_files(urls: Sequence[str | os.PathLike], storage_options: Mapping[str, Any]) -> Listing:
     filesystems, paths = zip(*(locate(url, storage_options) for url in urls), strict=True)
     if len(set(map(type, filesystems))) > 1:
-        raise ValueError("The paths are on different file systems. Pass paths on just one.")
+        raise DataError("The paths are on different file systems. Pass paths on just one.")
     keys: dict[str, dict[str, str | None]] = {}
     starts, seen = [], []
     for url, filesystem, path in zip(urls, filesystems, paths, strict=True):
@@ -157,7 +158,7 @@ def _follow_links(filesystem: LocalFileSystem, entries: dict[str, Any], base: st
     def claim(folders: Iterable[str], link: str) -> None:
         for folder in map(os.path.realpath, folders):
             if folder in real_folders:
-                raise ValueError(
+                raise DataError(
                     f"The link {shown(link)} leads to files that are read already, so their rows "
                     "would count twice. Remove it, or leave it out with a glob."
                 )

@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ..remedies import message_of, remedy
+from ..errors import DataError, warn
 from ..source import Partition, Source
 from ..text.lines import TextFile
 from ..text.options import TextError, TextOptions
@@ -67,7 +66,7 @@ def open_files(
     in_filters = columns_of(dnf)
     indices = prune_files(listing, dnf)
     if listing.paths and not indices:
-        raise ValueError(f"No file in {name} passes the filters {options.filters!r}.")
+        raise DataError(f"No file in {name} passes the filters {options.filters!r}.")
     paths = [listing.paths[index] for index in indices]
     formats = formats_of(paths, options.file_format)
     check_options(options.text, formats, name)
@@ -120,7 +119,7 @@ def _listing(urls: Sequence[str | os.PathLike], options: FileOptions) -> Listing
     if len(urls) == 1 and is_delta_table(*(place := locate(urls[0], storage_options))):
         return delta.list_snapshot(*place, options.version)
     if options.version is not None:
-        raise ValueError(remedy("{version} applies only to the root folder of one Delta table."))
+        raise DataError("`version` applies only to the root folder of one Delta table.")
     return list_files(urls, storage_options)
 
 
@@ -158,10 +157,9 @@ def _warn_of_absent_columns(columns: list[str], partitions: list[Partition]) -> 
     for partition in partitions:
         if len(partition.content.rows.stored) < len(columns):
             absent = sorted(set(columns) - set(partition.content.rows.stored))
-            warnings.warn(
+            warn(
                 f"{partition.name} lacks the columns {absent}, which other files have. They count "
-                "as missing values wherever they are absent.",
-                stacklevel=2,
+                "as missing values wherever they are absent."
             )
             return
 
@@ -227,7 +225,7 @@ def _retrying(
         except Exception as error:  # each storage client has its own kinds
             failure = f"Cannot read {shown(path)} as {TITLES[file_format]}"
             if isinstance(error, TextError):
-                raise ValueError(f"{failure}: " + message_of(error)) from error
+                raise DataError(f"{failure}: " + str(error)) from error
             if pause is None or isinstance(error, _PERMANENT):
                 advice = "Repair or remove the file, or leave it out with a glob."
                 if file_format == "parquet" and not path.lower().endswith(".parquet"):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from ..errors import DataError
 from ..urls import shown
 
 
@@ -84,7 +85,7 @@ def refuse_tables(
 def _refuse_signs(paths: Collection[str]) -> None:
     for table in _FORMATS:
         for found in filter(None, map(re.compile(table.sign).fullmatch, paths)):
-            raise ValueError(
+            raise DataError(
                 f"{shown(found[1])} holds {table.title} table. Read as loose files, it could give "
                 f"deleted rows, or uncommitted ones. {table.remedy}"
             )

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 import pyarrow as pa
 
+from ..errors import DataError
 from ..source import Partition, Source, read_table
 from . import internals, matrices, memory, modin_frames
 
@@ -64,7 +65,7 @@ def without_rows(collection: Any) -> Any:
 def with_whole_rows(array: Any, name: str) -> Any:
     """A Dask array whose every block holds all the columns."""
     if array.ndim != 2:
-        raise ValueError(f"{name} must have 2 dimensions but has {array.ndim}.")
+        raise DataError(f"{name} must have 2 dimensions but has {array.ndim}.")
     return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
 
 
@@ -96,14 +97,14 @@ def with_column(frame: Any, name: str, values: Any, what: str) -> Any:
         return modin_frames.with_modin_column(frame, name, values, what)
     # Within one Dask expression. Computed apart, each side would shuffle in its own order.
     if frame.npartitions != values.npartitions:
-        raise ValueError(f"{what} has other partitions than the features. {_KEEP_TOGETHER}")
+        raise DataError(f"{what} has other partitions than the features. {_KEEP_TOGETHER}")
     meta = without_rows(frame).assign(**{name: without_rows(values)})
     return frame.map_partitions(_assign, values, name, what, meta=meta, enforce_metadata=False)
 
 
 def _assign(frame: Any, values: Any, name: str, what: str) -> Any:
     if not frame.index.equals(values.index):
-        raise ValueError(f"{what} has another index than the features. {_KEEP_TOGETHER}")
+        raise DataError(f"{what} has another index than the features. {_KEEP_TOGETHER}")
     return frame.assign(**{name: values})
 
 
@@ -115,7 +116,7 @@ def chunked_like(features: Any, columns: dict[str, Any]) -> list[Any]:
             wanted = wanted or _lengths(_measured(features))
             own = _lengths(values := _measured(values))
             if sum(own) != sum(wanted):
-                raise ValueError(
+                raise DataError(
                     f"Found inconsistent numbers of samples: the features have {sum(wanted):,} "
                     f"rows but {what} has {sum(own):,}."
                 )
@@ -168,7 +169,7 @@ def _pieces(collection: Any) -> list[Any]:
 
 def _append(table: pa.Table, values: Any, name: str, what: str) -> pa.Table:
     if len(values) != len(table):
-        raise ValueError(
+        raise DataError(
             f"{what} has {len(values):,} rows where the features have {len(table):,}. "
             f"{_KEEP_TOGETHER}"
         )

@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from ..errors import DataError
 from ..source import LABEL, WEIGHT, Source, table_partitions
 from . import lazy_polars, matrices
 from .objects import from_objects
@@ -134,7 +135,7 @@ def _from_pandas(values: Any, what: str) -> pa.Array:
 def _from_numpy(values: np.ndarray, what: str) -> pa.Array:
     kind = values.dtype
     if kind.kind == "c":
-        raise ValueError(f"Complex data not supported, but {what} is complex.")
+        raise DataError(f"Complex data not supported, but {what} is complex.")
     if kind.kind == "f" and kind != np.float16:
         return _nan_as_null(np.ascontiguousarray(values, "f4" if kind.itemsize == 4 else "f8"))
     if kind.kind in "biuf" or kind.name in _ARROW_TIMES:
@@ -182,16 +183,16 @@ def _as_matrix(data: Any, name: str) -> Any:
             "stream, or the path of data files."
         )
     if matrix.ndim != 2:
-        raise ValueError(
+        raise DataError(
             f"{name} must have 2 dimensions but has {matrix.ndim}. Reshape your data, with "
             "reshape(-1, 1) for a single feature or reshape(1, -1) for a single row."
         )
     if matrix.shape[1] == 0:
-        raise ValueError(
+        raise DataError(
             f"{name} has 0 feature(s) (shape={matrix.shape}) while a minimum of 1 is required."
         )
     if matrix.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported, but {name} is complex.")
+        raise DataError(f"Complex data not supported, but {name} is complex.")
     if matrix.dtype in (np.float16, np.longdouble):
         return matrix.astype(np.float32 if matrix.dtype == np.float16 else np.float64)
     return matrix

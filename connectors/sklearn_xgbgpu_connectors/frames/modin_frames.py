@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from ..errors import DataError
 from ..source import Partition, Source, read_table
 from . import memory
 
@@ -15,7 +16,7 @@ def row_blocks(frame: Any, name: str) -> list[list[Any]]:
     from modin.distributed.dataframe.pandas import unwrap_partitions
 
     if frame.ndim != 2:
-        raise ValueError(f"{name} must have 2 dimensions but is a series. Pass {name}.to_frame().")
+        raise DataError(f"{name} must have 2 dimensions but is a series. Pass {name}.to_frame().")
     if frame.get_backend() != "Ray":
         raise TypeError(
             f"{name} is a Modin frame on {frame.get_backend()}, and only Ray is supported. Pass "
@@ -57,7 +58,7 @@ def with_modin_column(frame: Any, name: str, values: Any, what: str) -> Any:
     import modin.pandas
 
     if len(values) != len(frame):
-        raise ValueError(
+        raise DataError(
             f"Found inconsistent numbers of samples: the features have {len(frame):,} rows but "
             f"{what} has {len(values):,}."
         )

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..errors import DataError
+
 _FLOATS, _FLAGS = float | np.floating, bool | np.bool_
 # The first that fits. NumPy's durations are integers too.
 _FAMILIES: dict[str, Any] = {
@@ -57,7 +59,7 @@ def from_objects(cells: np.ndarray, what: str) -> pa.Array:
 def check_times_of_day(labels: pa.Array, what: str) -> None:
     """Labels come back as Python's objects, and its times of day end at microseconds."""
     if labels.type == pa.time64("ns") and (labels.drop_null().view("i8").to_numpy() % 1000).any():
-        raise ValueError(
+        raise DataError(
             f"{what} has times of day with nanoseconds, which Python's cannot hold. Round them to "
             "microseconds, or store them as text or as durations."
         )
@@ -92,12 +94,12 @@ def _times(cells: np.ndarray, what: str) -> pa.Array:
     present = [time for time in times if time is not None]
     are_zoned = {getattr(time, "tzinfo", None) is not None for time in present}
     if len(are_zoned) > 1:
-        raise ValueError(
+        raise DataError(
             f"{what} has values with a time zone and values without. Give all of them one, for "
             "example with pandas.to_datetime(..., utc=True)."
         )
     if isinstance(present[0], dt.time) and are_zoned == {True}:
-        raise ValueError(f"{what} has times of day with a time zone. Add a date, or drop the zone.")
+        raise DataError(f"{what} has times of day with a time zone. Add a date, or drop the zone.")
     array = pa.array(times)
     if any(getattr(time, "nanosecond", 0) for time in present):
         return pa.array(times, pa.timestamp("ns", array.type.tz))

@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset
 
+from ..errors import warn
 from ..pandas_types import with_plain_types
 from ..scratch import explaining_a_full_disk
 from ..source import (
@@ -80,7 +80,7 @@ def open_stream(stream: Any, name: str) -> Source:
                     break
         partitions.append(Partition(name, spool, _read_spool, "driver", n_rows))
     if not partitions:
-        warnings.warn(f"{name} is an empty stream. A stream can be read only once.", stacklevel=2)
+        warn(f"{name} is an empty stream. A stream can be read only once.")
     return Source(name, without_index(reader.schema), tuple(partitions))
 
 

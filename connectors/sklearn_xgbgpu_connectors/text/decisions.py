@@ -8,7 +8,6 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..remedies import remedy
 from . import numbers, parsers
 from .evidence import Cells, Evidence, Trait
 from .options import TextError, TextOptions, option, to_open_source
@@ -48,7 +47,7 @@ class Columns:
         if nested := column.having(Trait.NESTED):
             raise TextError(
                 f"Column {name!r} holds a list or an object {nested[0].first_place}. Flatten it, "
-                "or leave it out with " + remedy("{open_source(columns=...)}.")
+                "or leave it out with `open_source(columns=...)`."
             )
         kind = column.declared or (self.trained[name].kind if name in self.trained else None)
         kind = kind or column.infer()

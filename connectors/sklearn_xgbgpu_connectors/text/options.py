@@ -8,23 +8,23 @@ from typing import Any, Literal, get_args
 
 import pandas as pd
 
-from ..remedies import Message, argument, remedy
+from ..errors import ArgumentError, DataError
 
 ColumnType = Literal["number", "text", "date"]
 
 
-class TextError(ValueError):
+class TextError(DataError):
     """The file arrived whole and its text is at fault, so reading it again would not help."""
 
 
-def option(name: str, value: Any) -> Message:
-    return argument(name, value, json.dumps(value, ensure_ascii=False))
+def option(name: str, value: Any) -> str:
+    return f"`{name}={json.dumps(value, ensure_ascii=False)}`"
 
 
-def to_open_source(name: str, value: Any, other: Any = None) -> Message:
+def to_open_source(name: str, value: Any, other: Any = None) -> str:
     """What to pass, as in `decimal="." or decimal="," to open_source`."""
     alternative = "" if other is None else " or " + option(name, other)
-    return option(name, value) + alternative + remedy("{ to open_source}")
+    return option(name, value) + alternative + " to `open_source`"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class TextOptions:
             with suppress(Exception):  # codecs, pandas and `re` refuse with many kinds
                 if is_valid(value):
                     continue
-            raise ValueError(argument(name) + f" must be {wanted}, but is {value!r}.")
+            raise ArgumentError(f"`{name}` must be {wanted}, but is {value!r}.")
 
     @property
     def given(self) -> list[str]:

@@ -1,10 +1,10 @@
 """Labels and categories that are written differently, but read as one number."""
 
-import warnings
 from collections.abc import Iterable
 
 import pyarrow as pa
 
+from ..errors import warn
 from ..source import Source
 from .dialect import normal_name
 from .options import to_open_source
@@ -19,12 +19,11 @@ def warn_of_merged_spellings(source: Source, names: Iterable[str]) -> None:
         return
     for name in names:
         if span.columns.may_merge(normal_name(name)) and (pair := _first_pair(source, name)):
-            warnings.warn(
+            warn(
                 f"Column {name!r} of {source.name} has {pair[0]!r} and {pair[1]!r}, which are read "
                 "as one number. If they mean different things, pass "
                 + to_open_source("column_types", {name: "text"})
-                + ".",
-                stacklevel=2,
+                + "."
             )
 
 

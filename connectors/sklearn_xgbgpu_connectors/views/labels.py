@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..errors import DataError
 from ..frames import engines, spark_frames, streams
 from ..frames.objects import check_times_of_day, from_objects
 from ..source import Partition, Source, read_table
@@ -19,7 +20,7 @@ def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.n
     partitions, pieces = [], []
     for partition, own in zip(source.partitions, of_partitions, strict=True):
         if n_missing := sum(int(pd.isna(piece).sum()) for piece in own):
-            raise ValueError(
+            raise DataError(
                 f"The label column {label!r} has {n_missing:,} missing value(s) in "
                 f"{partition.name}. Drop those rows or give them a label."
             )
@@ -27,7 +28,7 @@ def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.n
             partitions.append(replace(partition, n_rows=sum(map(len, own))))
             pieces += own
     if not pieces:
-        raise ValueError(f"{source.name} has no rows (0 samples).")
+        raise DataError(f"{source.name} has no rows (0 samples).")
     return tuple(partitions), _joined(pieces, label)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pyarrow as pa
 
+from ..errors import DataError
 from ..source import PARTITION_ROWS, Partition, Source, read_table, to_bytes
 from ..text.spellings import warn_of_merged_spellings
 from .cache import Cache
@@ -157,7 +158,7 @@ def _gather(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         table = pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         mixed = [name for name in columns if len({each[name].type for each in tables}) > 1]
-        raise ValueError(
+        raise DataError(
             f"The columns {mixed} differ in type between {partitions[0].name} and other parts, "
             f"so their rows cannot be shuffled together ({error}). Store each with one type."
         ) from error
