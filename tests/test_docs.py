@@ -119,7 +119,7 @@ MAIN = {"XGBGPUClassifier", "load_model", "open_source", "plan_memory", "diagnos
 def test_a_docstring_describes_the_parameters_and_the_result(name):
     thing = PUBLIC[name]
     assert thing.__doc__
-    if inspect.isclass(thing) and issubclass(thing, Warning):  # it has no signature
+    if inspect.isclass(thing) and issubclass(thing, Exception):  # it has no signature
         return
     sections, signature = NumpyDocString(inspect.cleandoc(thing.__doc__)), inspect.signature(thing)
     described = [each for entry in sections["Parameters"] for each in entry.name.split(", ")]

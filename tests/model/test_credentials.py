@@ -138,7 +138,7 @@ def test_the_credentials_of_checkpoints_work_but_never_show(arguments):
 
     loaded = pickle.loads(pickle.dumps(model))
     assert loaded.score(FRAME, "label") == model.score(FRAME, "label")
-    with pytest.raises(ValueError, match=f"{[*arguments][-1]} lost its credentials"):
+    with pytest.raises(ValueError, match=f"{[*arguments][-1]}` lost its credentials"):
         loaded.fit(FRAME, "label")
     resumed = loaded.set_params(**arguments, n_estimators=3).fit(FRAME, "label")
     assert resumed.history_["seconds"][0] == model.history_["seconds"][0]
@@ -154,7 +154,7 @@ def test_an_address_without_a_secret_is_pickled_whole(url):
     [{"checkpoint_storage_options": SECRET}, {"checkpoint_dir": [f"s3://me:{SECRET}@b"]}],
 )
 def test_arguments_of_the_wrong_type(arguments):
-    with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be") as caught:
+    with pytest.raises(ValueError, match=f"{next(iter(arguments))}` must be") as caught:
         classifier(**arguments).fit(FRAME, "label")
     assert SECRET not in all_that_is_said(caught.value)
 

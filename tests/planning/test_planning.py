@@ -81,7 +81,7 @@ def test_min_workers_is_the_fewest_that_fit(n_rows, n_classes, strategy, device,
     "wrong", [{"n_rows": 0}, {"n_classes": 1.5}, {"device": "tpu"}, {"memory_per_worker": 22}]
 )
 def test_a_plan_refuses_nonsense(wrong):
-    with pytest.raises(ValueError, match=f"{next(iter(wrong))} must be"):
+    with pytest.raises(ValueError, match=f"{next(iter(wrong))}`? must be"):
         plan_memory(**WIDE | wrong)
 
 
