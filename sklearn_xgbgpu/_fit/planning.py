@@ -11,7 +11,7 @@ from sklearn_xgbgpu_connectors.errors import MemoryPlanError, warn
 
 from .._backends.base import Worker
 from .._linear.fitting import LinearStart
-from .._planning import parameters
+from .._planning import buffers, parameters
 from .._planning.buffers import Layout, Shape, worker_buffers
 from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
 from .._planning.oom import read_oom
@@ -41,6 +41,30 @@ class Plan:
     most_rounds: int
 
 
+def linear_budget(
+    workers: list[Worker], data: DataSummary, start: Start, limit: float | None
+) -> int:
+    """Return the most tokens, and tokens x classes, that the linear start has room for.
+
+    It first refuses a fit whose trees would not fit anyway, which saves fitting the linear start.
+    """
+    workers = _needed(workers, data)
+    _fitting_plan(workers, _shape(data, start, workers), limit)
+    if limit == math.inf or (limit and not workers[0].gpu):
+        return buffers.linear_budget(limit)
+    # In powers of two, so that a small change in free memory seldom changes the model.
+    return 2 ** int(math.log2(buffers.linear_budget(_free_on_hosts(workers))))
+
+
+def _needed(workers: list[Worker], data: DataSummary) -> list[Worker]:
+    return workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
+
+
+def _free_on_hosts(workers: list[Worker]) -> float:
+    ranks_on = Counter(worker.host for worker in workers)
+    return min(min(w.own_memory, w.host_memory / ranks_on[w.host]) for w in workers)
+
+
 def make_plan(
     workers: list[Worker],
     data: DataSummary,
@@ -48,7 +72,7 @@ def make_plan(
     limit: float | None,
     linear: LinearStart | None = None,
 ) -> Plan:
-    needed = workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
+    needed = _needed(workers, data)
     if len(needed) < len(workers):
         warn(f"{data.n_rows} rows are enough for only {len(needed)} worker(s).")
     shape = _shape(data, start, needed)
@@ -113,9 +137,10 @@ def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
     )
 
 
-def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[MemoryPlan, Layout]:
-    ranks_on = Counter(worker.host for worker in workers)
-    host_free = min(min(w.own_memory, w.host_memory / ranks_on[w.host]) for w in workers)
+def _fitting_plan(
+    workers: list[Worker], shape: Shape, limit: float | None
+) -> tuple[MemoryPlan, Layout]:
+    host_free = _free_on_hosts(workers)
     gpu_free = min(worker.gpu.free_bytes if worker.gpu else math.inf for worker in workers)
     if limit == math.inf:
         host_free = gpu_free = _NO_LIMIT
@@ -125,17 +150,24 @@ def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[M
         host_free = limit
     has_cupy = all(worker.has_cupy for worker in workers)
     is_unified = any(worker.gpu and worker.gpu.is_unified for worker in workers)
-    capped = (f"\nOn worker {w.name}, {w.ulimit}" for w in workers if w.ulimit and not limit)
-    ulimit = next(capped, "")
     try:
-        plan, layout = plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
+        return plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
     except MemoryError as error:
-        raise MemoryPlanError(str(error) + ulimit) from None
-    if plan.notes:
+        raise MemoryPlanError(str(error) + _ulimit(workers, limit)) from None
+
+
+def _ulimit(workers: list[Worker], limit: float | None) -> str:
+    return next(
+        (f"\nOn worker {w.name}, {w.ulimit}" for w in workers if w.ulimit and not limit), ""
+    )
+
+
+def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[MemoryPlan, Layout]:
+    plan, layout = _fitting_plan(workers, shape, limit)
+    if plan.notes and (not shape.is_sparse or layout != Layout()):
+        has_cupy = all(worker.has_cupy for worker in workers)
         cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
-        if not shape.is_sparse or layout != Layout():
-            notes = " ".join(plan.notes) + ulimit
-            warn(f"{cause}. {notes}")
+        warn(f"{cause}. {' '.join(plan.notes)}{_ulimit(workers, limit)}")
     return plan, layout
 
 

@@ -14,6 +14,8 @@ CELLS_AT_ONCE_ON_A_GPU, CELLS_AT_ONCE_ON_A_THREAD = 2**26, 2**20
 CANDIDATES_A_ROW = 4
 # The allocator keeps some of what is freed.
 _SLACK = 0.03
+# A linear start has at most this many tokens in its sample, and as many tokens x classes.
+_MOST_LINEAR_CELLS, _BYTES_A_LINEAR_CELL = 2**27, 32
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Layout:
     validation_on_disk: bool = False
     # Of all workers together.
     working_rows: int | None = None
+
+
+def linear_budget(room: float) -> int:
+    """Return the most tokens, and tokens x classes, of a linear start within `room` bytes."""
+    return int(min(_MOST_LINEAR_CELLS, room / _BYTES_A_LINEAR_CELL))
 
 
 def worker_buffers(
