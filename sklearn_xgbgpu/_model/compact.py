@@ -1,11 +1,9 @@
 """The body of a compact file: XGBoost's document with rounded vector leaves, compressed."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
-from .._trees import ubjson
+from .._trees.document import Document
 
 _FEWEST_STEPS = 256
 _MOST_COUNT = 2.0**62  # what int64 holds, with a bit for the sign
@@ -21,30 +19,25 @@ def steps_per_unit(n_trees: int) -> int:
 
 
 def packed(model: bytearray) -> bytes:
-    """From a stock UBJSON model. Scalar leaves are a small part of theirs, and stay exact."""
-    document = ubjson.loads(model, as_views="leaf_weights")
-    trees = _trees_of(document)
-    document["steps_per_unit"] = steps = steps_per_unit(len(trees))
-    for tree in trees:
+    """Compress a stock UBJSON model. Scalar leaves are a small part of theirs, and stay exact."""
+    document = Document.read(model)
+    document.root["steps_per_unit"] = steps = steps_per_unit(len(document.trees))
+    for tree in document.trees:
         if "leaf_weights" in tree:
             counts = np.rint(tree["leaf_weights"].astype(np.float64) * steps)
             if np.abs(counts).max() < _MOST_COUNT:
                 tree["leaf_weights"] = _to_planes(counts.astype(np.int64))
-    return bytes(pa.compress(ubjson.dumps(document), "zstd", asbytes=True))
+    return bytes(pa.compress(document.to_bytes(), "zstd", asbytes=True))
 
 
 def unpacked(body: bytes | bytearray) -> bytearray:
-    """A stock UBJSON model."""
-    document = ubjson.loads(pa.input_stream(pa.py_buffer(body), compression="zstd").read())
-    step = np.float32(1 / document.pop("steps_per_unit"))
-    for tree in _trees_of(document):
+    """Give the stock UBJSON model back."""
+    document = Document.read(pa.input_stream(pa.py_buffer(body), compression="zstd").read())
+    step = np.float32(1 / document.root.pop("steps_per_unit"))
+    for tree in document.trees:
         if isinstance(planes := tree.get("leaf_weights"), list):
             tree["leaf_weights"] = _from_planes(planes).astype(np.float32) * step
-    return ubjson.dumps(document)
-
-
-def _trees_of(document: dict[str, Any]) -> list[dict[str, Any]]:
-    return list(document["learner"]["gradient_booster"]["model"]["trees"])
+    return document.to_bytes()
 
 
 def _to_planes(counts: np.ndarray) -> list[np.ndarray]:

@@ -1,6 +1,5 @@
 """A trained model: the booster, any linear start, the schema, and the record of its fit."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from .._linear.model import LinearModel
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from .._trees import ubjson
+from .._trees.document import Document, intercept_of
 from .._trees.nodes import Nodes, read_nodes
 from .._utils.threads import openmp_limit, ordered_map
 from . import calibration, drift, storage
@@ -48,7 +48,7 @@ class Model:
     def from_bytes(cls, data: bytearray, name: str = "The pickled model") -> "Model":
         booster, content = storage.unsealed(data, "model", name)
         schema = Schema.from_json(content.pop("schema"))
-        linear = LinearModel.from_json(content.pop("linear", None), schema)
+        linear = LinearModel.from_json(content.pop("linear"), schema)
         model = cls(booster, schema, FitRecord.from_json(content), linear)
         host.return_freed_memory()  # XGBoost's parsed copy of the file
         if model._has_forest and ubjson.is_ubjson(data):
@@ -65,10 +65,15 @@ class Model:
         if factor == self.record.calibration_factor:
             return self
         change = (factor or 1) / (self.record.calibration_factor or 1)
-        booster = calibration.scaled_booster(self.booster, change)
+        document = Document.read(self.booster.save_raw())
+        document.scale(change)
         record = replace(self.record, calibration_factor=factor)
         linear = calibration.scaled_linear(self.linear, change)
-        return Model.new(booster, self.schema, record, linear)
+        return Model.new(document.to_booster(), self.schema, record, linear)
+
+    def for_training(self) -> "Model":
+        """Give the model as training left it, for a warm start to go on from."""
+        return self.calibrated(None)
 
     @cached_property
     def _watched(self) -> list[int]:
@@ -112,8 +117,7 @@ class Model:
     @cached_property
     def _intercept(self) -> np.ndarray:
         """With the prior correction."""
-        stored = json.loads(self.booster.save_config())["learner"]["learner_model_param"]
-        return np.array(json.loads(stored["base_score"]), np.float32)
+        return intercept_of(self.booster)
 
     def base_margin(self, arrays: Sequence[pa.Array], where: str) -> np.ndarray:
         """Rows x classes that the trees add to, from the columns of the linear start."""

@@ -21,6 +21,7 @@ class FitRecord:
     arguments : the estimator's, from `saved_arguments.to_json`
     intercept : (classes,), the log class shares, without the prior correction or the factor
     calibration_factor : what the leaves, `base_score` and linear weights were multiplied by
+    is_split_at_random : whether the fit held rows out itself, and with no regard to time
     usual : by column, what `drift.Watch` compares later rows with
     """
 
@@ -38,6 +39,7 @@ class FitRecord:
     history: list[dict[str, float]]
     class_report: list[dict[str, float]]
     calibration_factor: float | None = None
+    is_split_at_random: bool = False
     usual: list[dict[str, float]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -45,7 +47,6 @@ class FitRecord:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "FitRecord":
-        stored = {"usual": []} | stored
         return cls(**stored | {name: back(stored[name]) for name, (_, back) in _CODECS.items()})
 
 

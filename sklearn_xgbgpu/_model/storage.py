@@ -19,9 +19,9 @@ from fsspec.implementations.local import LocalFileSystem
 from sklearn_xgbgpu_connectors.errors import ModelFileError
 from sklearn_xgbgpu_connectors.urls import like, reason_of, redacting, shown
 
-from . import compact
+from . import compact, migrations
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
 _SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -56,9 +56,10 @@ def _with_checksum(data: bytearray) -> bytearray:
 
 
 def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, dict[str, Any]]:
-    """The checksum comes first, because XGBoost can crash on a damaged file.
+    """Open a file's bytes, and give its booster and its JSON in the present format.
 
-    Afterwards `data` holds the stock model that the booster was read from.
+    The checksum comes first, because XGBoost can crash on a damaged file. Afterwards `data` holds
+    the stock model that the booster was read from.
     """
     seal = _SEAL_PATTERN.search(data)
     if seal is None or seal[1].decode() != kind:
@@ -66,9 +67,9 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
             f"{name} is damaged, or is not a sklearn_xgbgpu {kind}. A plain XGBoost model has no "
             "classes or columns: open it with xgboost.Booster."
         )
-    if int(seal[2]) > FORMAT_VERSION:
+    if (version := int(seal[2])) > FORMAT_VERSION:
         raise ModelFileError(
-            f"{name} has format version {int(seal[2])}, and this release reads up to "
+            f"{name} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade sklearn_xgbgpu."
         )
     checksum = bytes(seal[3]).decode()
@@ -85,7 +86,11 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
         booster = xgboost.Booster(model_file=data)
     except xgboost.core.XGBoostError as error:
         raise damaged from error
-    return booster, json.loads(booster.attr(_CONTENT) or "")
+    content = json.loads(booster.attr(_CONTENT) or "")
+    if version < FORMAT_VERSION:
+        content = migrations.lifted(content, kind, version)
+        label(booster, kind, content)
+    return booster, content
 
 
 def _saved_again(data: bytearray, name: str) -> ValueError | None:

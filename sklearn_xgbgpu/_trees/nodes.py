@@ -1,11 +1,10 @@
 """The trees of either strategy as one table of nodes, for explaining and exporting them."""
 
-import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import ubjson
+from .document import Document
 
 
 class Nodes(NamedTuple):
@@ -44,12 +43,11 @@ class Nodes(NamedTuple):
 
 
 def read_nodes(model: bytearray) -> Nodes:
-    learner = ubjson.loads(model)["learner"]
-    forest = learner["gradient_booster"]["model"]
-    trees = forest["trees"]
+    document = Document.read(model)
+    trees = document.trees
 
     def joined(name: str, kind: Any) -> np.ndarray:
-        return np.concatenate([tree[name] for tree in trees]).astype(kind, copy=False)
+        return np.concatenate([tree[name] for tree in trees], dtype=kind, casting="unsafe")
 
     sizes = [len(tree["left_children"]) for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
@@ -69,17 +67,17 @@ def read_nodes(model: bytearray) -> Nodes:
     while len(level := (below := children[level])[below >= 0]):
         depth += 1
     return Nodes(
-        roots,
-        np.array(forest["tree_info"], np.int64),
-        children,
-        joined("split_indices", np.int64),
-        threshold,
-        joined("default_left", bool),
-        set_sizes.cumsum(),
-        joined("categories", np.float32),
-        joined("sum_hessian", np.float64),
-        is_leaf.cumsum() - 1,
-        values,
-        np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32),
-        depth,
+        roots=roots,
+        classes=np.array([code for own in document.rounds for code, _ in own], np.int64),
+        children=children,
+        feature=joined("split_indices", np.int64),
+        threshold=threshold,
+        default_left=joined("default_left", bool),
+        set_edges=set_sizes.cumsum(),
+        sets=joined("categories", np.float32),
+        cover=joined("sum_hessian", np.float64),
+        leaf=is_leaf.cumsum() - 1,
+        values=values,
+        intercept=document.intercept,
+        depth=depth,
     )
