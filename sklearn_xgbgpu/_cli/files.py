@@ -71,7 +71,9 @@ class Files:
     def load(self, url: str, **machines: Any) -> XGBGPUClassifier:
         # The estimator would go on without a GPU, since its `device` may date from training.
         if machines["device"] == "cuda" and not devices.can_predict_on_gpu():
-            problem = devices.why_no_cuda() or "CuPy is missing. Install the `cuda` extra."
+            problem = (
+                devices.why_no_cuda() or "CuPy is missing or does not work. Run xgbgpu doctor."
+            )
             raise RuntimeError("Cannot predict on a GPU: " + problem)
         estimator = load_model(url, storage_options=self.storage_options)
         return estimator.set_params(**were_given(machines))

@@ -166,7 +166,7 @@ class Predictor:
     def session(self, source: Source) -> Iterator[Session]:
         request = Request("cpu", threads=self.threads, reads_twice=False, sources=(source,))
         if (backend := self._cluster_for(source)) is None:
-            on_gpu = device_for(self.prefers_gpu) == "cuda"
+            on_gpu = self.prefers_gpu and devices.has_cupy()
             on_dask = engines.engine_of(source) == "dask"
             with trials.turn(on_gpu, on_dask), local_session(request) as session:
                 yield session
@@ -177,7 +177,7 @@ class Predictor:
 
     def _predict_here(self, data: Input, probabilities: bool) -> np.ndarray:
         batches, n_rows = _batches(data.source.partitions, data.roles), count_rows(data.source)
-        on_gpu, watch = device_for(self.prefers_gpu) == "cuda", self.model.watch()
+        on_gpu, watch = self.prefers_gpu and devices.has_cupy(), self.model.watch()
         with trials.turn(on_gpu, needs_dask_tasks=False), self._limit_threads():
             pieces = self.outputs(batches, data.roles, probabilities, watch)
             output = self._joined(pieces, n_rows, probabilities)
