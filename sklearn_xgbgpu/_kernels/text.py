@@ -5,6 +5,62 @@ import numpy as np
 from .compiling import kernel
 
 _SPACE, _FIRST, _LAST = map(ord, " ^$")
+# These are punctuation in some places, and change a word in others.
+SIGNS = "+#-*.%$<>"
+_PLUS, _HASH, _MINUS, _STAR, _POINT, _PERCENT, _DOLLAR, _LESS, _MORE = map(ord, SIGNS)
+_ZERO, _NINE = map(ord, "09")
+
+
+@kernel
+def blank_punctuation(chars: np.ndarray) -> None:
+    """Turn `SIGNS` into spaces, but where they change a word. `chars` ends in 0."""
+    at = n_letters = 0
+    while at < len(chars):
+        end = at + 1
+        if _is_sign(chars[at]):
+            while chars[end] == chars[at]:
+                end += 1
+            if not _changes_word(chars, at, end, n_letters):
+                chars[at:end] = _SPACE
+        n_letters = n_letters + 1 if _is_letter(chars[at]) else 0
+        at = end
+
+
+@kernel
+def _changes_word(chars: np.ndarray, at: int, end: int, n_letters: int) -> bool:
+    """Judge the run of one sign from `at` to `end`, which follows `n_letters` letters or digits."""
+    sign, before, after = chars[at], chars[at - 1], chars[end]  # before the first is the last 0
+    is_first, is_last = before <= _SPACE, not _is_letter(after)
+    if end - at > 2:  # a rule or a mask
+        return False
+    if sign == _PLUS:  # A+, +44 and C++11, but not tea+cake
+        return is_last or is_first or end - at == 2
+    if sign == _HASH:  # C# and F#7, but not store#12
+        return n_letters == 1 or (n_letters == 2 and is_last)
+    if sign == _MINUS:  # BBB- and -5, but not e-mail
+        return (is_last and 0 < n_letters <= 4) or (is_first and _is_digit(after))
+    if sign == _STAR:  # A*, but not paypal*shop
+        return is_last and n_letters == 1
+    if sign == _POINT:  # .NET
+        return is_first and not is_last
+    if sign in (_PERCENT, _DOLLAR) and (_is_digit(before) or _is_digit(after)):
+        return True
+    return is_first and (_is_digit(after) or after <= _SPACE)  # <18, but not <b>
+
+
+@kernel
+def _is_sign(char: int) -> bool:
+    return char in (_PLUS, _HASH, _MINUS, _STAR, _POINT, _PERCENT, _DOLLAR, _LESS, _MORE)
+
+
+@kernel
+def _is_letter(char: int) -> bool:
+    return char > _SPACE and not _is_sign(char)
+
+
+@kernel
+def _is_digit(char: int) -> bool:
+    return _ZERO <= char <= _NINE
 
 
 @kernel

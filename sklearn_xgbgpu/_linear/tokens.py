@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,31 +14,69 @@ from .._kernels import text as kernels
 # The rest of a longer text is not read.
 MOST_BYTES = 4096
 _BYTES_AT_ONCE = 2**17
+# Of the rules below. A model keeps the one that it was trained with.
+VERSION = 2
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 # Unicode does not take these for letters with an accent.
 _STROKES = str.maketrans("\xf8\u0142\u0111\u0131", "oldi")
+# Unicode's combining classes of accents, the nukta, and the points of Hebrew, Arabic and Syriac.
+# The vowels and tones of Indic scripts and Thai, and the voicing of kana, are in others.
+_OPTIONAL_CLASSES = frozenset([1, 7, *range(10, 37), *range(200, 241)])
+_SCRIPTS_THAT_NEED_THEM = "MYANMAR", "TAI "
+# Arabic's stretching stroke and small vowel letters, the keycap, and the selectors of glyphs.
+_ORNAMENTS = re.compile("[\u0640\u06e5\u06e6\u20e3\u180b-\u180f\U000e0100-\U000e01ef]")
+_VARIANTS = {
+    **dict.fromkeys("\u2010\u2012\u2013\u2212", "-"),
+    **dict.fromkeys("\u02b9\u02bb\u02bc\u02be\u02bf", "'"),
+    "\N{MUSIC SHARP SIGN}": "#",
+    "\N{ARABIC LETTER ALEF WASLA}": "\N{ARABIC LETTER ALEF}",
+    "\N{ARABIC LETTER ALEF MAKSURA}": "\N{ARABIC LETTER YEH}",
+    "\N{ARABIC LETTER FARSI YEH}": "\N{ARABIC LETTER YEH}",
+    "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
+    "\N{ARABIC LETTER TEH MARBUTA}": "\N{ARABIC LETTER HEH}",
+    "\N{DEVANAGARI SIGN CANDRABINDU}": "\N{DEVANAGARI SIGN ANUSVARA}",
+}
 
 
-class _Spelling(dict[int, str]):
-    """For `str.translate`: what a character counts as."""
+def _plain_spelling(char: str) -> str:
+    """Fold case and accents, and make punctuation a space. This is all that version 1 does."""
+    kind = unicodedata.category(char)
+    if kind == "Cf":  # soft hyphens and the like
+        return ""
+    if kind[0] in "PZC" or char == "\ufffd" or (kind[0] == "S" and char.isascii()):
+        return " "
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFD", char.casefold()))
+    spelling = unicodedata.normalize("NFC", bare).translate(_STROKES)
+    # Chinese and Japanese have no spaces, so each character is a word.
+    is_wide = unicodedata.east_asian_width(char) == "W" and not "\uac00" <= char <= "\ud7a3"
+    return f" {spelling} " if kind[0] == "S" or is_wide else spelling
+
+
+def _spelling(char: str) -> str:
+    """Drop the optional marks of any script too, and leave signs for `blank_punctuation`."""
+    parts = unicodedata.normalize("NFD", char)
+    bare = unicodedata.normalize("NFC", "".join(part for part in parts if not _is_optional(part)))
+    plain = (_VARIANTS.get(part) or str(unicodedata.decimal(part, part)) for part in bare)
+    return "".join(part if part in kernels.SIGNS else _plain_spelling(part) for part in plain)
+
+
+def _is_optional(char: str) -> bool:
+    if unicodedata.combining(char) in _OPTIONAL_CLASSES:
+        return not unicodedata.name(char).startswith(_SCRIPTS_THAT_NEED_THEM)
+    return bool(_ORNAMENTS.match(char))
+
+
+class _Spellings(dict[int, str]):
+    """A table for `str.translate` that is filled as characters come."""
+
+    def __init__(self, spell: Callable[[str], str]) -> None:
+        self._spell, self[0] = spell, "\0"
 
     def __missing__(self, code: int) -> str:
-        char = chr(code)
-        kind = unicodedata.category(char)
-        bare = _ACCENTS.sub("", unicodedata.normalize("NFD", char.casefold()))
-        spelling = unicodedata.normalize("NFC", bare).translate(_STROKES)
-        is_wide = unicodedata.east_asian_width(char) == "W" and not "\uac00" <= char <= "\ud7a3"
-        if kind == "Cf":  # soft hyphens and the like
-            spelling = ""
-        elif kind[0] in "PZC" or char == "\ufffd" or (kind[0] == "S" and char.isascii()):
-            spelling = " "
-        elif kind[0] == "S" or is_wide:  # Chinese and Japanese have no spaces, so each is a word
-            spelling = f" {spelling} "
-        self[code] = spelling
-        return spelling
+        return self.setdefault(code, self._spell(chr(code)))
 
 
-_SPELLING = _Spelling({0: "\0"})
+_SPELLINGS = {1: _Spellings(_plain_spelling), 2: _Spellings(_spelling)}
 
 
 class Tokens(NamedTuple):
@@ -57,17 +95,19 @@ class Tokens(NamedTuple):
 
 
 def pieces(texts: pa.Array) -> Iterator[slice]:
-    """Small enough that their tokens, which take 50 times the room, stay in the cache."""
+    """Cut texts into runs whose tokens, which take 50 times the room, stay in the cache."""
     n_pieces = min(len(texts), 1 + texts.nbytes // _BYTES_AT_ONCE)
     ends = [len(texts) * piece // max(n_pieces, 1) for piece in range(n_pieces + 1)]
     return (slice(*span) for span in pairwise(ends))
 
 
-def tokenise(texts: pa.Array) -> Tokens:
-    """`texts` are bytes. What is not UTF-8 parts words, as punctuation does."""
+def tokenise(texts: pa.Array, version: int = 1) -> Tokens:
+    """Find the tokens of `texts`, which are bytes. What is not UTF-8 parts words."""
     joined = b"".join([text.replace(b"\0", b" ") + b"\0" for text in texts.to_pylist()])
-    plain = unicodedata.normalize("NFKC", joined.decode(errors="replace")).translate(_SPELLING)
-    chars, spans, edges = kernels.find_tokens(_code_points(plain), len(texts))
+    normal = unicodedata.normalize("NFKC", joined.decode(errors="replace"))
+    plain = _code_points(normal.translate(_SPELLINGS[version]))
+    kernels.blank_punctuation(plain)
+    chars, spans, edges = kernels.find_tokens(plain, len(texts))
     hashes = kernels.hash_spans(chars, spans)
     kept = np.flatnonzero(kernels.first_in_text(hashes, edges))
     return Tokens(hashes[kept], spans.take(kept, axis=0), chars, np.searchsorted(kept, edges))

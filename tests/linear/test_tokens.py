@@ -12,8 +12,8 @@ from sklearn_xgbgpu._linear import tokens
 from sklearn_xgbgpu._linear.terms import Text
 
 
-def tokens_of(*texts):
-    found = tokens.tokenise(pa.array(texts, pa.large_binary()))
+def tokens_of(*texts, version=tokens.VERSION):
+    found = tokens.tokenise(pa.array(texts, pa.large_binary()), version)
     names = tokens.names_of(found.chars, found.spans)
     np.testing.assert_array_equal(tokens.hashes_of(names), found.hashes)
     return [names[start:stop] for start, stop in zip(found.edges, found.edges[1:], strict=False)]
@@ -35,6 +35,16 @@ def test_words_pairs_and_pieces_of_words():
         ("\uff21\uff22\uff11 co\xadop", "ab1 coop"),
         ("東京タワー", "東 京 タ ワ ー"),
         ("a\0b\tc\u2003d", "a b c d"),
+        (
+            "tea+cake, store#12 - e-mail... paypal*shop <b>****1</b>",
+            "tea cake store 12 e mail paypal shop b 1 b",
+        ),
+        ("C\u266f A\u2212 A\u2013 \uff23\uff0b\uff0b", "c# a- a- c++"),
+        ("خُبْزٌ لحـــم إِلَى ١٢", "خبز لحم الي 12"),
+        ("שָׁלוֹם ܫܠܵܡܵܐ", "שלום ܫܠܡܐ"),
+        ("ज़रूर हँस", "जरूर हंस"),
+        ("ᾠδῇ молоко\u0301 Hawai\u02bbi", "ωδη молоко hawai'i"),
+        ("葛\U000e0100 1\ufe0f\u20e3", "葛 1"),
         (b"caf\xe9 bar\xe2\x82", "caf bar"),
     ],
 )
@@ -42,7 +52,27 @@ def test_spellings_that_count_as_one(written, plain):
     assert tokens_of(written) == tokens_of(plain)
 
 
-@given(st.lists(st.text() | st.text("ab ") | st.binary(), min_size=1, max_size=6))
+@pytest.mark.parametrize(
+    "words",
+    [
+        "C C+ C++ C# C++11 C11 F#7 F7",
+        "A A+ A- A* A-- BBB BBB- HER2+ HER2-",
+        "5 -5 +5 5+ 5% $5 <5 >5 .5 % $ < > +",
+        "NET .NET",
+        "कल काल कुल क्ल ไม ไม่ ไม้ か が ပို ပို့",
+    ],
+)
+def test_signs_and_marks_that_change_a_word_are_kept(words):
+    found = tokens_of(*(f"a ({word}), b" for word in words.split()))
+    assert len(set(map(frozenset, found))) == len(words.split())
+
+
+def test_the_first_version_keeps_its_own_tokens():
+    assert tokens_of("C++ -5%", version=1) == tokens_of("c 5")
+    assert " خُبز " in tokens_of("خُبز", version=1)[0]
+
+
+@given(st.lists(st.text() | st.text("a1 +-#.%") | st.binary(), min_size=1, max_size=6))
 def test_a_text_has_distinct_tokens_whatever_its_neighbours(texts):
     for text, found in zip(texts, tokens_of(*texts), strict=True):
         assert [found] == tokens_of(text)
