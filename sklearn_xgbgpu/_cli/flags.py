@@ -19,7 +19,7 @@ PHRASES = {
     "`plan_memory`": "`xgbgpu plan`",
 }
 # Users' text stands in quotes, and is matched only so that it is passed over.
-_QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+_QUOTED = r"""(?<!\w)b?(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 _PHRASE = "|".join(map(re.escape, PHRASES))
 _PARTS = re.compile(rf"{_PHRASE}|`(?P<name>\w+)(?:=(?P<value>(?:{_QUOTED}|[^`])+))?`|{_QUOTED}")
 
