@@ -42,10 +42,12 @@ class DriftWarning(XGBGPUWarning):
 
 def warn(message: str, category: type[Warning] = XGBGPUWarning) -> None:
     """Warn at the line of the user's program that led here."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
     while frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        frame = frame.f_back
+    # With no registry, Python does not hide a warning that this line has had before.
+    module = frame.f_globals.get("__name__", "")
+    warnings.warn_explicit(message, category, frame.f_code.co_filename, frame.f_lineno, module)
 
 
 def _is_library(module: str) -> bool:
