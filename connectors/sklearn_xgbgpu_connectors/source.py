@@ -1,22 +1,25 @@
 """A table as an ordered list of lazy, picklable reads."""
 
 import difflib
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .arrow_types import with_plain_types
 from .errors import DataError
-from .pandas_types import with_plain_types
 
 # The one column of a source that is a dense or sparse matrix (see matrices.py).
 MATRIX = "__matrix__"
 # The columns of labels and weights that the user holds apart from the features.
 LABEL, WEIGHT = "__label__", "__weight__"
+# The column in which the reader of a text file gives each row's line, for messages.
+LINE = "__line__"
 PARTITION_ROWS = 2**17
 FEWEST_BATCH_ROWS = 64
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
@@ -45,6 +48,33 @@ def is_vector(kind: pa.DataType) -> bool:
     return isinstance(lists, _LISTS) and not pa.types.is_struct(lists.value_type)
 
 
+def normal_name(name: str) -> str:
+    """Trim a column's name and compose its accents, as the header of a text file is read."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def unchanged(array: pa.Array) -> pa.Array:
+    return array
+
+
+class Conversion(NamedTuple):
+    """How a column is made from a stored one, which may have another name or type."""
+
+    stored: str
+    convert: Callable[[pa.Array], pa.Array] = unchanged
+
+
+class CellError(DataError):
+    """A conversion cannot read a cell. Its arguments are the row, the problem and the remedy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Threaded:
+    """A partition's content that several threads can decode."""
+
+    n_threads: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Partition:
     """Rows that can be read as often as asked, always in the same order."""
@@ -57,28 +87,63 @@ class Partition:
     attached: Mapping[str, pa.Array] | None = None
     # Rising positions of the rows to keep, which may repeat. `n_rows` and `attached` follow them.
     selection: np.ndarray | None = None
+    # The same for all partitions of a source.
+    conversions: Mapping[str, Conversion] = field(default_factory=dict)
+    # Rows without a value in this column are left out.
+    required: str | None = None
 
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def batches(self, columns: Sequence[str], n_threads: int = 1) -> Iterator[pa.RecordBatch]:
+        """Read these columns and the attached ones, in batches that are not empty."""
         attached, position = self.attached or {}, 0
-        for batch in self._selected([name for name in columns if name not in attached]):
+        names = [name for name in columns if name not in attached] + list(attached)
+        needed = names if self.required in (None, *names) else [*names, self.required]
+        conversions = {name: self.conversions.get(name) or Conversion(name) for name in needed}
+        stored = dict.fromkeys(c.stored for c in conversions.values() if c.stored not in attached)
+        for batch in self._selected(list(stored), n_threads):
             for name, values in attached.items():
-                batch = batch.append_column(name, values.slice(position, batch.num_rows))
-            position += batch.num_rows
-            if batch.num_rows:
-                yield with_plain_types(batch)
+                batch = batch.append_column(name, values.slice(position, len(batch)))
+            position += len(batch)
+            batch = with_plain_types(batch) if attached else batch
+            if self.conversions and conversions:
+                arrays = [self._converted(batch, each) for each in conversions.values()]
+                batch = pa.RecordBatch.from_arrays(arrays, needed)
+            if self.required:
+                batch = batch.filter(_is_present(batch[self.required])).select(names)
+            if len(batch):
+                yield batch
 
-    def _selected(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _selected(self, columns: Sequence[str], n_threads: int) -> Iterator[pa.RecordBatch]:
+        content, start = self.content, 0
+        if isinstance(content, Threaded):
+            content = replace(content, n_threads=n_threads)
+        batches = map(with_plain_types, self.read(content, columns))
         if self.selection is None:
-            yield from self.read(self.content, columns)
+            yield from batches
             return
-        start = 0
-        for batch in self.read(self.content, columns):
+        for batch in batches:
             low, high = np.searchsorted(self.selection, np.array([start, start + len(batch)], "u4"))
             yield batch.take(self.selection[low:high] - start)
             start += len(batch)
             if high == len(self.selection):
                 return
         raise RuntimeError(f"{self.name} has lost rows since split_label. Open it again.")
+
+    def _converted(self, batch: pa.RecordBatch, conversion: Conversion) -> pa.Array:
+        try:
+            return conversion.convert(batch[conversion.stored])
+        except CellError as error:
+            row, problem, remedy = error.args
+            place = (
+                f"on line {batch[LINE][row].as_py():,} of" if LINE in batch.column_names else "in"
+            )
+            raise DataError(
+                f"Column {conversion.stored!r} {problem} {place} {self.name}. {remedy}"
+            ) from None
+
+
+def _is_present(array: pa.Array) -> pa.Array:
+    array = array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
+    return pc.invert(array.is_null(nan_is_null=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,6 +184,18 @@ class Source:
         """With a new `content` for each partition."""
         pairs = zip(self.partitions, contents, strict=True)
         return replace(self, partitions=tuple(replace(old, content=new) for old, new in pairs))
+
+    @property
+    def conversions(self) -> Mapping[str, Conversion]:
+        return self.partitions[0].conversions if self.partitions else {}
+
+    def converted(self, conversions: Mapping[str, Conversion]) -> Self:
+        """With these conversions in the place of any that their columns had."""
+        if not conversions:
+            return self
+        merged = {**self.conversions, **conversions}
+        partitions = (replace(partition, conversions=merged) for partition in self.partitions)
+        return replace(self, partitions=tuple(partitions))
 
     def in_given_order(self, as_read: Any) -> Any:
         """An array with an entry for each row as it was read, in the order that the user sees."""

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from ..arrow_types import DISGUISES, with_plain_types
 from ..frames.memory import without_index
-from ..pandas_types import open_arrow_file, with_plain_types
 from ..source import PARTITION_ROWS, batch_rows, read_table
 
 _FEWEST_ROWS_A_DICTIONARY = 2**13
@@ -86,6 +86,29 @@ class RowGroups:
             )
             batches = parquet.iter_batches(n_rows, list(self.indices), columns, use_threads=False)
             yield from map(with_plain_types, batches)
+
+
+def open_arrow_file(handle: Any) -> pa.RecordBatchFileReader:
+    """Arrow hands pandas the wrong half of a categorical, such as `pd.cut` makes, and pandas then
+    refuses the whole file. So the footer is read with the names of these types disguised.
+    """
+    file = _Disguising(handle)
+    reader = pa.ipc.open_file(file)
+    file.disguises = {}
+    return reader
+
+
+class _Disguising:
+    closed, disguises = False, DISGUISES
+
+    def __init__(self, handle: Any) -> None:
+        self._read, self.seek, self.tell = handle.read, handle.seek, handle.tell
+
+    def read(self, size: int) -> bytes:
+        data: bytes = self._read(size)
+        for name, disguise in self.disguises.items():
+            data = data.replace(name, disguise)
+        return data
 
 
 def _footer(handle: Any) -> tuple[pq.ParquetFile, list[str]]:

@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset
 
+from ..arrow_types import with_plain_types
 from ..errors import warn
-from ..pandas_types import with_plain_types
 from ..scratch import explaining_a_full_disk
 from ..source import (
     FEWEST_BATCH_ROWS,
