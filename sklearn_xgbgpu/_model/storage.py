@@ -5,10 +5,12 @@ import json
 import os
 import posixpath
 import re
+import shutil
+import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,6 +27,9 @@ FORMAT_VERSION = 3
 # XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
 _SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# File systems with real folders and renames. Any other is a store of objects: there a write is
+# atomic as it is, a move needs the right to delete, and making a folder would create its bucket.
+_WITH_FOLDERS = {"file", "sftp", "ftp", "smb", "hdfs", "webhdfs", "dbfs"}
 _NO_CHECKSUM = "-" * 8
 _SEAL_PATTERN = re.compile(rb"sklearn_xgbgpu (\w+) format (\d+) crc32 ([-0-9a-f]{8})")
 
@@ -38,12 +43,12 @@ def _seal(kind: str) -> str:
 
 
 def sealed(booster: xgboost.Booster, raw_format: str = "ubj") -> bytearray:
-    """The bytes of a labelled booster, with their checksum in place of the dashes."""
+    """Write the bytes of a labelled booster, with their checksum in place of the dashes."""
     return _with_checksum(booster.save_raw(raw_format))
 
 
 def sealed_compact(booster: xgboost.Booster) -> bytearray:
-    """A model's seal on a line of its own, which any release can read, and then the rest."""
+    """Write a model's seal on a line of its own, which any release can read, and then the rest."""
     line = bytearray(f"{_seal('model')}\n".encode())
     return _with_checksum(line + compact.packed(booster.save_raw()))
 
@@ -94,7 +99,7 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
 
 
 def _saved_again(data: bytearray, name: str) -> ValueError | None:
-    """XGBoost copies the seal with the other attributes, though its own bytes are different."""
+    """Recognise a whole file in which XGBoost copied the seal along with the other attributes."""
     if b"version" not in data[-64:] or not data.rstrip().endswith(b"}"):
         return None  # XGBoost's last key is gone
     cause = "is damaged, or XGBoost saved it again"
@@ -126,17 +131,22 @@ def write_atomically(
 
 @contextmanager
 def replacing(url: str, storage_options: Mapping[str, Any] | None = None) -> Iterator[BinaryIO]:
-    """A file to write. Readers see the old one or the new one, never a part."""
-    with _beside(url, storage_options) as (filesystem, path, partial):
+    """Open a file to write. Readers see the old one or the new one, never a part."""
+    with redacting([url], storage_options), ExitStack() as cleanup:
+        filesystem, path = _destination(url, storage_options)
         with _naming("write", url):
-            file = filesystem.open(partial, "wb")
+            if _has_folders(filesystem):
+                partial = _hidden_beside(filesystem, path)
+                cleanup.callback(_quietly, filesystem.rm_file, partial)
+                file, publish = _opened_like(filesystem, partial, path), filesystem.mv
+            else:
+                partial = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "part")
+                file, publish = open(partial, "wb"), filesystem.put_file  # noqa: SIM115
+        cleanup.callback(_quietly, file.close)  # closing writes too, and would hide the first error
         try:
             yield file
-        except BaseException as error:
-            with suppress(Exception):  # closing writes too, and would hide the first error
-                file.close()
-            # Only the system's errors have `strerror`. Our own name their file already.
-            if isinstance(error, OSError) and error.strerror:
+        except OSError as error:
+            if error.strerror:  # only the system's errors have one, and ours name their file
                 raise _failure("write", url, error) from error
             raise
         with _naming("write", url):
@@ -144,25 +154,64 @@ def replacing(url: str, storage_options: Mapping[str, Any] | None = None) -> Ite
                 if isinstance(filesystem, LocalFileSystem):
                     file.flush()
                     os.fsync(file.fileno())
-            filesystem.mv(partial, path)
+            publish(partial, path)
+
+
+def _opened_like(filesystem: Any, partial: str, path: str) -> Any:
+    """Open `partial`. It gets the permissions, owners and ACL of any local file at `path`."""
+    if not (isinstance(filesystem, LocalFileSystem) and os.path.exists(path)):
+        return filesystem.open(partial, "wb")
+    Path(partial).touch(0o600)
+    file, before = filesystem.open(partial, "wb"), os.stat(path)
+    # Only root may give a file away, and some mounts have no permissions.
+    _quietly(shutil.chown, partial, None, before.st_gid)
+    _quietly(shutil.copystat, path, partial)
+    _quietly(shutil.chown, partial, before.st_uid)
+    return file
 
 
 def check_writable(url: str, storage_options: Mapping[str, Any] | None = None) -> None:
     """Fail now, and not after hours of work. A file that is already there is left alone."""
-    with _beside(url, storage_options) as (filesystem, _, partial), _naming("write", url):
-        filesystem.pipe_file(partial, b"")
-        filesystem.rm_file(partial)
+    filesystem, path = _destination(url, storage_options)
+    with redacting([url], storage_options), _naming("write", url):
+        _try_writing(filesystem, _hidden_beside(filesystem, path))
 
 
 def make_folder(url: str, storage_options: Mapping[str, Any] | None) -> None:
+    """Make a folder. A store of objects has none, so it is only tried."""
+    filesystem, path = located(url, storage_options)
     with redacting([url], storage_options), _naming("make the folder", url):
-        filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
-        filesystem.makedirs(path, exist_ok=True)
+        if _has_folders(filesystem):
+            filesystem.makedirs(path, exist_ok=True)
+        else:
+            _try_writing(filesystem, _hidden_beside(filesystem, f"{path}/"))
+
+
+def _try_writing(filesystem: Any, path: str) -> None:
+    filesystem.pipe_file(path, b"")
+    _quietly(filesystem.rm_file, path)
+
+
+def _has_folders(filesystem: Any) -> bool:
+    protocols = filesystem.protocol
+    return not _WITH_FOLDERS.isdisjoint([protocols] if isinstance(protocols, str) else protocols)
+
+
+def _hidden_beside(filesystem: Any, path: str) -> str:
+    """Name a temporary file, which nobody who lists the folder meanwhile takes for data."""
+    # In a store it has one name, so that no more stay behind where nothing may be deleted.
+    name = uuid.uuid4().hex[:12] if _has_folders(filesystem) else "sklearn_xgbgpu"
+    return posixpath.join(posixpath.dirname(path), f".{name}.partial")
+
+
+def _quietly(function: Callable[..., Any], *arguments: Any) -> None:
+    with suppress(Exception):
+        function(*arguments)
 
 
 @contextmanager
 def _naming(action: str, url: str) -> Iterator[None]:
-    """The system's errors name no file, or the temporary one."""
+    """Name the file in errors, since the system's name none or the temporary one."""
     try:
         yield
     except (ImportError, MemoryError):
@@ -174,7 +223,7 @@ def _naming(action: str, url: str) -> Iterator[None]:
 def _failure(action: str, url: str, error: Exception) -> Exception:
     reason = getattr(error, "strerror", None) or reason_of(error)
     if isinstance(error, FileNotFoundError):
-        reason = "its folder does not exist"
+        reason = "its folder does not exist, or its bucket"
     elif isinstance(error, OSError) and error.errno in _NO_ROOM:
         reason = f"{reason}. Make room, or write to another disk"
     message = f"Cannot {action} {shown(url)}: {reason}."
@@ -183,7 +232,7 @@ def _failure(action: str, url: str, error: Exception) -> Exception:
 
 
 def located(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
-    """The file system and the path on it, with links followed."""
+    """Find the file system and the path on it, with links followed."""
     with redacting([url], storage_options):
         filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
     if isinstance(filesystem, LocalFileSystem):
@@ -191,23 +240,18 @@ def located(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple
     return filesystem, path
 
 
-@contextmanager
-def _beside(url: str, storage_options: Mapping[str, Any] | None) -> Iterator[tuple[Any, str, str]]:
-    """The file system, the path, and a temporary path that does not outlive a failure."""
+def _destination(url: str, storage_options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """Locate a file to write, and refuse what is no place for one."""
     filesystem, path = located(url, storage_options)
-    with redacting([url], storage_options):
-        with _naming("write", url):
-            is_folder = url.endswith("/") or filesystem.isdir(path)
-            is_special = filesystem.exists(path) and not filesystem.isfile(path)
-        if is_folder:
-            raise IsADirectoryError(f"{shown(url)} is a folder. Name a file.")
-        if is_special:
-            raise OSError(f"{shown(url)} is a device or a pipe. Name a file.")
-        # Hidden, so that nobody who lists the folder meanwhile takes it for data.
-        partial = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex[:12]}.partial")
-        try:
-            yield filesystem, path, partial
-        except BaseException:
-            with suppress(Exception):
-                filesystem.rm_file(partial)
-            raise
+    is_folder = url.endswith("/")
+    with suppress(Exception):  # one who may write need not have the right to list
+        is_folder = is_folder or filesystem.isdir(path)
+    if is_folder:
+        raise IsADirectoryError(f"{shown(url)} is a folder. Name a file.")
+    if (
+        isinstance(filesystem, LocalFileSystem)
+        and os.path.exists(path)
+        and not os.path.isfile(path)
+    ):
+        raise OSError(f"{shown(url)} is a device or a pipe. Name a file.")
+    return filesystem, path

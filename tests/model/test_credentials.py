@@ -14,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 
 from sklearn_xgbgpu import DaskBackend, RayBackend, load_model, open_source
 from sklearn_xgbgpu._cli import main
-from sklearn_xgbgpu_connectors.files import reading
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.urls import public
 
@@ -57,7 +56,7 @@ class Locked(MemoryFileSystem):
 
 @pytest.fixture(autouse=True)
 def _file_systems(monkeypatch):
-    monkeypatch.setattr(reading, "_RETRY_PAUSES", ())
+    monkeypatch.setattr("time.sleep", lambda _: None)
     for kind in (Tattling, Locked):
         fsspec.register_implementation(kind.protocol, kind, clobber=True)
     yield

@@ -9,10 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from clusters import s3_server
 from fsspec.implementations.local import LocalFileOpener
 from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame, resumable_sampling
 from hypothesis import given
@@ -63,6 +65,7 @@ def test_stock_xgboost_alone_predicts_from_numbers(strategy, tmp_path):
     np.save(tmp_path / "X.npy", X)
     code = """
 import sys; sys.modules.update(sklearn=None, pandas=None)
+import fsspec
 import numpy, xgboost
 booster = xgboost.Booster(model_file="model.ubj")
 numpy.save("p.npy", booster.predict(xgboost.DMatrix(numpy.load("X.npy"))))
@@ -121,6 +124,37 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         classifier().fit(FRAME, "label").save_model(tmp_path / "model.ubj")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the old model"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440])
+def test_saving_keeps_a_files_permissions_throughout(mode, tmp_path):
+    path = tmp_path / "model.ubj"
+    path.touch()
+    path.chmod(mode)
+    with storage.replacing(str(path)) as file:
+        assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {mode}
+        file.write(b"new")
+    assert (path.stat().st_mode & 0o777, path.read_bytes()) == (mode, b"new")
+
+
+def test_s3_needs_only_the_right_to_write_and_gains_no_bucket(monkeypatch):
+    def deny(*_, **__):
+        raise PermissionError("Access Denied")
+
+    with s3_server() as options:
+        s3, url = fsspec.filesystem("s3", **options), "s3://lake/run[1]/model.ubj"
+        for attempt in (storage.make_folder, storage.check_writable):
+            with pytest.raises(OSError, match="s3://lak/fit.*bucket"):
+                attempt("s3://lak/fit", options)
+        assert s3.ls("", refresh=True) == ["lake"]
+        for name in ("rm", "rm_file", "mv", "ls", "isdir"):
+            monkeypatch.setattr(s3, name, deny)
+        storage.check_writable(url, options)
+        storage.write_atomically(url, bytearray(b"whole"), options)
+        with pytest.raises(KeyError), storage.replacing(url, options) as file:
+            file.write(b"half")
+            raise KeyError
+        assert storage.read(url, options) == b"whole"
 
 
 @pytest.mark.parametrize("step", ["write", "fsync"])
