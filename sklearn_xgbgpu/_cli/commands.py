@@ -45,7 +45,8 @@ def main() -> None:
 )
 @click.option("--validation-by-time", metavar="COLUMN", help="Hold out the latest rows.")
 @click.option("--validation-by-group", metavar="COLUMN", help="Hold out whole groups of rows.")
-@click.option("--refit", is_flag=True, help="Then train again, with the held-out rows too.")
+@click.option("--refit", is_flag=True, default=None, help="Then train on the held-out rows too.")
+@click.option("--warm-start", metavar="MODEL", help="Go on from this model, with its arguments.")
 @click.option("--n-estimators", type=int, metavar="N", help="The most rounds.")
 @click.option("--learning-rate", type=float, metavar="RATE", help="As in XGBoost.")
 @options.trees
@@ -85,9 +86,9 @@ def main() -> None:
 @options.reading
 def fit(**given: Any) -> Outcome:
     """Train on DATA and save the model."""
-    from . import fitting
+    from .fit import run
 
-    return fitting.fit(**given)
+    return run(**given)
 
 
 @main.command()
@@ -108,9 +109,9 @@ def fit(**given: Any) -> Outcome:
 @options.reading
 def predict(**given: Any) -> Outcome:
     """Write a prediction for each row of DATA, in order."""
-    from . import predicting
+    from .predict import run
 
-    return predicting.predict(**given)
+    return run(**given)
 
 
 @main.command()
@@ -124,9 +125,9 @@ def predict(**given: Any) -> Outcome:
 @options.reading
 def evaluate(**given: Any) -> Outcome:
     """Score MODEL on the labelled rows of DATA."""
-    from . import evaluating
+    from .evaluate import run
 
-    return evaluating.evaluate(**given)
+    return run(**given)
 
 
 @main.command()
@@ -135,9 +136,9 @@ def evaluate(**given: Any) -> Outcome:
 @options.storage
 def export(**given: Any) -> Outcome:
     """Convert MODEL to ONNX, with its columns and labels."""
-    from . import exporting
+    from .export import run
 
-    return exporting.export(**given)
+    return run(**given)
 
 
 @main.command()

@@ -2,22 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from inspect import signature
 from pathlib import PurePosixPath
 from typing import Any
 
-import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.opening import open_source
 from sklearn_xgbgpu_connectors.source import Source
 from sklearn_xgbgpu_connectors.urls import shown
 
-from .._data.values import decoded
 from .._estimator import XGBGPUClassifier, load_model
 from .._model import storage
 from .._planning import devices
@@ -33,16 +31,16 @@ def were_given(options: Mapping[str, Any]) -> dict[str, Any]:
 class Files:
     """The values of `options.reading` and `options.unlabelled`."""
 
-    columns: list[str] | None
-    drop: list[str]
-    skips_unlabelled: bool
     options: dict[str, Any]
+    columns: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    skip_unlabelled: bool = False
 
     @classmethod
     def taken_from(cls, given: dict[str, Any]) -> "Files":
         options = were_given({name: given.pop(name) for name in _OF_OPEN_SOURCE})
-        skips = given.pop("skip_unlabelled", False)
-        return cls(given.pop("columns"), given.pop("drop") or [], skips, options)
+        own = {name: given.pop(name, None) for name in ("columns", "drop", "skip_unlabelled")}
+        return cls(options, **were_given(own))
 
     @property
     def storage_options(self) -> dict[str, Any] | None:
@@ -51,21 +49,18 @@ class Files:
     def open(self, urls: Sequence[str], **changes: Any) -> Source:
         return open_source(list(urls), **were_given(self.options | changes))
 
-    def narrowed(self, source: Source, *kept: str | None) -> Source:
-        """After --column and --drop. `kept`, such as the label and the weights, always stay."""
-        needed = [name for name in kept if name is not None]
-        source.require([*needed, *(self.columns or []), *self.drop])
+    def narrowed(self, source: Source, *kept: str | int | None) -> Source:
+        """Apply --column and --drop. `kept`, such as the label and the weights, always stay."""
+        needed = [name for name in kept if isinstance(name, str)]
+        source.require([*needed, *self.columns, *self.drop])
         chosen = [name for name in self.columns or source.columns if name not in self.drop]
         return replace(source, columns=tuple(dict.fromkeys(chosen + needed)))
 
     def labelled(self, source: Source, label: str) -> Source:
-        """After --skip-unlabelled."""
-        if not self.skips_unlabelled:
+        """Apply --skip-unlabelled."""
+        if not self.skip_unlabelled:
             return source
-        partitions = [
-            replace(each, read=partial(_read_labelled, each.read, label), n_rows=None)
-            for each in source.partitions
-        ]
+        partitions = [replace(each, required=label, n_rows=None) for each in source.partitions]
         return replace(source, partitions=tuple(partitions))
 
     def load(self, url: str, **machines: Any) -> XGBGPUClassifier:
@@ -85,26 +80,19 @@ class Files:
             if type(its_filesystem) is not type(filesystem):
                 continue
             if path == its_path or _is_read_by_another_name(filesystem, path, its_path):
-                raise ValueError(f"{shown(output)} is one of the inputs. Write to another file.")
+                raise ArgumentError(f"{shown(output)} is one of the inputs. Write to another file.")
             pattern = glob_translate(its_path.rstrip("/"))
             places = map(str, (path, *PurePosixPath(path).parents))
             if any(place == its_path.rstrip("/") or re.match(pattern, place) for place in places):
-                raise ValueError(
+                raise ArgumentError(
                     f"{shown(output)} would become part of the input {shown(url)}, and be read "
                     "as data from then on. Write it elsewhere."
                 )
         storage.check_writable(output, self.storage_options)
 
 
-def _read_labelled(
-    read: Any, label: str, content: Any, columns: Sequence[str]
-) -> Iterator[pa.RecordBatch]:
-    for batch in read(content, list(dict.fromkeys([*columns, label]))):
-        yield batch.filter(decoded(batch[label]).is_valid()).select(columns)
-
-
 def _is_read_by_another_name(filesystem: Any, path: str, data: str) -> bool:
-    """Through a link in a folder, or in other letters where the file system ignores case."""
+    """Tell whether `data` has the file through a link, or in letters of another case."""
     if not isinstance(filesystem, LocalFileSystem) or not os.path.isfile(path):
         return False
     files = filesystem.find(data) or filesystem.glob(data)

@@ -15,8 +15,8 @@ def lifted(content: Content, kind: str, version: int) -> Content:
 
 def _model_to_3(model: Content) -> Content:
     plan = {"working_rows": None, "disk_bytes_per_worker": 0} | model["memory_plan"]
-    added: Content = {"calibration_factor": None, "usual": [], "is_split_at_random": False}
-    return added | model | {"memory_plan": plan}
+    model = {"calibration_factor": None, "usual": []} | model
+    return model | {"memory_plan": plan, "is_split_at_random": False, "fingerprint": ""}
 
 
 def _checkpoint_to_3(checkpoint: Content) -> Content:
@@ -34,7 +34,7 @@ def _schema_to_3(schema: Content) -> Content:
 
 
 def _column_to_3(column: Content) -> Content:
-    added = {
+    added: Content = {
         "origin": 0.0,
         "categories": None,
         "ranks": None,

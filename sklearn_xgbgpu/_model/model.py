@@ -193,3 +193,8 @@ class Model:
             by_column *= (1 - sum(self.linear.gains)) / (by_column.sum() or 1)
             by_column += np.bincount(self.linear.positions, self.linear.gains, len(by_column))
         return np.asarray(by_column / (by_column.sum() or 1))
+
+
+def label_text(label: object) -> str:
+    """Write a label where only text will do. Bytes are in hexadecimal, as categories are."""
+    return label.hex() if isinstance(label, bytes) else str(label)

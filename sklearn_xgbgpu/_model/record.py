@@ -40,6 +40,7 @@ class FitRecord:
     class_report: list[dict[str, float]]
     calibration_factor: float | None = None
     is_split_at_random: bool = False
+    fingerprint: str = ""
     usual: list[dict[str, float]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

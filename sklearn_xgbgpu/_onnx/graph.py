@@ -14,6 +14,9 @@ except ImportError as error:
 FLOAT, DOUBLE, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _OF_ML = ("LabelEncoder", "TreeEnsemble")
+# Newer than the operators need, so that ONNX Runtime before 1.24 refuses the file. Those releases
+# can hang on these trees, or answer wrongly.
+_IR_VERSION = 12
 # Protocol Buffers' limit.
 _MOST_BYTES = 2**31 - 1
 
@@ -104,9 +107,9 @@ class Graph:
         if sum(part.ByteSize() for part in (*self.nodes, *self.constants)) > _MOST_BYTES:
             raise ValueError("An ONNX file cannot pass 2 GiB. Fit fewer or smaller trees.")
         opsets = [onnx.helper.make_opsetid(*each) for each in _OPSETS.items()]
-        model = onnx.helper.make_model_gen_version(
-            self.to_graph(name), opset_imports=opsets, producer_name=name, producer_version=version
-        )
+        model = onnx.helper.make_model(self.to_graph(name), opset_imports=opsets)
+        model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, name, version
+        model.doc_string = "It needs ONNX Runtime 1.24 or later."
         onnx.helper.set_model_props(model, metadata)
         return model
 

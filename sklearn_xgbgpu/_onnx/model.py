@@ -11,7 +11,7 @@ from scipy import sparse
 from .._data import values
 from .._linear.model import LinearModel
 from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, Category, Vector
-from .._model.model import Model
+from .._model.model import Model, label_text
 from .._version import __version__
 from .columns import encode
 from .graph import FLOAT, INT64, Graph, Value
@@ -88,4 +88,4 @@ def _labels(classes: pa.Array) -> np.ndarray:
     kind = classes.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return np.asarray(classes.to_numpy(zero_copy_only=False))
-    return np.array([str(label) for label in classes.to_pylist()], object)
+    return np.array([label_text(label) for label in classes.to_pylist()], object)

@@ -1,5 +1,6 @@
 """Pictures of a fit itself. They read no rows."""
 
+from abc import abstractmethod
 from typing import Any, Self
 
 import pandas as pd
@@ -16,7 +17,31 @@ _CURVES = {
 }
 
 
-class TrainingCurveDisplay(Display):
+class FitDisplay(Display):
+    @classmethod
+    def from_estimator(cls, estimator: XGBGPUClassifier, *, ax: Any = None) -> Self:
+        """Draw what a model remembers of its fit.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        self
+            The display, with matplotlib's `ax_` and `figure_`.
+        """
+        return cls._of(fitted(estimator)).plot(ax)
+
+    @classmethod
+    @abstractmethod
+    def _of(cls, estimator: XGBGPUClassifier) -> Self: ...
+
+
+class TrainingCurveDisplay(FitDisplay):
     """The learning curve: validation recall by round, and the round that the model was cut at.
 
     Parameters
@@ -25,13 +50,6 @@ class TrainingCurveDisplay(Display):
         A model's `history_`.
     best_iteration : int
         The round to mark as kept.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        Where it was last drawn.
-    figure_ : matplotlib.figure.Figure
-        The figure of `ax_`.
 
     Examples
     --------
@@ -52,23 +70,8 @@ class TrainingCurveDisplay(Display):
         self.history, self.best_iteration = history, best_iteration
 
     @classmethod
-    def from_estimator(cls, estimator: XGBGPUClassifier, *, ax: Any = None) -> Self:
-        """Draw the history of a model that was fitted with validation rows.
-
-        Parameters
-        ----------
-        estimator : XGBGPUClassifier
-            A fitted model.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new pyplot figure.
-
-        Returns
-        -------
-        TrainingCurveDisplay
-            The display, drawn.
-        """
-        history = fitted(estimator).history_
-        return cls(history, best_iteration=estimator.best_iteration_).plot(ax)
+    def _of(cls, estimator: XGBGPUClassifier) -> Self:
+        return cls(estimator.history_, best_iteration=estimator.best_iteration_)
 
     def _draw(self, ax: Any) -> None:
         scores, best = self.history.set_index("round"), self.best_iteration
@@ -82,20 +85,13 @@ class TrainingCurveDisplay(Display):
         grid_and_legend(ax)
 
 
-class MemoryPlanDisplay(Display):
+class MemoryPlanDisplay(FitDisplay):
     """One worker's buffers, their sum, and the memory that it was held against.
 
     Parameters
     ----------
     plan : MemoryPlan
         From `plan_memory`, or a model's `memory_plan_`.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        Where it was last drawn.
-    figure_ : matplotlib.figure.Figure
-        The figure of `ax_`.
 
     Examples
     --------
@@ -111,22 +107,8 @@ class MemoryPlanDisplay(Display):
         self.plan = plan
 
     @classmethod
-    def from_estimator(cls, estimator: XGBGPUClassifier, *, ax: Any = None) -> Self:
-        """Draw the plan that a model was fitted under.
-
-        Parameters
-        ----------
-        estimator : XGBGPUClassifier
-            A fitted model.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new pyplot figure.
-
-        Returns
-        -------
-        MemoryPlanDisplay
-            The display, drawn.
-        """
-        return cls(fitted(estimator).memory_plan_).plot(ax)
+    def _of(cls, estimator: XGBGPUClassifier) -> Self:
+        return cls(estimator.memory_plan_)
 
     def _inches(self) -> tuple[float, float]:
         return 7.0, 1.6 + 0.28 * len(self.plan.buffers)

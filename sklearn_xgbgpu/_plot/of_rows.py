@@ -1,32 +1,71 @@
 """Pictures of how a model does on labelled rows."""
 
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from .._estimator import XGBGPUClassifier
-from .._predict.evaluation import evaluate
+from .._predict.evaluation import Evaluation, evaluate
 from .._utils.text import format_rows, format_share, shortened
 from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, fitted, grid_and_legend
 
 _LABEL_WIDTH = 30
 
 
-class RecallBySizeDisplay(Display):
+class RowsDisplay(Display):
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: XGBGPUClassifier,
+        X: Any = None,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Score the model on `X` and `y`, and draw that. Nothing is trained again.
+
+        Parameters
+        ----------
+        estimator : XGBGPUClassifier
+            A fitted model.
+        X : table
+            Rows to score, of any kind that `XGBGPUClassifier.score` takes. Without them,
+            `RecallBySizeDisplay` draws the fit's validation rows.
+        y : array of shape (n_rows,) or str
+            The true labels, or the name of their column in `X`.
+        sample_weight : array of shape (n_rows,) or str, optional
+            The rows' weights, or the name of their column in `X`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new pyplot figure.
+        options : keywords
+            `n_pairs`, for `ConfusedPairsDisplay`.
+
+        Returns
+        -------
+        self
+            The display, with matplotlib's `ax_` and `figure_`.
+        """
+        if X is None and y is None and issubclass(cls, RecallBySizeDisplay):
+            return cls(fitted(estimator).class_report_).plot(ax)
+        found = evaluate(fitted(estimator)._predictor(), X, y, sample_weight)
+        return cls._of(estimator, found, **options).plot(ax)
+
+    @classmethod
+    @abstractmethod
+    def _of(cls, estimator: XGBGPUClassifier, found: Evaluation) -> Self: ...
+
+
+class RecallBySizeDisplay(RowsDisplay):
     """Each class's recall against its training rows, and the mean of classes of like size.
 
     Parameters
     ----------
     classes : DataFrame
         One row a class, with `training_rows` and `recall`, as in a model's `class_report_`.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        Where it was last drawn.
-    figure_ : matplotlib.figure.Figure
-        The figure of `ax_`.
 
     Examples
     --------
@@ -45,39 +84,8 @@ class RecallBySizeDisplay(Display):
         self.classes = classes
 
     @classmethod
-    def from_estimator(
-        cls,
-        estimator: XGBGPUClassifier,
-        X: Any = None,
-        y: Any = None,
-        *,
-        sample_weight: Any = None,
-        ax: Any = None,
-    ) -> Self:
-        """Draw the recall on `X` and `y`, or without them on the fit's validation rows.
-
-        Parameters
-        ----------
-        estimator : XGBGPUClassifier
-            A fitted model.
-        X : table, optional
-            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
-        y : array of shape (n_rows,) or str, optional
-            The true labels, or the name of their column in `X`.
-        sample_weight : array of shape (n_rows,) or str, optional
-            The rows' weights, or the name of their column in `X`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new pyplot figure.
-
-        Returns
-        -------
-        RecallBySizeDisplay
-            The display, drawn.
-        """
-        if X is None and y is None:
-            return cls(fitted(estimator).class_report_).plot(ax)
-        found = evaluate(fitted(estimator)._predictor(), X, y, sample_weight)
-        return cls(found.by_class()).plot(ax)
+    def _of(cls, estimator: XGBGPUClassifier, found: Evaluation) -> Self:
+        return cls(found.by_class())
 
     def _draw(self, ax: Any) -> None:
         scored = self.classes.query("training_rows > 0").dropna(subset="recall")
@@ -96,7 +104,7 @@ class RecallBySizeDisplay(Display):
         grid_and_legend(ax)
 
 
-class ConfusedPairsDisplay(Display):
+class ConfusedPairsDisplay(RowsDisplay):
     """The commonest mistakes. Unlike a confusion matrix, this reads the same at any class count.
 
     Parameters
@@ -105,13 +113,6 @@ class ConfusedPairsDisplay(Display):
         `true`, `predicted`, `rows`, and `share` of the true class's rows, from the most rows down.
     n_pairs : int, default=15
         How many to draw.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        Where it was last drawn.
-    figure_ : matplotlib.figure.Figure
-        The figure of `ax_`.
 
     Examples
     --------
@@ -129,40 +130,8 @@ class ConfusedPairsDisplay(Display):
         self.pairs, self.n_pairs = pairs, int(n_pairs)
 
     @classmethod
-    def from_estimator(
-        cls,
-        estimator: XGBGPUClassifier,
-        X: Any,
-        y: Any,
-        *,
-        sample_weight: Any = None,
-        n_pairs: int = 15,
-        ax: Any = None,
-    ) -> Self:
-        """Draw the mistakes on `X` and `y`.
-
-        Parameters
-        ----------
-        estimator : XGBGPUClassifier
-            A fitted model.
-        X : table
-            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
-        y : array of shape (n_rows,) or str
-            The true labels, or the name of their column in `X`.
-        sample_weight : array of shape (n_rows,) or str, optional
-            The rows' weights, or the name of their column in `X`.
-        n_pairs : int, default=15
-            How many to draw. `pairs` holds them all.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new pyplot figure.
-
-        Returns
-        -------
-        ConfusedPairsDisplay
-            The display, drawn.
-        """
-        pairs = evaluate(fitted(estimator)._predictor(), X, y, sample_weight).mistakes()
-        return cls(pairs, n_pairs=n_pairs).plot(ax)
+    def _of(cls, estimator: XGBGPUClassifier, found: Evaluation, **options: Any) -> Self:
+        return cls(found.mistakes(), **options)
 
     def _inches(self) -> tuple[float, float]:
         return 9.0, 1.2 + 0.26 * min(self.n_pairs, len(self.pairs))
@@ -187,7 +156,7 @@ def _pair_name(*labels: object) -> str:
     return "  →  ".join(name if name.isascii() else f"\u200e{name}\u200e" for name in names)
 
 
-class PriorCorrectionDisplay(Display):
+class PriorCorrectionDisplay(RowsDisplay):
     """The trade between accuracy and macro recall, as `prior_correction` goes from 0 to 1.75.
 
     Parameters
@@ -196,13 +165,6 @@ class PriorCorrectionDisplay(Display):
         `accuracy` and `macro_recall`, indexed by the correction.
     prior_correction : float
         The model's own, which is marked.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        Where it was last drawn.
-    figure_ : matplotlib.figure.Figure
-        The figure of `ax_`.
 
     Examples
     --------
@@ -218,37 +180,8 @@ class PriorCorrectionDisplay(Display):
         self.scores, self.prior_correction = scores, prior_correction
 
     @classmethod
-    def from_estimator(
-        cls,
-        estimator: XGBGPUClassifier,
-        X: Any,
-        y: Any,
-        *,
-        sample_weight: Any = None,
-        ax: Any = None,
-    ) -> Self:
-        """Draw the trade on `X` and `y`. Nothing is trained again.
-
-        Parameters
-        ----------
-        estimator : XGBGPUClassifier
-            A fitted model.
-        X : table
-            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
-        y : array of shape (n_rows,) or str
-            The true labels, or the name of their column in `X`.
-        sample_weight : array of shape (n_rows,) or str, optional
-            The rows' weights, or the name of their column in `X`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new pyplot figure.
-
-        Returns
-        -------
-        PriorCorrectionDisplay
-            The display, drawn.
-        """
-        scores = evaluate(fitted(estimator)._predictor(), X, y, sample_weight).by_correction()
-        return cls(scores, prior_correction=estimator.prior_correction_).plot(ax)
+    def _of(cls, estimator: XGBGPUClassifier, found: Evaluation) -> Self:
+        return cls(found.by_correction(), prior_correction=estimator.prior_correction_)
 
     def _draw(self, ax: Any) -> None:
         own = self.prior_correction
@@ -262,20 +195,13 @@ class PriorCorrectionDisplay(Display):
         grid_and_legend(ax)
 
 
-class CoverageDisplay(Display):
+class CoverageDisplay(RowsDisplay):
     """How well the surest rows are predicted, against their share of all rows.
 
     Parameters
     ----------
     curve : DataFrame
         As `XGBGPUClassifier.coverage_curve` returns it.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        Where it was last drawn.
-    figure_ : matplotlib.figure.Figure
-        The figure of `ax_`.
 
     Examples
     --------
@@ -291,36 +217,8 @@ class CoverageDisplay(Display):
         self.curve = curve
 
     @classmethod
-    def from_estimator(
-        cls,
-        estimator: XGBGPUClassifier,
-        X: Any,
-        y: Any,
-        *,
-        sample_weight: Any = None,
-        ax: Any = None,
-    ) -> Self:
-        """Draw the curve of `X` and `y`.
-
-        Parameters
-        ----------
-        estimator : XGBGPUClassifier
-            A fitted model.
-        X : table
-            Rows to score, of any kind that `XGBGPUClassifier.score` takes.
-        y : array of shape (n_rows,) or str
-            The true labels, or the name of their column in `X`.
-        sample_weight : array of shape (n_rows,) or str, optional
-            The rows' weights, or the name of their column in `X`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new pyplot figure.
-
-        Returns
-        -------
-        CoverageDisplay
-            The display, drawn.
-        """
-        return cls(fitted(estimator).coverage_curve(X, y, sample_weight)).plot(ax)
+    def _of(cls, estimator: XGBGPUClassifier, found: Evaluation) -> Self:
+        return cls(found.coverage)
 
     def _draw(self, ax: Any) -> None:
         curve = self.curve

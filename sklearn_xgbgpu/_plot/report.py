@@ -10,17 +10,12 @@ from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 
+from .._data.values import DATE, ZONED_DATE
 from .._estimator import XGBGPUClassifier
 from .._predict.evaluation import Evaluation
 from .._utils.text import format_rows, format_share, visible
+from . import of_fit, of_rows
 from .display import Display
-from .of_fit import MemoryPlanDisplay, TrainingCurveDisplay
-from .of_rows import (
-    ConfusedPairsDisplay,
-    CoverageDisplay,
-    PriorCorrectionDisplay,
-    RecallBySizeDisplay,
-)
 
 _HEADINGS = "Class", "Training rows", "Rows", "Recall", "Precision", "Most often taken for"
 # Text stays text in the SVG, so the browser's fonts supply the scripts that matplotlib's lack.
@@ -34,7 +29,9 @@ def report(estimator: XGBGPUClassifier, found: Evaluation, model_name: str, data
     )
     return Template(page).substitute(
         title=_text(f"Evaluation of {model_name}"),
-        summary=_text(f"{data_name} has {_summary(estimator, found)}"),
+        summary=_text(
+            " ".join([data_name, "has", _summary(estimator, found), *caveats(estimator)])
+        ),
         scores="".join(
             f"<div><dt>{_name(name)}</dt><dd>{score:.3f}</dd></div>"
             for name, score in found.scores().items()
@@ -68,29 +65,36 @@ def _summary(estimator: XGBGPUClassifier, found: Evaluation) -> str:
     )
 
 
+def caveats(estimator: XGBGPUClassifier) -> list[str]:
+    """Say why new rows may score lower than the fit's validation rows did."""
+    model = estimator._model
+    dates = [column.name for column in model.schema.columns if column.family in (DATE, ZONED_DATE)]
+    if not (dates and model.record.is_split_at_random):
+        return []
+    return [
+        "The fit's validation rows were drawn at random from the period that it trained on, so "
+        f"later rows will score lower. To measure that, fit with --validation-by-time {dates[0]!r} "
+        "(validation_by_time in Python)."
+    ]
+
+
 def _pictures(estimator: XGBGPUClassifier, found: Evaluation) -> Iterator[str]:
-    by_size = RecallBySizeDisplay(found.by_class())
+    by_size = of_rows.RecallBySizeDisplay._of(estimator, found)
     yield _section("Recall against class size", "Where the tail begins to suffer.", by_size)
-
-    own = estimator.prior_correction_
-    trade = PriorCorrectionDisplay(found.by_correction(), prior_correction=own)
     caption = "What the same trees score with another prior correction."
+    trade = of_rows.PriorCorrectionDisplay._of(estimator, found)
     yield _section("Accuracy or macro recall", caption, trade)
-
-    mistakes = ConfusedPairsDisplay(found.mistakes())
+    mistakes = of_rows.ConfusedPairsDisplay._of(estimator, found)
     caption = f"The commonest of {len(mistakes.pairs):,} kinds of mistake."
     yield _section("Most confused pairs", caption, mistakes, "wide")
-
     caption = "What a threshold on the top probability lets through, and how much of that is right."
-    yield _section("Coverage", caption, CoverageDisplay(found.coverage))
-
+    yield _section("Coverage", caption, of_rows.CoverageDisplay._of(estimator, found))
     if "macro_recall" in estimator.history_:
-        curve = TrainingCurveDisplay(estimator.history_, best_iteration=estimator.best_iteration_)
+        curve = of_fit.TrainingCurveDisplay._of(estimator)
         yield _section("Learning curve", "On the validation rows of the fit.", curve)
     else:
         yield "<section><h2>Learning curve</h2><p>The fit had no validation rows.</p></section>"
-
-    plan = MemoryPlanDisplay(estimator.memory_plan_)
+    plan = of_fit.MemoryPlanDisplay._of(estimator)
     yield _section("Memory plan", "What the fit expected to need.", plan)
 
 

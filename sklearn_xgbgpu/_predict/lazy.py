@@ -1,10 +1,12 @@
-"""Predictions for an engine's collection, as a collection of that engine."""
+"""Predictions for an engine's collection, as a collection of that engine.
+
+Where the columns are known, predicting for no rows comes first, so that a wrong one fails at once.
+"""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 from uuid import uuid4
 
@@ -14,116 +16,34 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import engines, internals, modin_frames, spark_frames
+from sklearn_xgbgpu_connectors.frames.memory import library_of
 
+from .answers import as_arrow, as_pandas
 from .predictor import Predictor
-from .top_k import as_columns
-
-
-def predict(predictor: Predictor, X: Any, probabilities: bool) -> Any:
-    """Any other input is predicted at once."""
-    if (kind := engines.kind_of(X)) is None:
-        return predictor.predict(X, probabilities)
-    return _OF_KIND[kind](replace(predictor, backend="local"), X, probabilities)
-
-
-def predict_top_k(predictor: Predictor, X: Any, k: int) -> Any:
-    n_classes = len(predictor.model.classes)
-    if not isinstance(k, Integral) or isinstance(k, bool) or not 1 <= k <= n_classes:
-        expected = f"a whole number from 1 to the model's {n_classes:,} classes"
-        raise DataError(f"`k` must be {expected}, not {k!r}.")
-    predictor = replace(predictor, top_k=int(k))
-    if engines.kind_of(X) is not None:
-        return predict(predictor, X, probabilities=True)
-    index = X.index if isinstance(X, pd.DataFrame) else None
-    return _top_frame(predictor, predictor.predict(X, probabilities=True), index)
-
-
-def _top_frame(predictor: Predictor, top: np.ndarray, index: Any) -> pd.DataFrame:
-    labels = pd.Series(predictor.model.classes)
-    columns = as_columns(top, labels.array.take)
-    return pd.DataFrame(columns, index, copy=False)
-
-
-def _of_dask(predictor: Predictor, X: Any, probabilities: bool) -> Any:
-    is_frame = hasattr(X, "columns")
-    X = X if is_frame else engines.with_whole_rows(X, "X")
-    if predictor.top_k and not is_frame:
-        return _top_of_dask_array(predictor, X)
-    # With no rows. A wrong column fails now, not later.
-    if is_frame:
-        meta = _predict_frame(engines.without_rows(X), predictor, probabilities)
-    else:
-        meta = predictor.predict(np.zeros((0, X.shape[1])), probabilities)
-    arguments = _in_graph(predictor), probabilities
-    if is_frame:
-        return X.map_partitions(_predict_frame, *arguments, meta=meta)
-    form = {"chunks": (X.chunks[0], meta.shape[1:])} if probabilities else {"drop_axis": 1}
-    return X.map_blocks(_predict_block, *arguments, meta=meta, **form)
-
-
-def _in_graph(predictor: Predictor) -> Any:
-    """One key, so that each worker fetches and parses the model once."""
-    import dask
-
-    client = engines.dask_client()
-    shared = client.scatter([predictor], hash=False)[0] if client else predictor
-    return dask.delayed(shared, traverse=False)
-
-
-def _top_of_dask_array(predictor: Predictor, X: Any) -> Any:
-    """An array cannot hold labels beside probabilities, so this is a frame."""
-    import dask.dataframe
-
-    meta = _top_frame(predictor, predictor.predict(np.zeros((0, X.shape[1])), True), None)
-    shared, task = _in_graph(predictor), dask.delayed(_top_of_block)
-    # Where the chunks' lengths are unknown, each is numbered from 0.
-    firsts = np.nan_to_num(np.cumsum([0, *X.chunks[0]])).astype(int).tolist()
-    blocks = zip(X.to_delayed().ravel(), firsts, strict=False)
-    return dask.dataframe.from_delayed([task(*pair, shared) for pair in blocks], meta)
-
-
-def _top_of_block(block: Any, first: int, predictor: Predictor) -> pd.DataFrame:
-    top = predictor.predict(block, probabilities=True)
-    return _top_frame(predictor, top, pd.RangeIndex(first, first + len(top)))
-
-
-def _predict_block(block: Any, predictor: Predictor, probabilities: bool) -> Any:
-    return predictor.predict(block, probabilities)
-
-
-def _predict_frame(frame: Any, predictor: Predictor, probabilities: bool) -> Any:
-    output, classes = predictor.predict(frame, probabilities), predictor.model.classes
-    index = frame.index if isinstance(frame, pd.DataFrame) else frame.index.to_pandas()
-    if predictor.top_k:
-        return _top_frame(predictor, output, index)
-    if probabilities:
-        return pd.DataFrame(output, index, classes)
-    return pd.Series(output, index, pd.Series(classes).dtype, "prediction")
-
-
-def _of_ray(predictor: Predictor, X: Any, probabilities: bool) -> Any:
-    import ray
-
-    arguments = ray.put(predictor), probabilities
-    return engines.in_row_order(X).map_batches(
-        _predict_table, fn_args=arguments, batch_format="pyarrow", batch_size=None
-    )
-
-
-def _predict_table(table: pa.Table, reference: Any, probabilities: bool) -> pa.Table:
-    import ray
-
-    predictor = _kept(reference.hex(), lambda: ray.get(reference))
-    output, classes = predictor.predict(table, probabilities), predictor.model.schema.classes
-    if predictor.top_k:
-        return pa.table(as_columns(output, classes.take))
-    if probabilities:
-        return pa.table(list(output.T), names=[str(label) for label in classes.to_pylist()])
-    return pa.table({"prediction": pa.array(output, classes.type)})
-
 
 # A worker runs many tasks of one collection, and parses the model for the first only.
 _last_predictor: dict[str, Predictor] = {}
+
+
+def predict(X: Any, predictor: Predictor) -> Any:
+    """Predict lazily where an engine holds X, and otherwise at once."""
+    if kind := engines.kind_of(X):
+        return _OF_KIND[kind](X, replace(predictor, backend="local"))
+    if predictor.top_k:
+        return _predict_frame(X, predictor)
+    output = predictor.predict(X)
+    return output if predictor.probabilities else predictor.model.classes[output]
+
+
+def _predict_frame(X: Any, predictor: Predictor, first_row: int = 0) -> Any:
+    output = predictor.predict(X)
+    if isinstance(X, pd.DataFrame):
+        index = X.index
+    elif library_of(X) == "cudf":
+        index = X.index.to_pandas()
+    else:
+        index = pd.RangeIndex(first_row, first_row + len(output))
+    return as_pandas(output, predictor.model.classes, index)
 
 
 def _kept(key: str, load: Callable[[], Predictor]) -> Predictor:
@@ -133,79 +53,105 @@ def _kept(key: str, load: Callable[[], Predictor]) -> Predictor:
     return _last_predictor[key]
 
 
-def _of_modin(predictor: Predictor, X: Any, probabilities: bool) -> Any:
+def _of_dask(X: Any, predictor: Predictor) -> Any:
+    import dask
+
+    is_frame, client = hasattr(X, "columns"), engines.dask_client()
+    X = X if is_frame else engines.with_whole_rows(X, "X")
+    local = _predict_frame if is_frame else predict
+    meta = local(engines.without_rows(X) if is_frame else np.zeros((0, X.shape[1])), predictor)
+    # One key, so that each worker fetches and parses the model once.
+    held = client.scatter([predictor], hash=False)[0] if client else predictor
+    shared = dask.delayed(held, traverse=False)
+    if is_frame:
+        return X.map_partitions(_predict_frame, shared, meta=meta)
+    if not predictor.top_k:
+        form = {"chunks": (X.chunks[0], meta.shape[1:])} if meta.ndim == 2 else {"drop_axis": 1}
+        return X.map_blocks(predict, shared, meta=meta, **form)
+    # An array cannot hold labels beside probabilities. Chunks of unknown length each count from 0.
+    from dask.dataframe import from_delayed
+
+    firsts = np.nan_to_num(np.cumsum([0, *X.chunks[0]])).astype(int).tolist()
+    blocks, task = zip(X.to_delayed().ravel(), firsts, strict=False), dask.delayed(_predict_frame)
+    return from_delayed([task(rows, shared, first) for rows, first in blocks], meta)
+
+
+def _of_ray(X: Any, predictor: Predictor) -> Any:
+    import ray
+
+    return engines.in_row_order(X).map_batches(
+        _predict_table, fn_args=[ray.put(predictor)], batch_format="pyarrow", batch_size=None
+    )
+
+
+def _from_ray(reference: Any) -> Predictor:
+    import ray
+
+    return _kept(reference.hex(), lambda: ray.get(reference))
+
+
+def _predict_table(table: pa.Table, reference: Any) -> pa.Table:
+    predictor = _from_ray(reference)
+    return pa.table(as_arrow(predictor.predict(table), predictor.model.schema.classes))
+
+
+def _of_modin(X: Any, predictor: Predictor) -> Any:
     import modin.pandas
     import ray
     from modin.distributed.dataframe.pandas import from_partitions
 
     rows = modin_frames.row_blocks(X, "X")
-    # With no rows. A wrong column fails now, not later.
-    nothing = pd.DataFrame(
-        _predict_frame(pd.DataFrame(columns=X.columns), predictor, probabilities)
-    )
+    nothing = pd.DataFrame(_predict_frame(pd.DataFrame(columns=X.columns), predictor))
     if rows:
-        task, shared = ray.remote(_predict_blocks), ray.put(predictor)
-        pieces = [task.remote([shared], probabilities, *row) for row in rows]
-        widths = [nothing.shape[1]]
+        # Ray would fetch and parse a reference for every task, unless it is inside a list.
+        task, shared = ray.remote(_predict_blocks), [ray.put(predictor)]
+        pieces, widths = [task.remote(shared, *row) for row in rows], [nothing.shape[1]]
         result = from_partitions(pieces, 0, X.index, nothing.columns, column_widths=widths)
     else:
         result = modin.pandas.DataFrame(nothing)
-    return result if probabilities else result["prediction"]
+    return result if predictor.probabilities else result["prediction"]
 
 
-def _predict_blocks(shared: list[Any], probabilities: bool, *blocks: pd.DataFrame) -> pd.DataFrame:
-    """Ray would fetch and parse a reference for every task, unless it is inside a list."""
-    import ray
-
-    predictor = _kept(shared[0].hex(), lambda: ray.get(shared[0]))
-    return pd.DataFrame(_predict_frame(modin_frames.side_by_side(blocks), predictor, probabilities))
+def _predict_blocks(shared: list[Any], *blocks: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(_predict_frame(modin_frames.side_by_side(blocks), _from_ray(*shared)))
 
 
-def _of_spark(predictor: Predictor, X: Any, probabilities: bool) -> Any:
-    """Spark has no index to join on, so the result keeps X's columns, as Spark ML's does."""
+def _of_spark(X: Any, predictor: Predictor) -> Any:
+    """Add the answer to X's columns, as Spark ML does, since there is no index to join on."""
     from pyspark.sql.types import StructField, StructType
 
     names = list(spark_frames.columns_of(X, "X").columns)
-    # Spark gives these tasks no GPU of their own.
-    predictor = replace(predictor, prefers_gpu=False)
-    # With no rows. A wrong column fails now, not later.
-    nothing = _spark_columns(predictor, pa.table([pa.nulls(0)] * len(names), names), probabilities)
-    if taken := [name for name in nothing if name in map(str.lower, names)]:
+    predictor = replace(predictor, prefers_gpu=False)  # Spark gives these tasks no GPU of their own
+    nothing = _spark_columns(pa.table([pa.nulls(0)] * len(names), names), predictor)
+    if taken := [name for name in nothing.column_names if name in map(str.lower, names)]:
         raise DataError(f"X has a column {taken[0]!r} already. Drop or rename it.")
-    added = [StructField(name, internals.spark_type(own.type)) for name, own in nothing.items()]
-    task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names, probabilities)
+    added = [StructField(own.name, internals.spark_type(own.type)) for own in nothing.schema]
+    task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names)
     plain = spark_frames.with_plain_names(X)
-    schema = StructType([*plain.schema, *added])
-    return plain.mapInArrow(task, schema).toDF(*names, *nothing)
+    result = plain.mapInArrow(task, StructType([*plain.schema, *added]))
+    return result.toDF(*names, *nothing.column_names)
 
 
 def _predict_batches(
-    key: str, pickled: bytes, names: list[str], probabilities: bool, batches: Iterable[Any]
+    key: str, pickled: bytes, names: list[str], batches: Iterable[Any]
 ) -> Iterator[pa.RecordBatch]:
     predictor = _kept(key, lambda: pickle.loads(pickled))
     for batch in batches:
-        added = _spark_columns(predictor, batch.rename_columns(names), probabilities)
-        yield pa.record_batch([*batch.columns, *added.values()], [*batch.schema.names, *added])
+        added = _spark_columns(batch.rename_columns(names), predictor)
+        yield pa.record_batch(
+            batch.columns + added.columns, batch.schema.names + added.schema.names
+        )
 
 
-def _spark_columns(predictor: Predictor, rows: Any, probabilities: bool) -> dict[str, pa.Array]:
-    output, model = predictor.predict(rows, probabilities), predictor.model
-    kind = model.schema.classes.type
-    if predictor.top_k:
-        columns = as_columns(output, lambda codes: _spark_labels(model.classes[codes], kind))
-        return {name: pa.array(column) for name, column in columns.items()}
-    if probabilities:
+def _spark_columns(rows: Any, predictor: Predictor) -> pa.RecordBatch:
+    output, classes = predictor.predict(rows), predictor.model.schema.classes
+    if output.dtype.kind == "f":
         starts = pa.array(np.arange(len(output) + 1) * output.shape[1], pa.int32())
-        return {"probability": pa.ListArray.from_arrays(starts, output.ravel())}
-    return {"prediction": _spark_labels(output, kind)}
-
-
-def _spark_labels(output: np.ndarray, kind: pa.DataType) -> pa.Array:
-    if kind == pa.uuid():  # Spark holds them as bytes
-        return pa.array([label.bytes for label in output], pa.binary())
-    if pa.types.is_unsigned_integer(kind):  # Spark has none
-        kind = pa.int64()
-    return pa.array(output, pa.string() if kind == pa.large_string() else kind)
+        return pa.record_batch({"probability": pa.ListArray.from_arrays(starts, output.ravel())})
+    if classes.type == pa.uuid():  # Spark holds them as bytes
+        return as_arrow(output, classes.storage.cast(pa.binary()))
+    kind = pa.int64() if pa.types.is_unsigned_integer(classes.type) else classes.type
+    return as_arrow(output, classes.cast(pa.string() if kind == pa.large_string() else kind))
 
 
 _OF_KIND = {"dask": _of_dask, "ray": _of_ray, "modin": _of_modin, "spark": _of_spark}

@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 
 from sklearn_xgbgpu import load_model, plan_memory
 from sklearn_xgbgpu._backends.agent import Failure
-from sklearn_xgbgpu._cli import main, writing
+from sklearn_xgbgpu._cli import main, writers
 from sklearn_xgbgpu._cli.flags import in_flags
 from sklearn_xgbgpu._model import model as model_module
 from sklearn_xgbgpu_connectors.text.options import to_open_source
@@ -122,6 +122,22 @@ def test_fit_writes_a_compact_file_that_predict_reads():
     assert Path("m").read_bytes().startswith(b"sklearn_xgbgpu model")
     run("predict m rows.parquet -o out.csv")
     assert pd.read_csv("out.csv")["prediction"].tolist() == load_model("m").predict(FRAME).tolist()
+
+
+def test_a_warm_start_keeps_the_models_arguments_but_for_the_flags():
+    earlier = classifier(n_estimators=2, max_depth=2, prior_correction=0.5).fit(FRAME, "label")
+    earlier.save_model("model.ubj")
+    run(f"{FIT} --warm-start model.ubj -o model.ubj --prior-correction 1")
+    found = load_model("model.ubj")
+    assert (found.max_depth, found.prior_correction_, found.best_iteration_) == (2, 1, 2)
+    assert found.history_["seconds"][0] == earlier.history_["seconds"][0]
+
+
+def test_bytes_labels_are_hexadecimal_in_json():
+    FRAME.assign(label=[b"\xff", b"\xfe"] * 300).to_parquet("rows.parquet")
+    run(f"{FIT} -o model.ubj")
+    classes = facts("evaluate model.ubj rows.parquet --label label")["classes"]
+    assert [each["label"] for each in classes] == ["fe", "ff"]
 
 
 def test_stopping_flags_become_policies():
@@ -236,9 +252,10 @@ def test_odd_labels_stay_text():
     rows = FRAME.assign(label=[odd[int(label[-2:]) % 6] for label in FRAME.label])
     rows.to_parquet("rows.parquet")
     run(f"{FIT} -o odd.ubj")
-    run("predict odd.ubj rows.parquet -o out.parquet --top-k 6")
+    assert "Escaped" not in run("predict odd.ubj rows.parquet -o out.parquet --top-k 6").stderr
     assert set(pd.read_parquet("out.parquet").filter(like="prediction").iloc[0]) == set(odd)
-    run("predict odd.ubj rows.parquet -o out.csv --key label")
+    said = run("predict odd.ubj rows.parquet -o out.csv --key label --top-k 6").stderr
+    assert f"Escaped {(rows.label == '=1+1').sum()} key(s) and 600 label(s)" in said
     with open("out.csv", newline="") as file:
         assert {row["label"] for row in csv.DictReader(file)} == {*odd, "'=1+1"} - {"=1+1"}
 
@@ -254,7 +271,7 @@ def test_odd_labels_stay_text():
 @example("-1.5e3")
 def test_no_csv_cell_starts_a_formula_and_the_text_can_be_had_back(text):
     file, table = io.BytesIO(), pa.table({text: [text]})
-    writing.writer_for("out.csv")(file, table.schema, [table])
+    writers.writer_for("out.csv")(file, table.schema, [table])
     [header], [cell] = csv.reader(io.StringIO(file.getvalue().decode(), newline=""))
     blanks = " \t\r\n\x00\x1b\xa0"
     assert header == cell

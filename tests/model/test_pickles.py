@@ -119,6 +119,7 @@ def test_pickles_of_every_release_load(name):
     assert (type(model.backend), model.backend.max_restarts) == (DaskBackend, 5)
     assert model.classes_.tolist() == model.class_report_.index.tolist() == sorted({*rows["label"]})
     assert len(model.history_) == 2 and model.memory_plan_.fits
+    assert (model.text_features_, model.calibration_factor_) == ([], None)
     assert type(model) is XGBGPUClassifier
     assert all(each.startswith(("sklearn_xgbgpu.", "_operator.")) for each in imported_by(model))
     assert not any("._" in each for each in imported_by(model))

@@ -49,9 +49,16 @@ def test_a_logged_model_answers_a_request_in_json(mlflow, flavour, options, exam
     logged = getattr(mlflow, flavour).log_model(model, name="model", **options)
     assert (logged.signature is None) == (example is None)
     served = mlflow.pyfunc.load_model(logged.model_uri)
-    body = f'{{"dataframe_records": {ROWS.to_json(orient="records", date_format="iso")}}}'
-    answer = invocations(body, "application/json", served, served.metadata.get_input_schema())
-    assert json.loads(answer.response)["predictions"] == model.predict(ROWS).tolist()
+    records = json.loads(ROWS.to_json(orient="records", date_format="iso"))
+    columns = {name: [record[name] for record in records] for name in ROWS}
+    split = json.loads(ROWS.to_json(orient="split", date_format="iso"))
+    requests = [{"dataframe_records": records}, {"dataframe_split": split}, {"inputs": records}]
+    if example is None:  # under a signature, MLflow itself refuses vectors in these forms
+        requests += [{"instances": records}, {"inputs": columns}]
+    for request in requests:
+        schema = served.metadata.get_input_schema()
+        answer = invocations(json.dumps(request), "application/json", served, schema)
+        assert json.loads(answer.response)["predictions"] == model.predict(ROWS).tolist()
 
 
 def test_loading_in_place_replaces_the_model_and_keeps_the_machine():

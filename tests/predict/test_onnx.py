@@ -124,10 +124,16 @@ def test_a_matrix_is_one_input_and_labels_keep_their_type(labels):
     check(classifier(n_estimators=1).fit(X, np.array(labels)[y]), X, {"X": X})
 
 
-def test_other_labels_are_text():
-    days = [dt.date(2024, 1, 1 + code) for code in CODES]
-    session = session_of(classifier().fit(CODES[:, None], days).to_onnx())
-    assert session.run(["prediction"], {"X": np.ones((1, 1))})[0].tolist() == ["2024-01-02"]
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [([dt.date(2024, 1, day) for day in (1, 2, 3)], "2024-01-02"), ([b"a", b"\xff", b"c"], "ff")],
+)
+def test_other_labels_are_text(labels, expected):
+    exported = classifier().fit(CODES[:, None], [labels[code] for code in CODES]).to_onnx()
+    assert session_of(exported).run(["prediction"], {"X": np.ones((1, 1))})[0].tolist() == [
+        expected
+    ]
+    assert exported.ir_version == 12  # the first that ONNX Runtime 1.23 refuses
 
 
 def test_zeros_are_missing_after_a_sparse_fit(strategy):

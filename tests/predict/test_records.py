@@ -51,7 +51,7 @@ def test_an_absent_key_is_a_null_alone_or_among_others(model, plain_model, absen
     nulls = RECORDS[index] | dict.fromkeys(absent)
     without = {key: cell for key, cell in nulls.items() if key not in absent}
     for each in (model, plain_model):
-        if without and not set(without) & set(each.feature_names_in_):
+        if not set(without) & set(each.feature_names_in_):
             continue
         expected = each.predict_proba([RECORDS[0], nulls])[1]
         for X in (nulls, without, [without, without], [RECORDS[0], without]):
@@ -94,4 +94,21 @@ def test_wrong_keys_are_not_taken_for_missing_values(model):
     with pytest.raises(ValueError, match="the key 'instances' and none of the model's columns"):
         model.predict({"instances": RECORDS})
     with pytest.raises(ValueError, match="'amount' was a number in training but is a vector"):
-        model.predict(ROWS[["amount", "c"]].to_dict("list"))
+        model.predict(RECORDS[0] | {"amount": [1, 2]})
+
+
+@pytest.mark.parametrize("X", [{}, [{}], [RECORDS[0], {}], [RECORDS[0], {"id": 7}]])
+def test_a_record_with_none_of_the_columns_is_refused(model, X):
+    with pytest.raises(ValueError, match="none of the model's columns.*None for a missing value"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("names", [list(ROWS), ["note"], ["vector"], ["amount", "vector"]])
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_a_dict_of_columns_is_a_table(model, names, n_rows):
+    records = [{name: record[name] for name in names} for record in RECORDS[:n_rows]]
+    columns = {name: [record[name] for record in records] for name in names}
+    for X in (columns, {name: np.array(cells) for name, cells in columns.items()}):
+        np.testing.assert_array_equal(model.predict_proba(X), model.predict_proba(records))
+    with pytest.raises(ValueError, match="differ in length.*'b': 9"):
+        model.predict(columns | {"b": [0] * 9})

@@ -22,12 +22,22 @@ def model():
 
 
 @pytest.mark.parametrize(("n_rows", "k"), [(500, 3), (1, 12), (0, 1)])
-def test_top_k_is_the_start_of_the_sorted_probabilities(model, n_rows, k):
+def test_top_k_has_the_corrected_order_and_the_plain_probabilities(model, n_rows, k):
     top, proba = model.predict_top_k(ROWS[:n_rows], k), model.predict_proba(ROWS[:n_rows])
     order = np.argsort(-proba, axis=1, kind="stable")[:, :k]
     assert top.index.equals(ROWS.index[:n_rows]) and top.shape[1] == 2 * k
     np.testing.assert_array_equal(top.filter(like="prediction"), model.classes_[order])
-    np.testing.assert_array_equal(top.filter(like="prob"), np.take_along_axis(proba, order, 1))
+    plain = classifier().fit(make_frame(600), "label").predict_proba(ROWS[:n_rows])
+    expected = np.take_along_axis(plain, order, 1)
+    np.testing.assert_allclose(top.filter(like="prob"), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("calibration", [None, "temperature"])
+def test_a_rare_class_is_right_as_often_as_top_k_says(calibration):
+    X, y = np.repeat([[0], [1]], 2000, axis=0), np.r_[np.zeros(3800, int), np.ones(200, int)]
+    model = classifier(prior_correction=1.0, calibration=calibration, n_estimators=20).fit(X, y)
+    assert model.predict_top_k([[1]], 1).iloc[0].tolist() == pytest.approx([1, 0.1], abs=0.02)
+    assert model.coverage_curve(X, y)["coverage"][200] == 0.5
 
 
 @pytest.mark.parametrize("k", [0, 13, 1.5, True, None])

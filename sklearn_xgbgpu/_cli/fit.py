@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._backends.dask import DaskBackend
@@ -15,6 +16,7 @@ from .._backends.ray import RayBackend
 from .._estimator import XGBGPUClassifier
 from .._fit.settings import Settings
 from .._model.record import records_to_json
+from .._plot.report import caveats
 from .._stopping.metrics import METRICS
 from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
 from .files import Files, were_given
@@ -22,26 +24,34 @@ from .flags import in_flags
 from .shell import Outcome
 
 
-def fit(
+def run(
     data: Sequence[str],
     label: str,
     output: str,
     compact: bool,
     weight: str | None,
     X_val: list[str] | None,
+    warm_start: str | None,
     **given: Any,
 ) -> Outcome:
     began, files = time.perf_counter(), Files.taken_from(given)
+    estimator = XGBGPUClassifier()
+    if warm_start is not None:
+        estimator.load_model(warm_start, storage_options=files.storage_options)
+    if X_val or given["validation_by_time"] or given["validation_by_group"]:
+        estimator.set_params(validation_by_time=None, validation_by_group=None)
     try:
-        estimator = _estimator(**given, checkpoint_storage_options=files.storage_options)
+        arguments = _arguments(**given, checkpoint_storage_options=files.storage_options)
+        estimator.set_params(**arguments, warm_start=warm_start is not None)
+        Settings.checked(estimator.get_params(deep=False))
     except ValueError as error:
         raise click.UsageError(in_flags(str(error))) from error
-    if given["validation_by_time"] in files.drop:
+    if estimator.validation_by_time in files.drop:
         raise click.UsageError("The column of --validation-by-time is a feature. Do not --drop it.")
     if compact and output.endswith(".json"):
         raise click.UsageError("A --compact file is not JSON. Choose another --output.")
     files.check_output(output, [*data, *(X_val or [])])
-    kept = label, weight, given["validation_by_time"], given["validation_by_group"]
+    kept = label, weight, estimator.validation_by_time, estimator.validation_by_group
     training = files.labelled(files.narrowed(files.open(data), *kept), label)
     validation = files.labelled(files.open(X_val, version=None), label) if X_val else None
     val_weight = weight if validation and weight in validation.columns else None
@@ -50,33 +60,34 @@ def fit(
     return _outcome(estimator, output, time.perf_counter() - began)
 
 
-def _estimator(
+def _arguments(
     quiet: bool, address: str | None, metric: str | None, seconds: float | None, **arguments: Any
-) -> XGBGPUClassifier:
+) -> dict[str, Any]:
+    """Turn the flags that were given into the estimator's arguments."""
     if arguments.pop("no_text"):
         if arguments["text_features"]:
-            raise ValueError("--no-text excludes --text.")
+            raise ArgumentError("--no-text excludes --text.")
         arguments["text_features"] = []
     if address:
         backends = {"dask": DaskBackend(address), "ray": RayBackend(address)}
         if arguments["backend"] not in backends:
-            raise ValueError("--address needs --backend dask or --backend ray.")
+            raise ArgumentError("--address needs --backend dask or --backend ray.")
         arguments["backend"] = backends[arguments["backend"]]
     stops, rounds = arguments["early_stopping"], arguments.pop("early_stopping_rounds")
     patience = were_given({"rounds": rounds, "metric": metric})
     if stops is False and patience:
-        raise ValueError("--no-early-stopping excludes --early-stopping-rounds and --metric.")
+        raise ArgumentError("--no-early-stopping excludes --early-stopping-rounds and --metric.")
     policies: list[StoppingPolicy] = []
     asks_to_stop = patience or seconds is not None or arguments["validation_fraction"] is not None
     if stops or (stops is None and asks_to_stop):
         policies.append(Patience(**patience, follow_loss=rounds is None))
     if seconds is not None:
         policies.append(TimeBudget(seconds))
+    arguments = were_given(arguments) | {"verbose": not quiet}
     if policies:
         arguments["early_stopping"] = reduce(operator.or_, policies)
-    estimator = XGBGPUClassifier(verbose=not quiet, **were_given(arguments))
-    Settings.checked(estimator.get_params(deep=False))
-    return estimator
+    # These flags also replace the patience that a warm start's model was saved with.
+    return arguments | ({"early_stopping_rounds": None} if "early_stopping" in arguments else {})
 
 
 def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcome:
@@ -110,4 +121,4 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
         lines.append(
             "No rows were held out, so there is no score. --early-stopping holds some out."
         )
-    return Outcome(facts, lines)
+    return Outcome(facts, lines + caveats(estimator))

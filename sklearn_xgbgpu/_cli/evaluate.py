@@ -1,16 +1,20 @@
 """`xgbgpu evaluate`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from sklearn_xgbgpu_connectors.source import count_rows
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._model import storage
+from .._model.model import label_text
 from .._model.record import records_to_json
 from .._plot.display import require_matplotlib
 from .._plot.report import report as page
-from .._predict import evaluation
+from .._predict.evaluation import Evaluation, evaluate
 from .._utils.progress import Reporter
 from .._utils.text import format_rows
 from .files import Files
@@ -20,7 +24,7 @@ _PAIRS_IN_JSON, _PAIRS_IN_TEXT = 100, 5
 _ACCURACIES_IN_TEXT = 0.9, 0.95, 0.99
 
 
-def evaluate(
+def run(
     model: str,
     data: Sequence[str],
     label: str,
@@ -35,20 +39,19 @@ def evaluate(
         files.check_output(report, [model, *data])
     estimator = files.load(model, **given)
     source = files.labelled(files.narrowed(files.open(data), label, weight), label)
-    predictor = estimator._predictor()
     with Reporter(not quiet) as reporter:
         reporter.start(f"Scoring {source.name}.", count_rows(source))
-        found = evaluation.evaluate(predictor, source, label, weight, reporter.add_rows)
+        found = evaluate(estimator._predictor(), source, label, weight, reporter.add_rows)
+    if isinstance(found.labels[0], bytes):  # which JSON cannot hold
+        found = replace(found, labels=np.array(list(map(label_text, found.labels))))
 
     scores, classes, mistakes = found.scores(), found.by_class(), found.mistakes()
+    records = records_to_json(classes.to_dict("records"))
     facts = {
         "n_rows": found.n_rows,
         **records_to_json([scores])[0],
         "classes": [
-            {"label": name, **record}
-            for name, record in zip(
-                classes.index, records_to_json(classes.to_dict("records")), strict=True
-            )
+            {"label": name, **own} for name, own in zip(classes.index, records, strict=True)
         ],
         "confused": mistakes.head(_PAIRS_IN_JSON).to_dict("records"),
         "coverage": found.coverage.to_dict("records"),
@@ -68,7 +71,7 @@ def evaluate(
     return Outcome(facts, lines)
 
 
-def _way_to(accuracy: float, found: evaluation.Evaluation) -> str:
+def _way_to(accuracy: float, found: Evaluation) -> str:
     enough = found.coverage[found.coverage["accuracy"] >= accuracy]
     if enough.empty:
         return "no threshold is enough"

@@ -1,45 +1,27 @@
-"""The scikit-learn face of the package."""
+"""The estimator's arguments, and its fit."""
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-import xgboost
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin, with_callbacks
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
-from sklearn_xgbgpu_connectors.urls import shown
 
-from ._backends.base import Backend
-from ._backends.dask import DaskBackend
-from ._backends.ray import RayBackend
-from ._backends.spark import SparkBackend
-from ._data.classes import as_numpy
-from ._fit.callbacks import Callbacks
-from ._fit.settings import Settings, threads_for
-from ._fit.steps import fit
-from ._model import credentials, saved_arguments, storage
-from ._model.model import Model
-from ._predict import lazy
-from ._predict.evaluation import evaluate
-from ._predict.explanations import contributions, token_weights
-from ._predict.predictor import Predictor
-from ._stopping.policies import Patience, StoppingPolicy, TimeBudget
-from ._stopping.pruning import OptunaPruning
-
-if TYPE_CHECKING:
-    import onnx
-
-# The model's key in a pickle. With a space, it cannot be the name of a user's attribute.
-_SEALED = "sealed model"
+from .._backends.base import Backend
+from .._fit.callbacks import Callbacks
+from .._fit.settings import Settings
+from .._fit.steps import fit
+from .._model import credentials
+from .._stopping.policies import StoppingPolicy
+from .persistence import PersistenceMixin, attributes
+from .predictions import PredictionMixin
 
 
-class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
+class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
     """Gradient-boosted trees for many long-tailed classes, stopped on exact macro recall.
 
     The arguments from `learning_rate` to `tree_method` have XGBoost's names. None takes the
@@ -181,8 +163,6 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     (150, 3)
     """
 
-    _model: Model
-
     def __init__(
         self,
         *,
@@ -318,272 +298,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         training, validation = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
         given = {"sample_weight": sample_weight, "sample_weight_val": sample_weight_val}
         callbacks = Callbacks(self, X, y, given | {"X_val": X_val, "y_val": y_val})
-        self._adopt(fit(settings, training, validation, earlier, callbacks, _fitted))
+        self._adopt(fit(settings, training, validation, earlier, callbacks, attributes))
         callbacks.end_fit()
         return self
-
-    def predict(self, X: Any) -> Any:
-        """Predict each row's most probable label.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            Labels from `classes_`. Dask, Ray, Spark and Modin inputs give their own kind.
-        """
-        return lazy.predict(self._predictor(), X, probabilities=False)
-
-    def predict_proba(self, X: Any) -> Any:
-        """Predict each row's probability of each class.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-            In float32, with the columns in the order of `classes_`.
-            Dask, Ray, Spark and Modin inputs give their own kind.
-        """
-        return lazy.predict(self._predictor(), X, probabilities=True)
-
-    def predict_top_k(self, X: Any, k: int = 3) -> Any:
-        """Predict each row's `k` first labels, without ever holding rows x classes.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-        k : int, default=3
-            How many labels.
-
-        Returns
-        -------
-        DataFrame
-            `prediction_1`, `probability_1`, `prediction_2` and so on. The probabilities are those
-            of `predict_proba`, except that a calibrated model takes its prior correction out of
-            them. Dask, Ray, Spark and Modin inputs give their own kind.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from sklearn_xgbgpu import XGBGPUClassifier
-        >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> model = XGBGPUClassifier(n_estimators=10, calibration="temperature").fit(X, y)
-        >>> model.predict_top_k(X, k=2).columns.tolist()
-        ['prediction_1', 'probability_1', 'prediction_2', 'probability_2']
-        """
-        return lazy.predict_top_k(self._predictor(), X, k)
-
-    def coverage_curve(self, X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:
-        """Score the rows whose `probability_1` reaches each threshold, where they lie.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-        y : array of shape (n_rows,) or str
-            The true labels, or the name of their column in `X`.
-        sample_weight : array of shape (n_rows,) or str, optional
-            The rows' weights, or the name of their column in `X`.
-
-        Returns
-        -------
-        DataFrame
-            For each `threshold` from 0 in steps of 0.001, as long as any row passes: the share of
-            the rows that do (`coverage`), and their `accuracy` and `macro_recall`.
-        """
-        return evaluate(self._predictor(), X, y, sample_weight).coverage
-
-    def drift_report(self, X: Any) -> pd.DataFrame:
-        """Compare each column's values with those of the fit, where the rows lie.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-
-        Returns
-        -------
-        DataFrame
-            By column: the shares of the rows that are `unseen`, `missing` and `out_of_range`, the
-            fit's `expected_unseen` and `expected_missing`, its `importance`, whether it has
-            `drifted` enough for a `DriftWarning`, and an `example` of an unseen value.
-        """
-        return self._predictor().drift_report(X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-        y : array of shape (n_rows,) or str
-            The true labels, or the name of their column in `X`.
-        sample_weight : array of shape (n_rows,) or str, optional
-            The rows' weights, or the name of their column in `X`.
-
-        Returns
-        -------
-        float
-            The weighted share of rows that are predicted correctly.
-        """
-        return self._predictor().accuracy(X, y, sample_weight)
-
-    def predict_contributions(self, X: Any, labels: Sequence[Any] | None = None) -> pd.DataFrame:
-        """Compute SHAP values, equal to XGBoost's `pred_contribs`, for the classes asked for.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-        labels : list, optional
-            The classes to explain for every row. By default, each row's predicted class.
-
-        Returns
-        -------
-        DataFrame
-            Indexed by row and class. It has a value for each input column and the intercept, and
-            they add up to that class's margin.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from sklearn_xgbgpu import XGBGPUClassifier
-        >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> model = XGBGPUClassifier(n_estimators=10).fit(X, y)
-        >>> model.predict_contributions(X[:5], labels=[0, 2]).shape
-        (10, 5)
-        """
-        return contributions(self._predictor(), X, labels)
-
-    def get_token_weights(self, label: Any) -> pd.DataFrame:
-        """Get the tokens of the text columns that speak for a class or against it.
-
-        Parameters
-        ----------
-        label : label
-            One of `classes_`.
-
-        Returns
-        -------
-        DataFrame
-            Each token's `column`, `token` and `weight`, with the largest weight first. A whole
-            word has a space on either side. It is empty if no column is read as text.
-        """
-        check_is_fitted(self)
-        return token_weights(self._model, label)
-
-    def get_booster(self) -> xgboost.Booster:
-        """Get the model as stock XGBoost sees it.
-
-        Returns
-        -------
-        xgboost.Booster
-            A softprob booster, and not a copy. It takes rows as `to_dmatrix` encodes them.
-        """
-        check_is_fitted(self)
-        return self._model.booster
-
-    def to_dmatrix(self, X: Any) -> xgboost.DMatrix:
-        """Encode rows for `get_booster()`.
-
-        Parameters
-        ----------
-        X : table
-            Any input that `fit` takes, with the columns that the model was trained on.
-
-        Returns
-        -------
-        xgboost.DMatrix
-            All of `X` in memory, with categories and dates turned into numbers. The margins of a
-            linear start are its `base_margin`.
-        """
-        predictor = self._predictor()
-        return predictor.to_dmatrix(predictor.open(X))
-
-    def save_model(
-        self,
-        path: str | os.PathLike,
-        *,
-        compact: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Write one file, atomically, for `load_model`. By default it is a stock XGBoost model.
-
-        Parameters
-        ----------
-        path : path or URL
-            Where to write. The file is JSON if it is named `*.json`, and UBJSON otherwise.
-        compact : bool, default=False
-            Write a much smaller file, which only `load_model` opens, and which cannot be JSON.
-            In it, a `shared` model's leaf values move by up to 1/512. This estimator keeps its own.
-        storage_options : dict, optional
-            Passed to the fsspec file system.
-        """
-        url = os.fspath(path)
-        booster, raw_format = self.get_booster(), "json" if url.endswith(".json") else "ubj"
-        if compact and raw_format == "json":
-            raise ArgumentError(
-                f"A compact file is not JSON. Choose another name than {shown(url)}."
-            )
-        data = storage.sealed_compact(booster) if compact else storage.sealed(booster, raw_format)
-        storage.write_atomically(url, data, storage_options)
-
-    def load_model(
-        self, path: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
-    ) -> Self:
-        """Open a file from `save_model` in this estimator, as XGBoost's do and MLflow expects.
-
-        Parameters
-        ----------
-        path : path or URL
-            The file.
-        storage_options : dict, optional
-            Passed to the fsspec file system.
-
-        Returns
-        -------
-        XGBGPUClassifier
-            This estimator, with the saved model and arguments. Those about machines stay.
-        """
-        url = os.fspath(path)
-        model = Model.from_bytes(storage.read(url, storage_options), shown(url))
-        arguments = saved_arguments.from_json(model.record.arguments, model.classes)
-        return self.set_params(**arguments)._adopt(model)
-
-    def to_onnx(self) -> "onnx.ModelProto":
-        """Convert the model, with its encoding of the columns, to ONNX. Needs the `onnx` extra.
-
-        A model that reads text as words cannot be converted.
-
-        Returns
-        -------
-        onnx.ModelProto
-            It has an input for each column that the model reads: strings for text, and float64
-            for the rest, with dates as seconds since 1970. A matrix of numbers is one input, `X`.
-            The outputs are `prediction` and `probabilities`.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from sklearn_xgbgpu import XGBGPUClassifier
-        >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> exported = XGBGPUClassifier(n_estimators=10).fit(X, y).to_onnx()
-        >>> exported.graph.input[0].name
-        'sepal length (cm)'
-        """
-        from ._onnx.model import to_onnx
-
-        check_is_fitted(self)
-        return to_onnx(self._model)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the arguments. Credentials among them are hidden when printed or pickled.
@@ -600,39 +317,9 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         """
         return credentials.guarded(super().get_params(deep))
 
-    def _predictor(self) -> Predictor:
-        check_is_fitted(self)
-        prefers_gpu = self.device == "cuda" or (self.device == "auto" and self.device_ == "cuda")
-        return Predictor(self._model, self.backend, prefers_gpu, threads_for(self.n_jobs))
-
-    def _adopt(self, model: Model) -> Self:
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(_fitted(model))
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The model as its file, in place of all that can be read back from it."""
-        state = credentials.guarded(super().__getstate__())
-        if model := state.get("_model"):
-            derived = [name for name, v in _fitted(model).items() if _equal(v, state.get(name))]
-            state = {name: value for name, value in state.items() if name not in derived}
-            state[_SEALED] = bytes(storage.sealed(model.booster))
-        return state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         XGBGPUClassifier.__init__(self)  # for arguments that are newer than the pickle
-        if _SEALED in state:
-            self._adopt(Model.from_bytes(bytearray(state[_SEALED])))
-        super().__setstate__({name: value for name, value in state.items() if name != _SEALED})
-
-    def __copy__(self) -> Self:
-        """Callbacks get a copy every round, which must not write and parse the model."""
-        other = object.__new__(type(self))
-        other.__dict__ = dict(vars(self))
-        return other
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -640,7 +327,7 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         return tags
 
     def get_metadata_routing(self) -> Any:
-        """Validation data is asked for by default, where scikit-learn supports that.
+        """Ask for validation data by default, where scikit-learn supports that.
 
         Returns
         -------
@@ -651,38 +338,6 @@ class XGBGPUClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         if hasattr(requests.fit, "add_auto_request"):
             requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
         return requests
-
-
-# A pickle finds a class by its `__module__`, and only the public one stays the same.
-_POLICIES = StoppingPolicy, Patience, TimeBudget, OptunaPruning
-for _class in (XGBGPUClassifier, *_POLICIES, DaskBackend, RayBackend, SparkBackend):
-    _class.__module__ = "sklearn_xgbgpu"
-
-
-def _equal(value: Any, other: Any) -> bool:
-    return value.equals(other) if isinstance(value, pd.DataFrame) else np.array_equal(value, other)
-
-
-def _fitted(model: Model) -> dict[str, Any]:
-    record, schema = model.record, model.schema
-    labels = pd.Index(as_numpy(record.report_labels), name="class")
-    report = pd.DataFrame(record.class_report, labels)
-    fitted = {
-        "_model": model,
-        "classes_": model.classes,
-        "n_features_in_": len(schema.columns),
-        "feature_importances_": model.importances(),
-        "text_features_": model.linear.text_columns if model.linear else [],
-        "best_iteration_": model.booster.num_boosted_rounds() - 1,
-        "calibration_factor_": record.calibration_factor,
-        "history_": pd.DataFrame(record.history),
-        "class_report_": report,
-    }
-    plain = "best_score params strategy backend device prior_correction rows_per_worker memory_plan"
-    fitted |= {f"{name}_": getattr(record, name) for name in plain.split()}
-    if schema.is_named:
-        fitted["feature_names_in_"] = np.array(schema.names, object)
-    return fitted
 
 
 def _validation_pair(y: Any, X_val: Any, y_val: Any, weight: Any, eval_set: Any) -> tuple[Any, Any]:
