@@ -9,18 +9,17 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from xgboost.core import XGBoostError
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, MemoryPlanError
-from sklearn_xgbgpu_connectors.source import Partition
 from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 
 from .._planning import host
-from .base import Workspace
+from .base import Job, Workspace
 
 _PORTABLE_ERRORS = (
     *(ArgumentError, DataError, MemoryPlanError),
@@ -65,7 +64,8 @@ class Agent:
         self._closed = threading.Event()
         self._lock = threading.Condition()
         self._status = Status()
-        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self.workspace = Workspace(self._report, self._raise_if_cancelled, self._fail)
         self._thread = threading.Thread(target=self._serve, name="sklearn_xgbgpu", daemon=True)
         self._thread.start()
 
@@ -73,10 +73,8 @@ class Agent:
     def is_open(self) -> bool:
         return not self._closed.is_set() and time.monotonic() - self._last_heard < self._lease
 
-    def start(
-        self, function: Callable[..., Any], partitions: Sequence[Partition], arguments: tuple
-    ) -> None:
-        self._jobs.put((function, partitions, arguments))
+    def start(self, job: Job) -> None:
+        self._jobs.put(job)
 
     def renew(self) -> None:
         if not self.is_open:
@@ -100,28 +98,30 @@ class Agent:
         self._thread.join()
 
     def _serve(self) -> None:
-        workspace = Workspace(self._report, self._raise_if_cancelled)
         while self.is_open:
-            try:
-                self._run(workspace, self._jobs.get(timeout=1))
-            except queue.Empty:
-                continue
-        workspace.clear()
+            with suppress(queue.Empty):
+                self._run(self._jobs.get(timeout=1))
+        self.workspace.clear()
         self._status = Status()
         gc.collect()
         host.return_freed_memory()
 
-    def _run(self, workspace: Workspace, job: Any) -> None:
+    def _run(self, job: Job | None) -> None:
         if job is None:
             return
-        function, partitions, arguments = job
-        result = failure = None
         try:
             with explaining_ulimits():
-                result = function(workspace, partitions, *arguments)
+                self._finish(result=job.function(self.workspace, job.partitions, *job.arguments))
         except BaseException as error:
-            failure = Failure.of(error)
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        self._finish(failure=Failure.of(error))
+
+    def _finish(self, result: Any = None, failure: Failure | None = None) -> None:
         with self._lock:
+            # A later error, from leaving the collective, must not hide the first.
+            failure = self._status.failure or failure
             self._status = Status(self._status.messages, True, result, failure)
             self._lock.notify_all()
 

@@ -1,6 +1,8 @@
 """The seam between a fit and the machines that run it."""
 
 import math
+import shutil
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -9,8 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import xgboost
 
-from sklearn_xgbgpu_connectors import ulimits
-from sklearn_xgbgpu_connectors.errors import warn
+from sklearn_xgbgpu_connectors import errors, ulimits
 from sklearn_xgbgpu_connectors.source import Partition, Source
 
 from .._planning import devices, host
@@ -51,48 +52,65 @@ class Worker:
     versions: str
     # Which `ulimit` keeps `host_memory` under what the machine has free, if any does.
     ulimit: str = ""
+    # Under its TMPDIR.
+    free_disk: float = math.inf
 
     @classmethod
     def here(cls, name: str, address: str, threads: int, device: str) -> "Worker":
         """Describe this process. Its GPU is the first visible one, as Dask-CUDA and Ray arrange."""
         gpus = [] if device == "cpu" else devices.visible_gpus()
-        problem = None if device == "cpu" else devices.why_no_cuda()
-        versions = f"sklearn_xgbgpu {__version__} and XGBoost {xgboost.__version__}"
-        gpu, has_cupy = (gpus[0], devices.has_cupy()) if gpus else (None, False)
-        memory = host.free_memory(), math.inf
-        ulimit = ulimits.memory_cause()
-        return cls(name, address, threads, *memory, gpu, problem, has_cupy, versions, ulimit)
+        return cls(
+            name=name,
+            host=address,
+            threads=threads,
+            host_memory=host.free_memory(),
+            own_memory=math.inf,
+            gpu=gpus[0] if gpus else None,
+            why_no_cuda=None if device == "cpu" else devices.why_no_cuda(),
+            has_cupy=bool(gpus) and devices.has_cupy(),
+            versions=f"sklearn_xgbgpu {__version__} and XGBoost {xgboost.__version__}",
+            ulimit=ulimits.memory_cause(),
+            free_disk=shutil.disk_usage(tempfile.gettempdir()).free,
+        )
 
 
-def usable_workers(candidates: Sequence[Worker], request: Request) -> list[Worker]:
-    """One worker per GPU, or else all of them with `gpu=None`."""
-    for worker in candidates:
-        if worker.versions != candidates[0].versions:
-            raise RuntimeError(
-                f"Worker {worker.name} has {worker.versions}, but worker {candidates[0].name} has "
-                f"{candidates[0].versions}. Install the same versions everywhere."
-            )
+def usable_workers(
+    candidates: Sequence[Worker], request: Request, warn: Callable[[str], None] = errors.warn
+) -> list[Worker]:
+    """One worker for each GPU that can be used, or else all of them with `gpu=None`.
+
+    Passing a GPU over is a warning, or with `device='cuda'` an error if too few are left.
+    """
+    first = candidates[0]
+    if other := next((w for w in candidates if w.versions != first.versions), None):
+        raise RuntimeError(
+            f"Worker {other.name} has {other.versions}, but worker {first.name} has "
+            f"{first.versions}. Install the same versions everywhere."
+        )
     candidates = [replace(w, threads=request.threads or w.threads) for w in candidates]
-    per_gpu: dict[str, Worker] = {}
-    for worker in candidates:
-        if worker.gpu and not worker.why_no_cuda:
-            per_gpu.setdefault(worker.gpu.uuid, worker)
-    if per_gpu:
-        if len(per_gpu) < (request.n_workers or 0) and not request.accepts_fewer:
-            raise RuntimeError(
-                f"`n_workers={request.n_workers!r}` needs as many GPUs, but the workers have "
-                f"{len(per_gpu)} between them, and ranks cannot share one. Give each worker its "
-                f"own, as dask-cuda does, or lower `n_workers`{devices.OR_CPU}"
-            )
-        return list(per_gpu.values())
-
-    blocked = next((worker for worker in candidates if worker.gpu), candidates[0])
-    cause = f"on worker {blocked.name}, " + (blocked.why_no_cuda or "")
-    if request.device == "cuda":
-        raise RuntimeError(devices.NO_CUDA + cause)
-    if blocked.gpu:
-        warn("Training on the CPU although there is a GPU: " + cause)
-    return [replace(worker, gpu=None) for worker in candidates]
+    per_gpu = {w.gpu.uuid: w for w in reversed(candidates) if w.gpu and not w.why_no_cuda}
+    usable = [worker for worker in candidates if worker in per_gpu.values()]
+    blocked = [w for w in candidates if w.why_no_cuda and devices.NO_GPU not in w.why_no_cuda]
+    culprit = blocked[0] if blocked else first
+    cause = f"on worker {culprit.name}, {culprit.why_no_cuda}"
+    if not usable:
+        if request.device == "cuda":
+            raise RuntimeError(devices.NO_CUDA + cause)
+        if blocked:
+            warn(f"Using the CPU although there is a GPU: {cause}")
+        return [replace(worker, gpu=None, why_no_cuda=None) for worker in candidates]
+    if len(usable) < (request.n_workers or 0) and not request.accepts_fewer:
+        shortage = (
+            f"`n_workers={request.n_workers!r}` needs as many GPUs, but the workers have "
+            f"{len(usable)} between them, and ranks cannot share one. Give each worker its own, "
+            f"as dask-cuda does, or lower `n_workers`{devices.OR_CPU}"
+        ) + (f" One cannot be used: {cause}" if blocked else "")
+        if request.device == "cuda":
+            raise RuntimeError(shortage)
+        warn(f"Using {len(usable)} worker(s): {shortage}")
+    elif blocked:
+        warn(f"Leaving {len(blocked)} GPU(s) out: {cause}")
+    return usable
 
 
 @dataclass(frozen=True)
@@ -108,6 +126,10 @@ class Workspace:
 
     report: Callable[[Any], None]
     raise_if_cancelled: Callable[[], None]
+    # Tells the driver of the job's error at once, where unwinding may take minutes.
+    fail: Callable[[BaseException], None] = ignore
+    # Whether the job may be waiting in NCCL, which no cancel interrupts.
+    is_in_nccl: bool = False
     cleanup: ExitStack = field(default_factory=ExitStack)
     _held: list[Any] = field(default_factory=list)
 

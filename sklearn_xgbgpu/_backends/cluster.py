@@ -24,7 +24,7 @@ from sklearn_xgbgpu_connectors.urls import (
 )
 
 from .agent import Failure, Status
-from .base import Backend, Job, Session, ignore
+from .base import Backend, Job, Session, Worker, ignore
 
 # How long to look for the real cause once a rank reports a broken connection.
 _CAUSE_SECONDS = 10.0
@@ -43,9 +43,7 @@ class ClusterBackend(Backend):
     max_restarts: int = 2
 
     def __post_init__(self) -> None:
-        for name in (
-            field.name for field in fields(ClusterBackend) if field.name != "tracker_host"
-        ):
+        for name in sorted({field.name for field in fields(ClusterBackend)} - {"tracker_host"}):
             value = getattr(self, name)
             if not isinstance(value, Real) or value < 0 or (value == 0 and "timeout" in name):
                 raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
@@ -78,7 +76,7 @@ def reaching(address: str) -> Iterator[None]:
 
 @contextmanager
 def with_variable(name: str, value: str) -> Iterator[None]:
-    """For an engine that starts for one fit, and reads its settings from the environment."""
+    """Set an environment variable meanwhile, for an engine that starts for one fit."""
     before, os.environ[name] = os.environ.get(name), value
     try:
         yield
@@ -91,14 +89,20 @@ def with_variable(name: str, value: str) -> Iterator[None]:
 
 class ClusterSession(Session):
     home: ClassVar[str]
-    backend: ClusterBackend
+
+    def __init__(self, backend: ClusterBackend, workers: list[Worker]) -> None:
+        self.backend, self.workers = backend, workers
 
     @abstractmethod
+    def _ask(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of the agent on the worker with this name."""
+
     def _start(self, job: Job) -> Any:
         """Hand the job to its worker's agent. Returns something with `done` and `result`."""
+        return self._ask(self.workers[job.worker].name, "start", job)
 
-    @abstractmethod
-    def _poll(self, worker: int, seconds: float) -> Future[Status]: ...
+    def _poll(self, worker: int, seconds: float) -> Future[Status]:
+        return self._ask(self.workers[worker].name, "poll", seconds)
 
     @abstractmethod
     def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition: ...
@@ -117,7 +121,7 @@ class ClusterSession(Session):
             elif batches := list(partition.batches(columns)):
                 table = pa.Table.from_batches(batches)
                 worker = index * len(self.workers) // len(source.partitions)
-                bare = replace(partition, n_rows=len(table), attached=None, selection=None)
+                bare = Partition(partition.name, None, partition.read, self.home, len(table))
                 staged.append(self._upload(bare, table, worker))
         return replace(source, partitions=tuple(staged))
 

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import logging
+import os
 import random
 import threading
 import time
@@ -11,7 +12,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import pyarrow as pa
@@ -21,8 +21,9 @@ from sklearn_xgbgpu_connectors.frames.engines import dask_client
 from sklearn_xgbgpu_connectors.source import Partition, Source, read_table
 
 from .._planning import devices, host
-from . import forks
-from .agent import Agent, Status
+from .._utils.text import one_line
+from . import forks, internals
+from .agent import Agent
 from .base import Job, Request, Session, Worker, ignore, usable_workers
 from .cluster import ClusterBackend, ClusterSession, reaching
 from .trials import outside_dask_slot
@@ -30,6 +31,8 @@ from .trials import outside_dask_slot
 _EXTENSION = "sklearn_xgbgpu"
 # Dask's nanny ends a worker at 95% of its memory limit.
 _USABLE_SHARE_OF_LIMIT = 0.9
+# How long a cancelled rank on a GPU has to leave NCCL.
+_SECONDS_TO_LEAVE = 20
 
 
 @dataclass(eq=False)
@@ -94,30 +97,34 @@ class DaskBackend(ClusterBackend):
             yield partial(_session, self, client)
 
 
-def _embedded(request: Request) -> Any:
+@contextmanager
+def _embedded(request: Request) -> Iterator[Any]:
     from distributed import LocalCluster
 
     n_gpus = 0 if request.device == "cpu" else len(devices.visible_gpus())
     n_workers = request.n_workers or n_gpus or 1
     cluster_type = LocalCluster
     if min(n_gpus, n_workers) > 1:
-        if not find_spec("dask_cuda"):
+        try:
+            from dask_cuda import LocalCUDACluster
+        except Exception as error:  # a broken installation may raise anything
             raise ImportError(
-                f"Using {n_gpus} GPUs through Dask needs dask-cuda. Install the `cuda` extra, or "
-                "pass `n_workers=1`."
-            )
-        from dask_cuda import LocalCUDACluster
-
-        cluster_type = LocalCUDACluster
-
-    return cluster_type(
-        n_workers=n_workers,
-        threads_per_worker=request.threads or max(1, host.usable_threads() // n_workers),
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        memory_limit=None,
-        silence_logs=logging.ERROR,
-    )
+                f"Several GPUs need dask-cuda, which cannot be imported ({one_line(error)}). Run: "
+                f"pip install 'dask-cuda[cu{devices.cuda_version()}]'"
+            ) from error
+        cluster_type, n_workers = LocalCUDACluster, min(n_gpus, n_workers)
+    with (
+        internals.spawning_without_the_script(),
+        cluster_type(
+            n_workers=n_workers,
+            threads_per_worker=request.threads or max(1, host.usable_threads() // n_workers),
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            memory_limit=None,
+            silence_logs=logging.ERROR,
+        ) as cluster,
+    ):
+        yield cluster
 
 
 @contextmanager
@@ -136,11 +143,11 @@ class _DaskSession(ClusterSession):
     home = "dask"
 
     def __init__(self, backend: DaskBackend, client: Any) -> None:
-        self.backend = backend
-        self.workers = []
+        super().__init__(backend, workers=[])
         self.closed = threading.Event()
         self._client = client
         self._key = uuid.uuid4().hex
+        self._reserved: list[str] = []
         self._silent: set[str] = set()
 
     def reserve(self, request: Request) -> None:
@@ -148,14 +155,19 @@ class _DaskSession(ClusterSession):
         began = time.monotonic()
         while True:
             candidates = self._answering_workers(request)
-            usable = usable_workers([worker for worker, _ in candidates], request)
+            passed_over: list[str] = []
+            usable = usable_workers([w for w, _ in candidates], request, passed_over.append)
             wanted = min(request.n_workers or len(usable), len(usable))
             busy = {worker.name for worker, is_busy in candidates if is_busy}
             idle = [worker for worker in usable if worker.name not in busy]
             if len(idle) >= wanted:
                 self.workers = idle[:wanted]
-                taken = self._ask_all(_take, self._key, self.backend.heartbeat_timeout)
+                self._reserved = [worker.name for worker in self.workers]
+                lease = self.backend.heartbeat_timeout
+                taken = self._run_on_all(self._reserved, _take, self._key, lease)
                 if list(taken.values()) == [True] * wanted:
+                    for warning in passed_over:
+                        warn(warning)
                     return
                 self.release()
             if time.monotonic() - began > self.backend.queue_timeout:
@@ -172,7 +184,7 @@ class _DaskSession(ClusterSession):
             addresses = sorted(set(self._client.nthreads()) - self._silent)
             answers = {}
             if len(addresses) >= least:
-                answers = self._ask_all(_describe, request.device, addresses=addresses)
+                answers = self._run_on_all(addresses, _describe, request.device)
                 for address in set(addresses) - set(answers):
                     self._silent.add(address)
                     warn(f"Dask worker {address} does not answer.")
@@ -190,16 +202,21 @@ class _DaskSession(ClusterSession):
 
     def keep_leases(self) -> None:
         while not self.closed.wait(self.backend.heartbeat_timeout / 5):
-            for worker in self.workers:
-                self._ask(worker.name, _call_agent, self._key, "renew")
+            for name in self._reserved:
+                self._ask(name, "renew")
 
     def release(self) -> None:
-        """Does not wait for long: a worker that misses this lets its lease run out."""
+        """Close the agents, without waiting long: one that misses this lets its lease run out."""
         present = self._client.nthreads() if self._client.status == "running" else {}
-        names = [worker.name for worker in self.workers if worker.name in present]
-        concurrent.futures.wait([self._ask(name, _release, self._key) for name in names], timeout=2)
+        asked = [
+            self._run_on(name, _release, self._key) for name in self._reserved if name in present
+        ]
+        concurrent.futures.wait(asked, timeout=2)
 
-    def _ask(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _ask(self, name: str, method: str, *arguments: Any) -> Any:
+        return self._run_on(name, _call_agent, self._key, method, *arguments)
+
+    def _run_on(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run on the worker's event loop, which answers even when all its threads are busy."""
 
         async def call() -> Any:
@@ -208,12 +225,9 @@ class _DaskSession(ClusterSession):
 
         return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
 
-    def _ask_all(
-        self, function: Callable[..., Any], *arguments: Any, addresses: Sequence[str] = ()
-    ) -> dict[str, Any]:
+    def _run_on_all(self, addresses: list[str], function: Any, *arguments: Any) -> dict[str, Any]:
         """The answers of those workers that give one in time."""
-        addresses = addresses or [worker.name for worker in self.workers]
-        asked = {address: self._ask(address, function, *arguments) for address in addresses}
+        asked = {address: self._run_on(address, function, *arguments) for address in addresses}
         deadline = time.monotonic() + self.backend.heartbeat_timeout
         while concurrent.futures.wait(asked.values(), timeout=1).not_done:
             present = self._client.nthreads() if time.monotonic() < deadline else {}
@@ -258,8 +272,7 @@ class _DaskSession(ClusterSession):
         address = self.workers[job.worker].name
         held = [partition.content for partition in job.partitions if partition.home == "dask"]
         if not held:
-            arguments = (job.function, job.partitions, job.arguments)
-            return self._ask(address, _call_agent, self._key, "start", *arguments)
+            return super()._start(job)
         # Only a task can have Dask bring the rows to the worker.
         bare = [replace(p, content=None) if p.home == "dask" else p for p in job.partitions]
         [parcel] = self._client.scatter(
@@ -268,9 +281,6 @@ class _DaskSession(ClusterSession):
         return self._client.submit(
             _start_with_tables, self._key, parcel, held, workers=[address], pure=False, priority=100
         )
-
-    def _poll(self, worker: int, seconds: float) -> concurrent.futures.Future[Status]:
-        return self._ask(self.workers[worker].name, _poll_agent, self._key, seconds)
 
     def _has_left(self, worker: int) -> bool:
         return self.workers[worker].name not in self._client.nthreads()
@@ -282,7 +292,7 @@ def _agents(dask_worker: Any) -> dict[str, Agent]:
 
 
 def _is_busy(dask_worker: Any) -> bool:
-    return any(agent.is_open for agent in _agents(dask_worker).values())
+    return any(a.is_open or a.workspace.is_in_nccl for a in _agents(dask_worker).values())
 
 
 def _describe(device: str, dask_worker: Any) -> tuple[Worker, bool]:
@@ -306,19 +316,24 @@ def _take(key: str, lease: float, dask_worker: Any) -> bool:
 
 
 def _release(key: str, dask_worker: Any) -> None:
-    if agent := _agents(dask_worker).pop(key, None):
+    if agent := _agents(dask_worker).get(key):
         agent.close()
+        if dask_worker.nanny:
+            dask_worker.loop.call_later(_SECONDS_TO_LEAVE, _restart_if_stuck, agent)
 
 
-def _call_agent(key: str, method: str, *arguments: Any, dask_worker: Any) -> Any:
+def _restart_if_stuck(agent: Agent) -> None:
+    """End this process, for its nanny to replace. Nothing else frees a card that waits in NCCL."""
+    if agent.workspace.is_in_nccl:
+        logging.getLogger("distributed.worker").error("Restarting: a failed fit waits in NCCL.")
+        os._exit(1)
+
+
+async def _call_agent(key: str, method: str, *arguments: Any, dask_worker: Any) -> Any:
     if key not in _agents(dask_worker):
         raise ConnectionError("it restarted, or its lease ran out")
-    return getattr(_agents(dask_worker)[key], method)(*arguments)
-
-
-async def _poll_agent(key: str, seconds: float, dask_worker: Any) -> Any:
-    """The wait must not block the worker's event loop."""
-    return await asyncio.to_thread(_call_agent, key, "poll", seconds, dask_worker=dask_worker)
+    # A poll waits, and must not block the worker's event loop.
+    return await asyncio.to_thread(getattr(_agents(dask_worker)[key], method), *arguments)
 
 
 def _start_with_tables(key: str, job: Job, tables: list[pa.Table]) -> None:
@@ -326,4 +341,4 @@ def _start_with_tables(key: str, job: Job, tables: list[pa.Table]) -> None:
 
     held = iter(tables)
     partitions = [replace(p, content=next(held)) if p.home == "dask" else p for p in job.partitions]
-    _call_agent(key, "start", job.function, partitions, job.arguments, dask_worker=get_worker())
+    _agents(get_worker())[key].start(replace(job, partitions=partitions))

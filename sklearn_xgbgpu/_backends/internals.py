@@ -1,4 +1,4 @@
-"""What the backends need of joblib, Dask, Ray and Spark, and no public interface offers.
+"""What the backends need of other libraries, and no public interface offers.
 
 tests/backends/test_internals.py names each one when it goes.
 """
@@ -6,6 +6,7 @@ tests/backends/test_internals.py names each one when it goes.
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 import joblib.parallel
@@ -19,6 +20,21 @@ def holds_dask_slot() -> bool:
     """Whether this thread runs a Dask task and has not seceded. A second `secede` would raise."""
     pool = sys.modules.get("distributed.threadpoolexecutor")
     return pool is not None and getattr(pool.thread_state, "proceed", False)
+
+
+@contextmanager
+def spawning_without_the_script() -> Iterator[None]:
+    """Keep new processes from running the user's script again, which may have no `__main__` guard.
+
+    multiprocessing leaves out a script of this name, and Dask pickles what it defines by value.
+    """
+    script = sys.modules["__main__"]
+    before, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        if getattr(before, "name", None) != "__main__":  # or another thread's fit came first
+            script.__spec__ = before
 
 
 def in_ray_worker() -> bool:

@@ -18,8 +18,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._planning import devices, host
 from . import forks, internals
-from .agent import Status
-from .base import Job, Request, Session, Worker, usable_workers
+from .base import Request, Session, Worker, usable_workers
 from .cluster import ClusterBackend, ClusterSession, reaching, with_variable
 from .ray_actors import cpu_actor, gpu_actor
 
@@ -102,9 +101,13 @@ def _session(backend: RayBackend, request: Request) -> Iterator[Session]:
             described = ray.get(asked, timeout=max(backend.startup_timeout, 30))
         except ray.exceptions.GetTimeoutError as error:
             raise TimeoutError("Ray's actors did not start. Raise startup_timeout.") from error
-        placed = {w.name: (a, node) for w, a, node in zip(described, actors, nodes, strict=True)}
-        workers = usable_workers(described, request)
-        yield _RaySession(backend, workers, [placed[worker.name] for worker in workers])
+        names = [worker.name for worker in described]
+        yield _RaySession(
+            backend,
+            usable_workers(described, request),
+            actors=dict(zip(names, actors, strict=True)),
+            nodes=dict(zip(names, nodes, strict=True)),
+        )
 
 
 def _bundles(request: Request) -> list[dict[str, float]]:
@@ -171,33 +174,34 @@ class _RaySession(ClusterSession):
     home = "ray"
 
     def __init__(
-        self, backend: RayBackend, workers: list[Worker], placed: list[tuple[Any, str]]
+        self,
+        backend: RayBackend,
+        workers: list[Worker],
+        actors: dict[str, Any],
+        nodes: dict[str, str],
     ) -> None:
-        self.backend = backend
-        self.workers = workers
-        self._actors, self._nodes = zip(*placed, strict=True)
+        """`actors` and `nodes` go by the workers' names."""
+        super().__init__(backend, workers)
+        self._actors, self._nodes = actors, nodes
 
     def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
         import ray
 
-        if len(set(self._nodes)) == 1:  # one object store: every rank is as near
+        own = [self._nodes[worker.name] for worker in self.workers]
+        if len(set(own)) == 1:  # one object store: every rank is as near
             return super().holders(partitions)
         contents = [p.content if p.home == "ray" else None for p in partitions]
         # Modin splits columns too. The first block stands for the others.
         blocks = [content[0] if isinstance(content, list) else content for content in contents]
         places = ray.experimental.get_object_locations([b for b in blocks if b is not None])
         nodes = [places.get(block, {}).get("node_ids", ()) for block in blocks]
-        return [[i for i, node in enumerate(self._nodes) if node in held] for held in nodes]
+        return [[i for i, node in enumerate(own) if node in held] for held in nodes]
 
     def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
         import ray
 
         return replace(partition, content=ray.put(table), read=engines.read_block, home="ray")
 
-    def _start(self, job: Job) -> Any:
-        actor = self._actors[job.worker]
-        return actor.start.remote(job.function, job.partitions, job.arguments).future()
-
-    def _poll(self, worker: int, seconds: float) -> Future[Status]:
-        answer: Future[Status] = self._actors[worker].poll.remote(seconds).future()
+    def _ask(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        answer: Future[Any] = getattr(self._actors[name], method).remote(*arguments).future()
         return answer

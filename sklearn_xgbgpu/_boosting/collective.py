@@ -16,6 +16,7 @@ import xgboost
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Workspace
+from .._kernels import gpu
 from .._utils.threads import openmp_limit, openmp_threads
 
 # The tracker can abort its process, so it never shares one. It lives until its input is closed,
@@ -49,6 +50,9 @@ except Exception as error:
 os._exit(0)
 """
 _RABIT_BY_TASK = {"dmlc_communicator": "rabit", "sortby": 1}
+# XGBoost's timeout for every message. A short one would kill healthy jobs, and the driver watches
+# for frozen ranks. But in NCCL a rank cannot see that its peer has gone, and holds its card.
+_TIMEOUT_ON_CPUS, _TIMEOUT_ON_GPUS = 1800, 300
 # XGBoost's communicator belongs to the thread that joined. That thread keeps another one here.
 _outside = threading.local()
 _Result = TypeVar("_Result")
@@ -102,7 +106,10 @@ def tracker_address(
 
 
 @contextmanager
-def joined(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
+def joined(
+    workspace: Workspace, tracker: dict[str, Any] | None, rank: int, on_gpu: bool, uses_cupy: bool
+) -> Iterator[None]:
+    """Make this thread that rank of the tracker's collective, if there is one."""
     if tracker is None:
         yield
         return
@@ -112,12 +119,21 @@ def joined(tracker: dict[str, Any] | None, rank: int) -> Iterator[None]:
         xgboost.set_config(**config)
         openmp_threads(threads)
 
-    # Task ids sort as text. The default timeout stays: the driver watches for frozen ranks.
-    with (
-        xgboost.collective.CommunicatorContext(**tracker, dmlc_task_id=f"{rank:06d}"),
-        ThreadPoolExecutor(1, initializer=inherit_settings) as _outside.pool,
-    ):
-        yield
+    communicator = xgboost.collective.CommunicatorContext(
+        **tracker,
+        dmlc_task_id=f"{rank:06d}",  # they sort as text
+        dmlc_timeout=_TIMEOUT_ON_GPUS if on_gpu else _TIMEOUT_ON_CPUS,
+    )
+    workspace.is_in_nccl, _outside.uses_cupy = on_gpu, uses_cupy
+    try:
+        with communicator, ThreadPoolExecutor(1, initializer=inherit_settings) as _outside.pool:
+            try:
+                yield
+            except BaseException as error:
+                workspace.fail(error)  # leaving NCCL waits for all the other ranks
+                raise
+    finally:
+        workspace.is_in_nccl = False
 
 
 def alone(work: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -128,6 +144,8 @@ def alone(work: Callable[..., _Result], *arguments: Any) -> _Result:
     """
     if not xgboost.collective.is_distributed():
         return work(*arguments)
+    if _outside.uses_cupy:  # whose device and allocator belong to a thread too
+        work = gpu.opened()(work)
     result: _Result = _outside.pool.submit(work, *arguments).result()
     return result
 

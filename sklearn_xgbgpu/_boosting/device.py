@@ -1,8 +1,8 @@
 """Where the passes over rows x classes run: on the host's threads, or on the GPU."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import xgboost
 
 from .._data.rows import GpuRows, Rows
 from .._kernels import cpu, gpu
+from .._utils.threads import ordered_map
 from . import collective
 
 # Below this, handing work to another thread costs more than it saves.
@@ -20,6 +21,7 @@ class Device:
     """`xp` is NumPy or CuPy, and `kernels` has the functions of _kernels/cpu.py for its arrays.
 
     XGBoost may grow its trees on a GPU while this is the host, to save the GPU's memory.
+    `threads` are the host's. Only the one that opened the device may touch a GPU's arrays.
     """
 
     def __init__(self, xp: Any, kernels: Any, threads: int) -> None:
@@ -30,18 +32,20 @@ class Device:
     @classmethod
     @contextmanager
     def opened(cls, on_gpu: bool, threads: int) -> Iterator["Device"]:
-        with ExitStack() as stack:
-            if on_gpu:
-                kernels = stack.enter_context(gpu.opened())
-                device = cls(kernels.xp, kernels, threads=1)
-            else:
-                device = cls(np, cpu, threads)
-            stack.callback(device.return_freed_memory)
-            stack.enter_context(device._pool)
-            yield device
+        with gpu.opened() if on_gpu else nullcontext(cpu) as kernels:
+            device = cls(getattr(kernels, "xp", np), kernels, threads)
+            with device._pool:
+                try:
+                    yield device
+                finally:
+                    device.return_freed_memory()
 
     def return_freed_memory(self) -> None:
-        """XGBoost cannot use what CuPy keeps for later."""
+        """Give the card back what CuPy keeps for later, which XGBoost cannot use.
+
+        Call it straight after freeing a large array. CuPy would cut the next small one from its
+        block, and never lets go of a block that is partly in use.
+        """
         if self.is_gpu:
             self.xp.get_default_memory_pool().free_all_blocks()
 
@@ -76,7 +80,13 @@ class Device:
 
     def in_parallel(self, work: Callable[[range], Any], n_rows: int) -> list[Any]:
         """Call `work` on consecutive ranges of rows. The calling thread takes the first."""
-        n_parts = max(1, min(self.threads, n_rows // _FEWEST_ROWS_A_THREAD))
+        n_parts = 1 if self.is_gpu else max(1, min(self.threads, n_rows // _FEWEST_ROWS_A_THREAD))
         parts = [range(n_rows * i // n_parts, n_rows * (i + 1) // n_parts) for i in range(n_parts)]
         others = [self._pool.submit(work, part) for part in parts[1:]]
         return [work(parts[0]), *(future.result() for future in others)]
+
+    def pipeline(self, prepare: Callable, compute: Callable, items: Iterable[Any]) -> Iterator[Any]:
+        """`compute(prepare(item))` in order. The host's threads prepare while a GPU computes."""
+        if self.is_gpu:
+            return map(compute, ordered_map(prepare, items, self.threads))
+        return ordered_map(lambda item: compute(prepare(item)), items, self.threads)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -105,7 +105,9 @@ def train(
         device = stack.enter_context(Device.opened(task.layout.kernels_on_gpu, threads))
         meter = stack.enter_context(devices.gpu_meter(gpu.uuid)) if gpu else None
         stack.enter_context(xgboost.config_context(verbosity=task.params.get("verbosity", 1)))
-        with collective.joined(task.tracker, rank):
+        with collective.joined(
+            workspace, task.tracker, rank, on_gpu=bool(gpu), uses_cupy=device.is_gpu
+        ):
             strategy, validation = _set_up(workspace, task, workspace.take(rows), device, threads)
             state = _Loop(workspace, task, strategy, validation, rank, meter, began).run()
         validation.close()
@@ -196,7 +198,6 @@ class _Loop:
             state.history.pop()
             self._record(len(state.history))
         while len(state.history) < task.n_rounds and not self._should_stop():
-            self._workspace.raise_if_cancelled()
             self._strategy.boost(len(state.history))
             self._compare_trees(len(state.history))
             self._record(len(state.history))
@@ -221,14 +222,20 @@ class _Loop:
             )
 
     def _should_stop(self) -> bool:
-        """Only rank 0 asks the policy, because clocks and users' code may differ by rank."""
-        policy = self._task.policy
-        if policy is None or not self._state.history:
-            return False
-        stops = self._rank == 0 and collective.alone(
-            policy.should_stop, self._history.of(self._state)
-        )
-        return bool(collective.gathered([bool(stops)]).any())
+        """Decide for all ranks at once, so that none goes into XGBoost's round alone.
+
+        Only rank 0 asks the policy, because clocks and users' code may differ by rank.
+        """
+        policy, stops, is_cancelled = self._task.policy, False, True
+        if policy is not None and self._state.history and self._rank == 0:
+            stops = collective.alone(policy.should_stop, self._history.of(self._state))
+        with suppress(InterruptedError):
+            self._workspace.raise_if_cancelled()
+            is_cancelled = False
+        stops, is_cancelled = collective.gathered([bool(stops), is_cancelled]).any(axis=0)
+        if is_cancelled:
+            raise InterruptedError("The fit was cancelled.")
+        return bool(stops)
 
     def _record(self, round_index: int) -> None:
         record: dict[str, float] = {"round": round_index}

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._planning.sizes import format_size
+from .._utils.text import one_line
 from .._version import __version__
 from .shell import ANSWER_IS_NO, Outcome
 
@@ -33,25 +34,23 @@ def _imports(*modules: str, extra: str | None = None) -> None:
         import_module(module)
 
 
-def _trains(device: str) -> None:
+def _trains() -> None:
     _imports("xgboost", "sklearn_xgbgpu._estimator")
     import xgboost
 
+    xgboost.train({}, xgboost.DMatrix([[0.0], [1.0]], [0, 1]), 1)
+
+
+def _gpu(with_cupy: bool) -> None:
+    """The checks that a fit makes."""
+    _imports("xgboost", "sklearn_xgbgpu._estimator")
     from .._planning import devices
 
-    if device == "cuda" and (problem := devices.why_no_cuda()):
-        raise RuntimeError(problem.replace(", or pass device='cpu'", ""))
-    booster = xgboost.train({"device": device}, xgboost.DMatrix([[0.0], [1.0]], [0, 1]), 1)
-    if device == "cuda":
-        devices.require_cuda(booster)
-
-
-def _cupy() -> None:
-    _imports("cupy", extra="cuda")
-    from .._kernels import gpu
-
-    with gpu.opened():  # compiles the kernels, and holds their results against the host's
-        pass
+    if with_cupy:
+        _imports("cupy", extra="cuda")
+    check = devices.why_cupy_fails if with_cupy else devices.why_xgboost_fails
+    if problem := devices.why_no_cuda() or check():
+        raise RuntimeError(problem.replace(devices.OR_CPU, "."))
 
 
 def _spark() -> None:
@@ -68,9 +67,9 @@ def _spark() -> None:
 
 
 CHECKS: dict[str, Callable[[], None]] = {
-    "local": partial(_trains, "cpu"),
-    "cuda": partial(_trains, "cuda"),
-    "cupy": _cupy,
+    "local": _trains,
+    "cuda": partial(_gpu, with_cupy=False),
+    "cupy": partial(_gpu, with_cupy=True),
     "dask": partial(_imports, "distributed"),
     "dask-cuda": partial(_imports, "dask_cuda", extra="cuda"),
     "ray": partial(_imports, "ray.data", extra="ray"),
@@ -110,7 +109,7 @@ def _problem(check: Callable[[], None]) -> str | None:
     try:
         check()
     except Exception as error:  # a broken installation may raise anything
-        return " ".join(str(error).partition("Stack trace:")[0].split()) or repr(error)
+        return one_line(error)
     return None
 
 

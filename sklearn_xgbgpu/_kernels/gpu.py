@@ -6,18 +6,26 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from .._planning.devices import OR_CPU
 from .._trees.tree import Tree
 from . import cpu
 from .cuda import Kernels
 
+# Earlier versions give a kernel garbage in place of a null pointer.
+_OLDEST_CUPY = 14
+
 
 @contextmanager
 def opened() -> Iterator[Kernels]:
-    """On the card that XGBoost and the memory plan use, whichever this thread had chosen."""
+    """Yield the kernels on the first card, which XGBoost and the memory plan use.
+
+    CuPy's device and allocator belong to a thread, so only this thread may use the card.
+    """
     import cupy
 
+    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+        raise ImportError(f"It is version {cupy.__version__}, and {_OLDEST_CUPY} is needed.")
     # Importing cuDF hands CuPy's allocations to RMM, which may wait for the card at each of them,
     # or take them from a pool that the plan does not count as free.
     with cupy.cuda.Device(0), cupy.cuda.using_allocator(cupy.get_default_memory_pool().malloc):
@@ -26,33 +34,27 @@ def opened() -> Iterator[Kernels]:
 
 @cache
 def _checked_kernels(cupy: Any) -> Kernels:
-    """A broken CuPy or driver must not give a wrong model."""
+    """Compile the kernels and try each, since a broken CuPy or driver may give a wrong model."""
     kernels = Kernels(cupy)
     for name, (found, expected) in _one_round_both_ways(kernels).items():
         if not np.allclose(found, expected, rtol=1e-4, atol=1e-5):
-            raise RuntimeError(
-                f"The GPU gives other {name} than the host. Check that CuPy matches the driver's "
-                "CUDA version" + OR_CPU
-            )
+            raise RuntimeError(f"The GPU gives other {name} than the host.")
     return kernels
 
 
 def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     rng, n_rows, n_classes = np.random.default_rng(0), 70, 300
     tree = Tree.of_intervals(0, np.arange(4) / 3, np.ones(3), np.ones(3), n_features=1)
-    inputs = (
-        rng.random((n_rows, 1), np.float32),
-        rng.dirichlet(np.ones(n_classes), n_rows).astype(np.float32),
-        rng.integers(n_classes, size=n_rows, dtype=np.int32),
-        rng.random(n_rows, np.float32),
-        rng.random((3, n_classes), np.float32) + 0.5,
-    )
+    features = rng.random((n_rows, 1), np.float32)
+    start = rng.dirichlet(np.ones(n_classes), n_rows).astype(np.float32)
+    values = rng.random((3, n_classes), np.float32) + 0.5
+    labelled = rng.integers(n_classes, size=n_rows, dtype=np.int32), rng.random(n_rows, np.float32)
 
     def one_round(xp: Any, kernels: Any, *tables: Any) -> dict[str, Any]:
-        features, exp_margins, labels, weights, factors = map(xp.array, inputs)
+        exp_margins, factors, labels, weights = map(xp.array, (start, values, *labelled))
         leaves, sums = xp.zeros(n_rows, np.int32), xp.zeros((2, 3, n_classes))
         normalisers, residuals, sketch = (xp.ones(n_rows, np.float32) for _ in range(3))
-        kernels.walk(features, *tables, leaves)
+        kernels.walk(xp.array(features), *tables, leaves)
         per_row = leaves, leaves, labels, weights, normalisers, residuals, sketch
         kernels.update_and_sum(exp_margins, *per_row, factors, factors[0], sums)
         nodes = tree.nodes["left_children"], tree.leaf_of_node
@@ -60,8 +62,21 @@ def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.nda
         counts = xp.zeros((3, 1, n_classes))
         kernels.add_leaf_values(exp_margins, leaves, ratios)
         kernels.count(exp_margins, labels, weights, xp.zeros((1, n_classes), np.float32), counts)
-        return {"sums": sums, "gradients": sketch, "leaf values": ratios, "scores": counts}
+        return {
+            "leaves": leaves,
+            "sums": sums,
+            "gradients": sketch,
+            "leaf values": ratios,
+            "scores": counts,
+            "sums by category": kernels.sum_by_index(leaves.astype(np.int64), weights, 3),
+        }
 
     on_gpu = one_round(kernels.xp, kernels, kernels.upload_nodes(tree))
     on_host = one_round(np, cpu, *tree.walking_tables())
+    # Between them, the two calls leave out each array that may be None.
+    rows, forest = kernels.xp.array(features), kernels.upload_forest([tree], values, start[0])
+    on_gpu["classes"] = kernels.predict(rows, forest, probabilities=False)
+    on_host["classes"] = (start[0] + values[on_host["leaves"]]).argmax(axis=1)
+    on_gpu["probabilities"] = kernels.predict(rows, forest, True, start=kernels.xp.array(start))
+    on_host["probabilities"] = softmax(start + values[on_host["leaves"]], axis=1)
     return {name: (on_gpu[name].get(), on_host[name]) for name in on_host}

@@ -1,4 +1,4 @@
-"""Users' labels, and counts, as text to look at."""
+"""Users' labels, counts and errors, as text to look at."""
 
 
 def visible(value: object) -> str:
@@ -21,3 +21,8 @@ def format_rows(rows: float) -> str:
 
 def format_share(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "<1%"
+
+
+def one_line(error: BaseException) -> str:
+    """An error's message, without XGBoost's stack trace."""
+    return " ".join(str(error).partition("Stack trace:")[0].split()) or type(error).__name__

@@ -23,26 +23,34 @@ from sklearn_xgbgpu._planning import placement
 
 
 @pytest.mark.parametrize(
-    ("engine", "live", "n_gpus", "installed", "expected"),
+    ("engine", "live", "expected"),
     [
-        ("ray", "dask", 0, "", "ray"),
-        ("spark", "dask", 0, "", "spark"),
-        (None, "dask ray", 0, "", "dask"),
-        (None, "ray", 4, "dask_cuda", "ray"),
-        (None, "", 4, "dask_cuda ray", "dask"),
-        (None, "", 4, "ray", "ray"),
-        (None, "", 4, "", "local"),
-        (None, "", 1, "dask_cuda ray", "local"),
+        ("ray", "dask", "ray"),
+        ("spark", "dask", "spark"),
+        (None, "dask ray", "dask"),
+        (None, "ray", "ray"),
+        (None, "", "local"),
     ],
 )
-def test_auto_goes_by_input_then_cluster_then_gpus(
-    monkeypatch, engine, live, n_gpus, installed, expected
-):
+def test_auto_goes_by_input_then_cluster(monkeypatch, engine, live, expected):
     monkeypatch.setattr(choosing, "dask_client", lambda: "dask" in live)
     monkeypatch.setattr(choosing, "has_ray_session", lambda: "ray" in live)
-    monkeypatch.setattr(choosing.devices, "visible_gpus", lambda: ["a fake GPU"] * n_gpus)
-    monkeypatch.setattr(choosing, "find_spec", lambda name: name in installed)
     assert choosing.choose_backend("auto", engine, Request("auto"))[0].name == expected
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+def test_a_script_that_starts_a_cluster_needs_no_main_guard(tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+from helpers import KeepLast, classifier, make_arrays
+class OfTheScript(KeepLast):
+    pass
+print("the script runs")
+model = classifier(n_workers=2, early_stopping=OfTheScript()).fit(*make_arrays())
+print(model.backend_, model.rows_per_worker_, __spec__)
+""")
+    output = subprocess.check_output([sys.executable, script], text=True, timeout=120)
+    assert output.count("the script runs") == 1 and "dask [600, 600] None" in output
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from helpers import classifier, make_frame, process_and_gpus, wait_until
 from sklearn_xgbgpu import open_source
 from sklearn_xgbgpu._backends import spark as spark_backend
 from sklearn_xgbgpu._backends.base import Job, Request
-from sklearn_xgbgpu._backends.channel import Channel
+from sklearn_xgbgpu._backends.spark.channel import Channel
 from sklearn_xgbgpu._planning import devices
 from sklearn_xgbgpu_connectors.frames import spark_frames
 

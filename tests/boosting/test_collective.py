@@ -1,14 +1,20 @@
 """What keeps the ranks of a fit in step, on real worker processes."""
 
+import os
+import signal
+import threading
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import xgboost
 from clusters import on
+from emulation import emulated_gpu
 from helpers import KeepLast, UsesXGBoost, classifier, make_arrays
 from sklearn.callback import FitCallback
 
+from sklearn_xgbgpu._backends import dask as dask_backend
 from sklearn_xgbgpu._boosting.shared import core
 from sklearn_xgbgpu._utils import xgboost_version
 
@@ -83,6 +89,76 @@ def test_a_rank_with_other_trees_ends_the_fit(cluster, fault):
     finally:
         cluster.client.run(lambda dask_worker: dask_worker.fault.stop())
     assert 2 not in callback.rounds
+
+
+def cancel_rank_one(dask_worker):
+    """In its third round. It counts the rounds that the worker begins."""
+    original, dask_worker.n_begun = core.Shared.boost, 0
+
+    def boost(strategy, round_index):
+        dask_worker.n_begun += 1
+        original(strategy, round_index)
+        if round_index == 2 and xgboost.collective.get_rank() == 1:
+            [agent] = dask_backend._agents(dask_worker).values()
+            agent._closed = SimpleNamespace(is_set=is_own_thread, set=agent._closed.set)
+
+    def is_own_thread():
+        """The driver's polls notice nothing, so the other rank is not told."""
+        return threading.current_thread().name == "sklearn_xgbgpu"
+
+    dask_worker.fault = patch.object(core.Shared, "boost", boost)
+    dask_worker.fault.start()
+
+
+@on("dask")
+def test_no_rank_begins_a_round_that_a_cancelled_one_leaves_out(cluster):
+    """It would wait in NCCL."""
+    cluster.client.run(cancel_rank_one)
+    try:
+        with pytest.raises((OSError, RuntimeError), match="cancelled|lost"):
+            fit(cluster.backend(max_restarts=0), 2, strategy="shared")
+        cluster.wait_until_idle()
+    finally:
+        cluster.client.run(lambda dask_worker: dask_worker.fault.stop())
+    n_begun = cluster.client.run(lambda dask_worker: dask_worker.n_begun)
+    assert list(n_begun.values()) == [3, 3]
+
+
+def plug_in_a_card_with_nccl(fault, dask_worker):
+    """As with NCCL, leaving never ends once a rank has failed. Only a restart undoes this."""
+    dask_worker.card = emulated_gpu()
+    dask_worker.card.__enter__()
+    original, init = core.Shared.boost, xgboost.collective.init
+
+    def boost(strategy, round_index):
+        if round_index == 2 and xgboost.collective.get_rank() == 1:
+            if fault == "an error":
+                raise ValueError(f"it broke, with a timeout of {dask_worker.timeout} s")
+            os.kill(os.getpid(), signal.SIGKILL)
+        original(strategy, round_index)
+
+    def noting(**arguments):
+        dask_worker.timeout = arguments["dmlc_timeout"]
+        init(**arguments)
+
+    core.Shared.boost, dask_backend._SECONDS_TO_LEAVE = boost, 1
+    xgboost.collective.init, xgboost.collective.finalize = noting, threading.Event().wait
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Dask worker .* does not answer")
+@on("dask")
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("an error", "it broke, with a timeout of 300 s"), ("a lost worker", "gave up after 0")],
+)
+def test_ranks_that_wait_in_nccl_hold_up_neither_the_fit_nor_the_next(cluster, fault, message):
+    before = set(cluster.client.run(os.getpid).values())
+    cluster.client.run(plug_in_a_card_with_nccl, fault)
+    with pytest.raises((ValueError, RuntimeError), match=rf"\(rank 1\).*{message}"):
+        fit(cluster.backend(max_restarts=0), 2, strategy="shared", device="cuda")
+    assert fit(cluster.backend(), 2).rows_per_worker_ == [1200, 1200]
+    assert not before & set(cluster.client.run(os.getpid).values())
 
 
 def test_a_later_xgboost_trains_with_a_warning(monkeypatch):

@@ -3,9 +3,11 @@
 `pytest -m gpu` picks the real ones. Without a GPU they are skipped, with the reason.
 """
 
+import gc
 import os
 import subprocess
 import sys
+import threading
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from clusters import on
-from emulation import arrays, emulated_gpu
+from emulation import arrays, emulated_gpu, pool
 from helpers import (
     KeepLast,
     classifier,
@@ -30,9 +32,10 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._boosting import loop
-from sklearn_xgbgpu._boosting.shared import working_set
+from sklearn_xgbgpu._boosting.device import Device
+from sklearn_xgbgpu._boosting.shared import scan, working_set
 from sklearn_xgbgpu._fit import planning
-from sklearn_xgbgpu._planning import buffers, devices
+from sklearn_xgbgpu._planning import buffers, devices, host, parameters
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._utils import xgboost_version
 
@@ -132,6 +135,61 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
         assert 3 <= len(each.downloads) <= 5 and len(each.waits) == len(each.downloads) + 1
         assert sum(each.downloads) <= expected < n_rows
     assert all(sum(each.downloads) + sum(each.uploads) < 2 * n_rows for each in rounds[1:])
+
+
+@pytest.fixture
+def draws_sets(monkeypatch):
+    """Working sets hold 1,000 rows, and are drawn anew after every second round."""
+    monkeypatch.setattr(parameters, "_USEFUL_ROWS", 1000)
+    monkeypatch.setattr(parameters, "_USEFUL_ROWS_A_LEAF", 1)
+    monkeypatch.setattr(working_set, "_FEWEST_ROUNDS_A_SCAN", 2)
+
+
+def test_a_fit_with_three_scans_peaks_at_its_plan(draws_sets, monkeypatch):
+    """Of the plan's buffers, CuPy holds all but XGBoost's and the context."""
+    for module in (buffers, scan):
+        monkeypatch.setattr(module, "CELLS_AT_ONCE_ON_A_THREAD", 2**15)
+    monkeypatch.setattr(buffers, "CELLS_AT_ONCE_ON_A_GPU", 2**18)
+    X, y = make_arrays(4000, 2000)
+    gc.collect()
+    pool.free_all_blocks()
+    pool.peak = before = pool.total_bytes()
+    with emulated_gpu():
+        plan = classifier(max_depth=3, early_stopping=False).fit(X, y).memory_plan_
+    of_others = "CUDA context", "histograms", "quantised matrix", "row bookkeeping"
+    planned = plan.bytes_per_worker - sum(map(plan.buffers.get, of_others))
+    assert plan.working_rows == 1000
+    assert pool.peak - before == pytest.approx(planned, rel=0.15)
+
+
+def test_the_hosts_threads_prepare_a_scan_while_the_card_works(draws_sets, monkeypatch):
+    """The stand-in refuses a launch from any thread but the fit's own."""
+    monkeypatch.setattr(scan, "CELLS_AT_ONCE_ON_A_THREAD", 600)
+    pipeline, overlaps = Device.pipeline, []
+
+    def watched(device, prepare, compute, items):
+        n_prepared = threading.Semaphore(0)
+
+        def noted(item):
+            prepared = prepare(item)
+            n_prepared.release()
+            return prepared
+
+        def waiting(prepared):
+            if not overlaps:  # the card stays at its first piece until two more are ready
+                overlaps.append(all(n_prepared.acquire(timeout=20) for _ in range(3)))
+            return compute(prepared)
+
+        return pipeline(device, noted, waiting, items)
+
+    rows, model = make_notes(2500), classifier(n_estimators=3, early_stopping=False)
+    with emulated_gpu():
+        alone = model.set_params(n_jobs=1).fit(rows, "label").predict_proba(rows[:200])
+        monkeypatch.setattr(Device, "pipeline", watched)
+        monkeypatch.setattr(host, "usable_threads", lambda: 3)
+        together = model.set_params(n_jobs=3).fit(rows, "label").predict_proba(rows[:200])
+    assert overlaps == [True]
+    np.testing.assert_allclose(together, alone, atol=1e-6)
 
 
 def test_prediction_runs_on_the_card_and_downloads_only_its_result():
@@ -332,7 +390,7 @@ def test_a_real_out_of_memory_error_is_diagnosed(monkeypatch, request):
     request.addfinalizer(ballast.clear)
     monkeypatch.setattr(loop, "_set_up", fill_the_card_then_set_up)
     with pytest.raises(MemoryError, match="Out of GPU memory.*deficit.*gradients.*2 workers"):
-        classifier(strategy="per_class", early_stopping=False).fit(X, y)
+        classifier(strategy="per_class", device="cuda", early_stopping=False).fit(X, y)
 
 
 @real

@@ -1,14 +1,16 @@
 """A stand-in for a GPU. Our CUDA source runs on the CPU, and XGBoost's CPU code plays its GPU code.
 
 It shows that the kernels and the code around them are right. It cannot show their speed, races
-between blocks, or anything of CuPy's and XGBoost's own behaviour on a card.
+between blocks, or CuPy's and XGBoost's own behaviour on a card beyond what pool.py copies.
 """
 
 import os
 import sys
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import xgboost
@@ -17,14 +19,16 @@ from sklearn_xgbgpu._data import matrix
 from sklearn_xgbgpu._planning import devices
 
 from .arrays import FUNCTIONS, DeviceArray
+from .pool import allocator, device, pool
 from .raw_module import RawModule
 
-cupy = ModuleType("cupy")
+cupy = module_from_spec(ModuleSpec("cupy", None))
 vars(cupy).update(
     FUNCTIONS,
+    __version__="14.0.0",
     RawModule=RawModule,
-    cuda=SimpleNamespace(Device=nullcontext, using_allocator=nullcontext),
-    get_default_memory_pool=lambda: SimpleNamespace(malloc=None, free_all_blocks=lambda: None),
+    cuda=SimpleNamespace(Device=device, using_allocator=allocator),
+    get_default_memory_pool=lambda: pool,
 )
 
 
@@ -61,20 +65,25 @@ def _xgboost_on_the_cpu(stack):
 
 
 @contextmanager
-def emulated_gpu():
-    """This process has a GPU of its own meanwhile."""
+def emulated_libraries():
+    """CuPy and XGBoost work meanwhile, on whatever card NVML shows."""
     with ExitStack() as stack:
         real = sys.modules.get("cupy")
         sys.modules["cupy"] = cupy
         stack.callback(lambda: sys.modules.update(cupy=real) if real else sys.modules.pop("cupy"))
         _xgboost_on_the_cpu(stack)
-        fakes = {
-            "visible_gpus": lambda: [devices.Gpu(f"GPU-{os.getpid()}", "Emulated", 2**34)],
-            "why_no_cuda": lambda: None,
-            "has_cupy": lambda: True,
-            "can_predict_on_gpu": lambda: True,
-            "require_cuda": lambda _: None,
-            "gpu_meter": lambda _: nullcontext(lambda: (1, 0)),
-        }
-        stack.enter_context(patch.multiple(devices, **fakes))
+        stack.enter_context(patch.object(devices, "require_cuda", lambda _: None))
+        yield
+
+
+@contextmanager
+def emulated_gpu():
+    """This process has a GPU of its own meanwhile."""
+    fakes = {
+        "visible_gpus": lambda: [devices.Gpu(f"GPU-{os.getpid()}", "Emulated", 2**34)],
+        "why_no_cuda": lambda gpu=None: None,
+        "can_predict_on_gpu": lambda: True,
+        "gpu_meter": lambda _: nullcontext(lambda: (1, 0)),
+    }
+    with emulated_libraries(), patch.multiple(devices, **fakes):
         yield

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from .pool import allocator, device, pool
+
 
 @dataclass
 class Traffic:
@@ -48,6 +50,10 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, cells):
         self.cells = np.asarray(cells)
         self.shape, self.size, self.dtype = self.cells.shape, self.cells.size, self.cells.dtype
+        device.check()
+        allocator.check()
+        base = self.cells.base
+        pool.malloc(base if isinstance(base, np.ndarray) else self.cells)
 
     def get(self):
         traffic.downloads.append(self.cells.nbytes)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from .arrays import DeviceArray
+from .pool import device
 
 _TYPES = {"int": np.int32, "long long": np.int64, "float": np.float32, "double": np.float64}
 _KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)\)')
@@ -58,6 +59,7 @@ class RawModule:
         return partial(self._launch, name)
 
     def _launch(self, name, grid, block, arguments):
+        device.check()
         (n_blocks,), (n_threads,) = grid, block
         assert 0 < n_blocks < 2**31 and n_threads in range(32, 1025, 32)
         pairs = zip(arguments, self._parameters[name], strict=True)

@@ -7,12 +7,14 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 from emulation import arrays, cupy, raw_module
+from emulation.pool import Pool
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -226,8 +228,11 @@ def test_no_kernel_reads_or_writes_outside_its_arrays():
         ("}\n    __syncthreads();\n\n    for (int start", "}\n    for (int start", "sums"),
         ("(of_negative + pull)", "(of_negative + 1.01f * pull)", "leaf values"),
         ("logf(total)", "log2f(total)", "scores"),
+        ("sums + index[row]", "sums + index[row] / 2", "sums by category"),
+        ("starts + row * n_classes : intercept", "starts : intercept", "probabilities"),
+        ("codes[row] = top.code", "codes[row] = top.code / 2", "classes"),
     ],
-    ids=["a thousandth off", "no barrier", "leaf values", "scores"],
+    ids=["a thousandth off", "no barrier", "leaf values", "scores", "lookups", "start", "codes"],
 )
 def test_the_self_check_catches_a_wrong_kernel(monkeypatch, right, wrong, what):
     code = launching.source()
@@ -257,6 +262,24 @@ def test_the_stand_in_refuses_what_a_gpu_would_refuse_or_wait_for(misuse):
         misuse(cupy.ones(3))
 
 
+def test_the_stand_ins_pool_keeps_a_block_that_was_split():
+    pool, large, small = Pool(), np.zeros(2**20, np.uint8), np.zeros(1)
+    pool.malloc(large)
+    del large
+    pool.malloc(small)
+    pool.free_all_blocks()
+    pool.malloc(large := np.zeros(2**20, np.uint8))
+    assert pool.total_bytes() == pool.peak == 2**21
+    del large, small
+    pool.free_all_blocks()
+    assert pool.total_bytes() == 0
+
+
+def test_the_stand_in_refuses_another_thread():
+    with cupy.cuda.Device(0), ThreadPoolExecutor(1) as other:
+        assert "chosen by another thread" in str(other.submit(cupy.ones, 3).exception())
+
+
 def test_the_real_cupy_has_all_that_the_stand_in_has():
     real = pytest.importorskip("cupy")
     for name, function in arrays.FUNCTIONS.items():
@@ -266,5 +289,6 @@ def test_the_real_cupy_has_all_that_the_stand_in_has():
                 inspect.signature(theirs).parameters
             )
     assert all(hasattr(real.cuda, name) for name in vars(cupy.cuda))
-    assert all(hasattr(real.cuda.MemoryPool, name) for name in vars(cupy.get_default_memory_pool()))
+    public = [name for name in vars(Pool) if not name.startswith("_")]
+    assert all(hasattr(real.cuda.MemoryPool, name) for name in public)
     assert real.RawModule(code=launching.source(), options=("--std=c++17",)).get_function

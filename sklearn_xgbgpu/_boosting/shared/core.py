@@ -28,7 +28,7 @@ from .leaves import leaf_values
 from .lookups import Lookups
 from .parts import Parts
 from .probabilities import Probabilities
-from .scanning import Scan
+from .scan import Scan
 from .schedule import Schedule
 from .working_set import WorkingSet
 
@@ -110,9 +110,12 @@ class Shared:
         self._inputs.report(f"scanning {self._set.n_all_rows:,} rows after round {round_index}")
         self._probabilities.rows.close()
         self._grower.rebin(None)
+        self._device.return_freed_memory()
         scan = Scan(self._inputs, self._trees)
         self._set.redraw(scan, round_index)
         self._probabilities.start_again(scan, round_index)
+        del scan  # and its copy of the trees
+        self._device.return_freed_memory()
         self._grower.rebin(self._importance())
 
     def _importance(self) -> Any:

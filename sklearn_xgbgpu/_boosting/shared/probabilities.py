@@ -11,7 +11,7 @@ from ..rows_by_class import LeafFinder, RowsByClass
 from ..strategy import StrategyInputs
 from .leaves import GradientSums
 from .parts import Parts
-from .scanning import Scan
+from .scan import Scan
 from .working_set import WorkingSet
 
 # A row that has been learned counts for the splits as if it had this share of the mean residual.

@@ -12,9 +12,10 @@ import xgboost
 
 from ..._planning.buffers import CANDIDATES_A_ROW
 from ..._planning.parameters import FEWEST_WORKING_ROWS
+from ..._utils.threads import ordered_map
 from ..collective import gathered, summed
 from ..strategy import StrategyInputs
-from .scanning import Scan
+from .scan import Scan
 
 # A row's importance is (its residual + the first) / (its class's share ** the second).
 _BASE_IMPORTANCE, _RARITY_POWER = 0.01, 0.5
@@ -59,8 +60,8 @@ class WorkingSet:
         if self.is_drawn:
             self._least_rate = _EVEN_SHARE * self.size / len(shares) / self._class_rows
             self._rarity = self._class_weights**-_RARITY_POWER
-            blocks = map(self._candidates(self.size, -1), range(len(self._all.features)))
-            self._take(*map(np.concatenate, zip(*blocks, strict=True)))
+            positions, rates = self._candidates(self.size, -1)
+            self._take(positions, rates)
             self._next_round = _FEWEST_ROUNDS_A_SCAN - 1
         else:
             xp = self._device.xp
@@ -111,29 +112,26 @@ class WorkingSet:
         return kept
 
     def redraw(self, scan: Scan, round_index: int) -> None:
-        """In two phases: candidates by their class, and from those the rows by their residual."""
+        """Draw the set anew: candidates by their class, and from those rows by their residual."""
         self._next_round = round_index + max(_FEWEST_ROUNDS_A_SCAN, int(_GAP_A_ROUND * round_index))
-        candidates = self._candidates(CANDIDATES_A_ROW * self.size, round_index)
-        positions, first_rates, residuals = scan.residuals(self._all, candidates)
-        labels, need = self._all.labels[positions], residuals.clip(*_DRAWN_RESIDUALS)
+        positions, first_rates = self._candidates(CANDIDATES_A_ROW * self.size, round_index)
+        labels, device = self._all.labels[positions], self._device
+        need = scan.residuals(self._all, positions).clip(*_DRAWN_RESIDUALS)
         need *= self._all.weights[positions] / np.float32(self.mean_weight)
         need *= self._rarity.astype(np.float32)[labels] / first_rates
         floor = self._least_rate.astype(np.float32)[labels] / first_rates
+        need, floor = device.xp.asarray(need), device.xp.asarray(floor)
 
-        def rates_at(scale: float) -> np.ndarray:
-            return np.maximum(need * np.float32(scale), floor).clip(None, 1)
+        def rates_at(scale: float) -> Any:
+            return device.xp.maximum(need * np.float32(scale), floor).clip(None, 1)
 
-        def total(scale: float) -> float:
-            return summed(rates_at(scale).sum(dtype=float, keepdims=True))[0]
-
-        rates = rates_at(_scale_for(total, self.size))
+        scale = _scale_for(lambda scale: device.sum_of_rows(rates_at(scale)), self.size)
+        rates = device.to_host(rates_at(scale))
         drawn = _uniform((positions + self._first_id) ^ self._salt("redraw", round_index)) < rates
         self._take(positions[drawn], first_rates[drawn] * rates[drawn])
 
-    def _candidates(
-        self, n_wanted: float, round_index: int
-    ) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
-        """Gives the positions and the rates of those that it draws from a block of all rows."""
+    def _candidates(self, n_wanted: float, round_index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Draw from all rows by their class and weight. Returns their positions and rates."""
         rows, salt = self._all, self._salt("candidates", round_index)
         by_weight = self._rarity * self._class_weights / self._class_rows
 
@@ -142,15 +140,15 @@ class WorkingSet:
 
         by_class = _scale_for(total, n_wanted) * self._rarity / self.mean_weight
 
-        def draw(block: int) -> tuple[np.ndarray, np.ndarray]:
-            span = rows.span(block)
+        def draw(span: slice) -> tuple[np.ndarray, np.ndarray]:
             labels, positions = rows.labels[span], np.arange(span.start, span.stop)
             rates = np.maximum(by_class[labels] * rows.weights[span], self._least_rate[labels])
             rates = rates.clip(None, 1).astype(np.float32)
             is_drawn = _uniform((positions + self._first_id) ^ salt) < rates
             return positions[is_drawn], rates[is_drawn]
 
-        return draw
+        positions, rates = zip(*ordered_map(draw, rows.spans(), self._device.threads), strict=True)
+        return np.concatenate(positions), np.concatenate(rates)
 
     def _take(self, positions: np.ndarray, rates: np.ndarray) -> None:
         xp = self._device.xp

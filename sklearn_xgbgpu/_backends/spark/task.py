@@ -7,20 +7,18 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cloudpickle
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames.spark_frames import Spool
-from sklearn_xgbgpu_connectors.source import Partition
 
-from .._planning import host
-from .agent import Agent, Failure
-from .base import Worker
+from ..._planning import host
+from ..agent import Agent, Failure
+from ..base import Job, Worker
 from .channel import Channel
 
 _SERVE_AND_EXIT = """
@@ -53,16 +51,12 @@ class _SparkAgent(Agent):
         name, threads = f"{self._address} pid {os.getpid()}", min(threads, host.usable_threads())
         return Worker.here(name, self._address, threads, device), set(self._spool.places)
 
-    def start_pickled(self, job: bytes) -> None:
-        """Unpickled here, so that a missing module is an answer and not the end of the task."""
-        function: Callable[..., Any]
-        partitions: Sequence[Partition]
-        function, partitions, arguments = cloudpickle.loads(job)
+    def start(self, job: Job) -> None:
         partitions = [
             replace(p, content=(self._spool, p.content)) if p.home == "spark" else p
-            for p in partitions
+            for p in job.partitions
         ]
-        self.start(function, partitions, arguments)
+        super().start(replace(job, partitions=partitions))
 
 
 def play_rank(invitation: Invitation, batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
@@ -115,8 +109,9 @@ def _serve(invitation: Invitation, index: int, spool: Spool) -> Agent:
         with closing(agent), suppress(EOFError, OSError):
             channel.send(index)
             while True:
-                method, arguments = channel.receive()
-                try:
+                call = channel.receive_pickled()
+                try:  # a missing module is an answer too, and not the end of the task
+                    method, arguments = pickle.loads(call)
                     answer = getattr(agent, method)(*arguments)
                 except Exception as error:
                     answer = Failure.of(error)

@@ -17,12 +17,12 @@ from typing import Any
 
 from sklearn_xgbgpu_connectors.source import Source
 
-from .._planning import devices, placement
-from .base import Request
+from ..._planning import devices, placement
+from ..base import Request
+from ..cluster import ClusterBackend
+from ..internals import spark_running_tasks, spark_slots
 from .channel import Channel
-from .cluster import ClusterBackend
-from .internals import spark_running_tasks, spark_slots
-from .spark_task import Invitation, play_rank
+from .task import Invitation, play_rank
 
 # Cancelled tasks cost Spark its warm Python workers, so they first get time to end by themselves.
 _GRACE_SECONDS = 3

@@ -12,19 +12,18 @@ from importlib.util import find_spec
 from typing import Any
 from uuid import uuid4
 
-import cloudpickle
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
 from sklearn_xgbgpu_connectors.frames import spark_frames
 from sklearn_xgbgpu_connectors.source import Partition, Source, to_bytes
 
-from .._planning import host
-from .agent import Failure, Status
-from .base import Job, Request, Session, ignore, usable_workers
+from ..._planning import host
+from ..agent import Failure
+from ..base import Job, Request, Session, Worker, ignore, usable_workers
+from ..cluster import ClusterBackend, ClusterSession, with_variable
 from .channel import Channel
-from .cluster import ClusterBackend, ClusterSession, with_variable
-from .spark_stage import barrier_stage, size_for
+from .stage import barrier_stage, size_for
 
 _ASKED = "`backend='spark'`"
 
@@ -104,14 +103,14 @@ def _embedded(request: Request) -> Any:
 def _session(backend: SparkBackend, spark: Any, request: Request) -> Iterator[Session]:
     size = size_for(spark.sparkContext, request, backend.startup_timeout)
     with barrier_stage(spark, size, request.sources, backend.driver_port, backend) as channels:
-        tasks = [_Task(channel, backend.heartbeat_timeout) for channel in channels]
-        described = {}
-        for task in tasks:
-            device = request.device if size.on_gpus else "cpu"
+        device = request.device if size.on_gpus else "cpu"
+        described, tasks = [], {}
+        for channel in channels:
+            task = _Task(channel, backend.heartbeat_timeout)
             worker, task.keys = task.call("describe", size.threads, device)
-            described[worker.name] = worker, task
-        workers = usable_workers([worker for worker, _ in described.values()], request)
-        yield _SparkSession(backend, workers, [described[w.name][1] for w in workers], tasks)
+            described.append(worker)
+            tasks[worker.name] = task
+        yield _SparkSession(backend, usable_workers(described, request), tasks)
 
 
 class _Task:
@@ -155,10 +154,11 @@ class _SparkSession(ClusterSession):
     home = "spark"
 
     def __init__(
-        self, backend: SparkBackend, workers: list[Any], tasks: list[_Task], all_tasks: list[_Task]
+        self, backend: SparkBackend, workers: list[Worker], tasks: dict[str, _Task]
     ) -> None:
-        self.backend, self.workers = backend, workers
-        self._tasks, self._all_tasks = tasks, all_tasks
+        """`tasks` go by their workers' names, and may be more than `workers`."""
+        super().__init__(backend, workers)
+        self._tasks = tasks
 
     def stage(self, source: Source, columns: Sequence[str]) -> Source:
         keyed = (
@@ -171,29 +171,26 @@ class _SparkSession(ClusterSession):
 
     def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
         keys = [p.content if p.home == "spark" else None for p in partitions]
-        return [[i for i, task in enumerate(self._tasks) if key in task.keys] for key in keys]
+        held = [self._tasks[worker.name].keys for worker in self.workers]
+        return [[index for index, own in enumerate(held) if key in own] for key in keys]
 
     def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
         for job in jobs:
-            task = self._tasks[job.worker]
+            task = self._tasks[self.workers[job.worker].name]
             for key in {p.content for p in job.partitions if p.home == "spark"} - task.keys:
                 task.put(key, self._fetch(key))
         return super().run(jobs, on_message)
 
     def _fetch(self, key: str) -> Any:
         """For uploads, and for a fit on fewer ranks than there are tasks. Spark routed the rest."""
-        for task in self._all_tasks:
+        for task in self._tasks.values():
             if key in task.keys:
                 return task.call("get", key)
         raise spark_frames.changed_error()
 
     def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
-        self._tasks[worker].put(key := uuid4().hex, to_bytes(table))
+        self._tasks[self.workers[worker].name].put(key := uuid4().hex, to_bytes(table))
         return replace(partition, content=key, read=spark_frames.read_spooled, home="spark")
 
-    def _start(self, job: Job) -> Any:
-        pickled = cloudpickle.dumps((job.function, job.partitions, job.arguments))
-        return self._tasks[job.worker].ask("start_pickled", pickled)
-
-    def _poll(self, worker: int, seconds: float) -> Future[Status]:
-        return self._tasks[worker].ask("poll", seconds)
+    def _ask(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        return self._tasks[name].ask(method, *arguments)

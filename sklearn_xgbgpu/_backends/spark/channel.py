@@ -33,7 +33,10 @@ class Channel:
         self._connection.send_bytes(cloudpickle.dumps(message))
 
     def receive(self) -> Any:
-        return cloudpickle.loads(self._connection.recv_bytes())
+        return cloudpickle.loads(self.receive_pickled())
+
+    def receive_pickled(self) -> bytes:
+        return self._connection.recv_bytes()
 
     def close(self) -> None:
         """A thread that is waiting in `send` or `receive` gets an error."""

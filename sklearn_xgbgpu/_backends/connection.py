@@ -1,0 +1,96 @@
+"""A fit's way to workers that work: "auto" tries each choice, and warns of what it passes over."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from sklearn_xgbgpu_connectors.errors import warn
+from sklearn_xgbgpu_connectors.frames.engines import engine_of
+from sklearn_xgbgpu_connectors.source import Partition
+
+from .._planning import devices
+from .._utils.text import one_line
+from .base import Backend, Job, Request, Session, Workspace, usable_workers
+from .choosing import SEVERAL_GPUS, choose_backend
+from .local import LocalBackend, local_session
+from .ray import RayBackend
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Connection:
+    backend: Backend
+    reason: str
+    open_session: Callable[[Request], AbstractContextManager[Session]]
+
+    def run(self, work: Callable[[Session], _Result], request: Request) -> _Result:
+        """Call `work` in a new session, whose GPUs have passed their checks.
+
+        With `device='auto'`, work that a GPU has no memory for is called again on the CPU.
+        """
+        with self.open_session(request) as session:
+            if session.device == "cuda":
+                _check_gpus(session, request)
+            try:
+                return work(session)
+            except MemoryError as error:
+                if request.device != "auto" or session.device != "cuda":
+                    raise
+                warn(f"Using the CPU although there is a GPU. {error}")
+        return self.run(work, replace(request, device="cpu"))
+
+
+@contextmanager
+def connected(asked: str | Backend, request: Request) -> Iterator[Connection]:
+    """Choose the backend for the request's first source, and find or start its cluster."""
+    backend, reason = choose_backend(asked, engine_of(request.sources[0]), request)
+    others = [RayBackend()] if reason == SEVERAL_GPUS else []
+    failures = ""
+    with ExitStack() as stack:
+        for each in (backend, *others):
+            try:
+                connection = Connection(each, reason, stack.enter_context(each.connect(request)))
+                break
+            except Exception as error:
+                if not others:
+                    raise
+                failures += f"\n{each.name.title()}: {one_line(error)}"
+        else:
+            if request.device == "cuda" and request.n_workers:
+                raise RuntimeError(f"`n_workers={request.n_workers}` needs a cluster.{failures}")
+            connection = Connection(LocalBackend(), "no cluster could start", _on_one_card)
+        if failures:
+            used = "one GPU" if connection.backend.name == "local" else "Ray"
+            warn(f"Using {used}, since a cluster for several GPUs could not start.{failures}")
+        yield connection
+
+
+def _on_one_card(request: Request) -> AbstractContextManager[Session]:
+    return local_session(replace(request, n_workers=None))
+
+
+def _check_gpus(session: Session, request: Request) -> None:
+    """Leave the session with the workers whose GPUs work, or else on the CPU."""
+    problems = session.run([Job(index, _try_gpu) for index in range(len(session.workers))])
+    checked, without_cupy = [], None
+    for worker, (no_xgboost, no_cupy) in zip(session.workers, problems, strict=True):
+        checked.append(replace(worker, why_no_cuda=no_xgboost, has_cupy=not no_cupy))
+        if no_cupy and not no_xgboost:
+            without_cupy = f"on worker {worker.name}, {no_cupy}"
+            if worker.has_cupy and request.device == "cuda":
+                raise RuntimeError(devices.NO_CUDA + without_cupy)
+    if request.device == "auto":  # any shortage has been warned of
+        request = replace(request, accepts_fewer=True)
+    session.workers = usable_workers(checked, request)
+    if without_cupy:
+        warn(f"The GPU grows the trees, but the host does all else: {without_cupy}")
+
+
+def _try_gpu(_: Workspace, __: Sequence[Partition]) -> tuple[str | None, str | None]:
+    if problem := devices.why_xgboost_fails():
+        return problem, None
+    problem = devices.why_cupy_fails()
+    # A kernel that has faulted leaves CUDA unusable for the whole process.
+    return problem and devices.why_xgboost_fails(), problem

@@ -1,0 +1,62 @@
+"""Running rows past all the trees so far, for rows whose probabilities nobody has kept."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..._data.rows import Rows
+from ..._kernels import forest
+from ..._planning.buffers import CELLS_AT_ONCE_ON_A_THREAD
+from ..._trees import document
+from ..rows_by_class import RowsByClass
+from ..strategy import StrategyInputs
+
+
+class Scan:
+    def __init__(self, inputs: StrategyInputs, trees: list[dict[str, Any]]) -> None:
+        self._inputs, self._device = inputs, inputs.device
+        on_gpu, n_classes = self._device.is_gpu, len(inputs.intercept)
+        flatten = self._device.kernels.upload_forest if on_gpu else forest.flattened
+        self._forest = flatten(*document.forest_of(trees, inputs.intercept))
+        # A GPU needs more at once to be busy, but each host thread prepares such a piece.
+        self._step = max(1, CELLS_AT_ONCE_ON_A_THREAD * (8 if on_gpu else 1) // n_classes)
+
+    def residuals(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        """1 - p[label] of the rows at these rising positions. `rows` are on the host."""
+        xp = self._device.xp
+
+        def gather(at: np.ndarray) -> tuple[Any, ...]:
+            self._inputs.raise_if_cancelled()
+            features = rows.features[at[0] // rows.block_rows][at % rows.block_rows]
+            start = rows.deferred.margins(at) + self._inputs.intercept if rows.deferred else None
+            return features, start, rows.labels[at]
+
+        def score(gathered: tuple[Any, ...]) -> np.ndarray:
+            features, start, labels = (a if a is None else xp.asarray(a) for a in gathered)
+            p = self._probabilities(features, start)[xp.arange(len(labels)), labels]
+            return 1 - self._device.to_host(p)
+
+        block_ends = positions.searchsorted([span.stop for span in rows.spans()])
+        edges = np.union1d(block_ends, np.arange(0, len(positions) + 1, self._step))
+        pieces = (positions[first:end] for first, end in pairwise(edges))
+        residuals = [np.zeros(0, np.float32), *self._device.pipeline(gather, score, pieces)]
+        self._device.return_freed_memory()
+        return np.concatenate(residuals)
+
+    def to_probabilities(self, rows: RowsByClass) -> None:
+        """Turn the margins that the rows have before any tree into probabilities, in place."""
+
+        def fill(block: int, within: slice, _: slice) -> None:
+            features, values = rows.features[block][within], rows.values[block][within]
+            for first in range(0, len(values), self._step):
+                own = slice(first, first + self._step)
+                values[own] = self._probabilities(features[own], values[own])
+
+        rows.each(fill)
+        self._device.return_freed_memory()
+
+    def _probabilities(self, features: Any, start: Any) -> Any:
+        if self._device.is_gpu:
+            return self._device.kernels.predict(features, self._forest, True, start)
+        return forest.rough_probabilities(features, self._forest, start)
