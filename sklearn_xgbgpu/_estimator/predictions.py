@@ -65,8 +65,8 @@ class PredictionMixin(ClassifierMixin):
         Returns
         -------
         DataFrame
-            `prediction_1`, `probability_1`, `prediction_2` and so on. A prior correction ranks the
-            labels, and is taken out of their probabilities, so each is the chance of being right.
+            `prediction_1`, `probability_1`, `prediction_2` and so on. A prior correction and class
+            weights rank the labels, and are taken out of the probabilities, which are real chances.
             Dask, Ray, Spark and Modin inputs give their own kind.
 
         Examples

@@ -15,7 +15,7 @@ def lifted(content: Content, kind: str, version: int) -> Content:
 
 def _model_to_3(model: Content) -> Content:
     plan = {"working_rows": None, "disk_bytes_per_worker": 0} | model["memory_plan"]
-    model = {"calibration_factor": None, "usual": []} | model
+    model = {"calibration_factor": None, "usual": [], "class_weights": []} | model
     return model | {"memory_plan": plan, "is_split_at_random": False, "fingerprint": ""}
 
 

@@ -21,6 +21,7 @@ class FitRecord:
     arguments : the estimator's, from `saved_arguments.to_json`
     intercept : (classes,), the log class shares, without the prior correction or the factor
     calibration_factor : what the leaves, `base_score` and linear weights were multiplied by
+    class_weights : (classes,), the factors of `class_weight`, or empty
     is_split_at_random : whether the fit held rows out itself, and with no regard to time
     usual : by column, what `drift.Watch` compares later rows with
     """
@@ -41,6 +42,14 @@ class FitRecord:
     calibration_factor: float | None = None
     is_split_at_random: bool = False
     fingerprint: str = ""
+    class_weights: list[float] = field(default_factory=list)
+
+    @property
+    def weight_margins(self) -> np.ndarray:
+        """Give what the class weights have added to each class's margin, before calibration."""
+        weights = np.array(self.class_weights or np.ones(len(self.intercept)), float)
+        return np.log(np.where(weights > 0, weights, 1))
+
     usual: list[dict[str, float]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

@@ -79,14 +79,15 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
         )
     checksum = bytes(seal[3]).decode()
     data[slice(*seal.span(3))] = _NO_CHECKSUM.encode()
-    damaged = ValueError(f"{name} is damaged: it was cut short or changed. Copy or save it again.")
-    fits = checksum == f"{zlib.crc32(data):08x}"
-    if seal.start() == 0:
-        if not fits:
-            raise damaged
+    damaged = ModelFileError(
+        f"{name} is damaged: it was cut short or changed, or XGBoost saved it again. Copy the file "
+        "that sklearn_xgbgpu wrote. For another format, load that and call save_model."
+    )
+    is_compact = seal.start() == 0
+    if checksum != f"{zlib.crc32(data):08x}" and (is_compact or checksum != _NO_CHECKSUM):
+        raise damaged
+    if is_compact:
         data[:] = compact.unpacked(data[seal.end() + 1 :])
-    elif not fits and checksum != _NO_CHECKSUM:
-        raise _saved_again(data, name) or damaged
     try:
         booster = xgboost.Booster(model_file=data)
     except xgboost.core.XGBoostError as error:
@@ -96,20 +97,6 @@ def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, di
         content = migrations.lifted(content, kind, version)
         label(booster, kind, content)
     return booster, content
-
-
-def _saved_again(data: bytearray, name: str) -> ValueError | None:
-    """Recognise a whole file in which XGBoost copied the seal along with the other attributes."""
-    if b"version" not in data[-64:] or not data.rstrip().endswith(b"}"):
-        return None  # XGBoost's last key is gone
-    cause = "is damaged, or XGBoost saved it again"
-    with suppress(ValueError):
-        json.loads(data)
-        cause = "was saved again by XGBoost, or edited"
-    return ModelFileError(
-        f"{name} {cause}: its checksum no longer fits. Use the file that sklearn_xgbgpu wrote. "
-        "For another format, load that with load_model and call save_model."
-    )
 
 
 def read(url: str, storage_options: Mapping[str, Any] | None = None) -> bytearray:

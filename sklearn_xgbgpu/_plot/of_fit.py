@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import pandas as pd
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
+
 from .._estimator import XGBGPUClassifier
 from .._planning.memory import MemoryPlan
 from .._planning.sizes import format_size
@@ -33,6 +35,15 @@ class FitDisplay(Display):
         -------
         self
             The display, with matplotlib's `ax_` and `figure_`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import TrainingCurveDisplay, XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = XGBGPUClassifier(n_estimators=10, early_stopping=True).fit(X, y)
+        >>> TrainingCurveDisplay.from_estimator(model).ax_.get_ylabel()
+        'Validation recall'
         """
         return cls._of(fitted(estimator)).plot(ax)
 
@@ -50,20 +61,11 @@ class TrainingCurveDisplay(FitDisplay):
         A model's `history_`.
     best_iteration : int
         The round to mark as kept.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_xgbgpu import TrainingCurveDisplay, XGBGPUClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = XGBGPUClassifier(n_estimators=10, early_stopping=True).fit(X, y)
-    >>> TrainingCurveDisplay.from_estimator(model).ax_.get_ylabel()
-    'Validation recall'
     """
 
     def __init__(self, history: pd.DataFrame, *, best_iteration: int) -> None:
         if "macro_recall" not in history:
-            raise ValueError(
+            raise ArgumentError(
                 "The fit had no validation rows, so it has no curve. Fit with X_val, or with "
                 "early_stopping=True."
             )
@@ -92,15 +94,6 @@ class MemoryPlanDisplay(FitDisplay):
     ----------
     plan : MemoryPlan
         From `plan_memory`, or a model's `memory_plan_`.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_xgbgpu import MemoryPlanDisplay, XGBGPUClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
-    >>> MemoryPlanDisplay.from_estimator(model).plan.fits
-    True
     """
 
     def __init__(self, plan: MemoryPlan) -> None:

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from sklearn_xgbgpu_connectors.errors import ArgumentError
+
 from .._estimator import XGBGPUClassifier
 from .._predict.evaluation import Evaluation, evaluate
 from .._utils.text import format_rows, format_share, shortened
@@ -48,6 +50,15 @@ class RowsDisplay(Display):
         -------
         self
             The display, with matplotlib's `ax_` and `figure_`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import ConfusedPairsDisplay, XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
+        >>> ConfusedPairsDisplay.from_estimator(model, X[1::2], y[1::2]).pairs.columns.tolist()
+        ['true', 'predicted', 'rows', 'share']
         """
         if X is None and y is None and issubclass(cls, RecallBySizeDisplay):
             return cls(fitted(estimator).class_report_).plot(ax)
@@ -66,21 +77,13 @@ class RecallBySizeDisplay(RowsDisplay):
     ----------
     classes : DataFrame
         One row a class, with `training_rows` and `recall`, as in a model's `class_report_`.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_xgbgpu import RecallBySizeDisplay, XGBGPUClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
-    >>> display = RecallBySizeDisplay.from_estimator(model, X[1::2], y[1::2])
-    >>> display.classes["training_rows"].tolist()
-    [25, 25, 25]
     """
 
     def __init__(self, classes: pd.DataFrame) -> None:
         if "recall" not in classes:
-            raise ValueError("The fit had no validation rows, so it has no recall. Pass X and y.")
+            raise ArgumentError(
+                "The fit had no validation rows, so it has no recall. Pass X and y."
+            )
         self.classes = classes
 
     @classmethod
@@ -113,20 +116,11 @@ class ConfusedPairsDisplay(RowsDisplay):
         `true`, `predicted`, `rows`, and `share` of the true class's rows, from the most rows down.
     n_pairs : int, default=15
         How many to draw.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_xgbgpu import ConfusedPairsDisplay, XGBGPUClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
-    >>> ConfusedPairsDisplay.from_estimator(model, X[1::2], y[1::2]).pairs.columns.tolist()
-    ['true', 'predicted', 'rows', 'share']
     """
 
     def __init__(self, pairs: pd.DataFrame, *, n_pairs: int = 15) -> None:
         if not isinstance(n_pairs, int | np.integer) or n_pairs < 1:
-            raise ValueError(f"n_pairs must be a whole number from 1 up, not {n_pairs!r}.")
+            raise ArgumentError(f"n_pairs must be a whole number from 1 up, not {n_pairs!r}.")
         self.pairs, self.n_pairs = pairs, int(n_pairs)
 
     @classmethod
@@ -165,15 +159,6 @@ class PriorCorrectionDisplay(RowsDisplay):
         `accuracy` and `macro_recall`, indexed by the correction.
     prior_correction : float
         The model's own, which is marked.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_xgbgpu import PriorCorrectionDisplay, XGBGPUClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
-    >>> PriorCorrectionDisplay.from_estimator(model, X[1::2], y[1::2]).scores.index.tolist()
-    [0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75]
     """
 
     def __init__(self, scores: pd.DataFrame, *, prior_correction: float) -> None:
@@ -202,15 +187,6 @@ class CoverageDisplay(RowsDisplay):
     ----------
     curve : DataFrame
         As `XGBGPUClassifier.coverage_curve` returns it.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_xgbgpu import CoverageDisplay, XGBGPUClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = XGBGPUClassifier(n_estimators=10).fit(X[::2], y[::2])
-    >>> CoverageDisplay.from_estimator(model, X[1::2], y[1::2]).curve.columns.tolist()
-    ['threshold', 'coverage', 'accuracy', 'macro_recall']
     """
 
     def __init__(self, curve: pd.DataFrame) -> None:

@@ -13,23 +13,17 @@ from .._model.model import Model, label_text
 RANKED = np.dtype([("code", np.int32), ("probability", np.float32)])
 
 
-def correction_margins(model: Model) -> np.ndarray:
-    """Give what a prior correction of 1 adds to each class's margin in this model."""
-    offsets = correction_offsets(model.record.intercept).astype(float)
-    return offsets * (model.record.calibration_factor or 1)
-
-
 def ranked(model: Model, probabilities: np.ndarray, k: int) -> np.ndarray:
     """Give rows x k of `RANKED`, and spend the argument. Ties go to the earlier class.
 
-    The prior correction picks the classes, and is then taken out of their probabilities, since it
-    flatters the rare ones.
+    The prior correction and the class weights pick the classes, and are then taken out of their
+    probabilities, since they flatter the rare ones.
     """
-    rows, top = np.arange(len(probabilities)), np.empty((len(probabilities), k), RANKED)
-    undoing, totals = np.ones(probabilities.shape[1]), 1.0
-    if correction := model.record.prior_correction:
-        undoing = np.exp(-correction * correction_margins(model))
-        totals = np.einsum("ij,j->i", probabilities, undoing)
+    record, rows = model.record, np.arange(len(probabilities))
+    tilt = record.prior_correction * correction_offsets(record.intercept) + record.weight_margins
+    undoing = np.exp(-tilt * (record.calibration_factor or 1))
+    totals = np.einsum("ij,j->i", probabilities, undoing) if tilt.any() else 1
+    top = np.empty((len(rows), k), RANKED)
     for rank in range(k):
         top["code"][:, rank] = codes = probabilities.argmax(axis=1)
         top["probability"][:, rank] = probabilities[rows, codes] * undoing[codes] / totals

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.errors import DataError
+from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError
 
 from .._backends.base import ignore
-from .._boosting.scoring import AUTO_CORRECTIONS
+from .._boosting.scoring import AUTO_CORRECTIONS, correction_offsets
 from .._data.classes import as_numpy, codes_of, with_unseen
 from .._data.inputs import Roles
 from .._data.profile import check_labels
 from .._stopping.metrics import METRICS, ClassCounts
 from . import coverage
-from .answers import RANKED, correction_margins, ranked
+from .answers import RANKED, ranked
 from .predictor import Predictor
 
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
@@ -95,12 +95,13 @@ def evaluate(
 ) -> Evaluation:
     """Score the rows. `on_rows` is told each batch's length, in the process that reads it."""
     if X is None or y is None:
-        raise DataError("Pass both X and y. y may be the name of a column of X.")
+        raise ArgumentError("Pass both X and y. y may be the name of a column of X.")
     model, data = predictor.model, predictor.open(X, y, sample_weight)
-    corrections = sorted({*AUTO_CORRECTIONS, model.record.prior_correction})
+    record = model.record
+    corrections = sorted({*AUTO_CORRECTIONS, record.prior_correction})
     # These turn the model's probabilities into those of each correction, up to a row's scale.
-    steps = np.subtract(corrections, model.record.prior_correction)
-    logs = np.outer(steps, correction_margins(model))
+    steps = np.subtract(corrections, record.prior_correction)
+    logs = np.outer(steps, correction_offsets(record.intercept)) * (record.calibration_factor or 1)
     factors = np.exp(logs - logs.max(axis=1, keepdims=True)).astype(np.float32)
     watch = model.watch()
     tallies = predictor.sums(data, partial(_tally, factors=factors, on_rows=on_rows), watch)
@@ -115,7 +116,7 @@ def evaluate(
     predicted, rows = (total.pairs[name].to_numpy() for name in ("predicted", "weight"))
     unseen = (0, len(labels) - n_classes)
     totals = np.bincount(true, rows, len(labels))
-    training_rows = [each["training_rows"] for each in model.record.class_report[:n_classes]]
+    training_rows = [each["training_rows"] for each in record.class_report[:n_classes]]
     counts = ClassCounts(
         np.bincount(true, rows * (true == predicted), len(labels)),
         totals,

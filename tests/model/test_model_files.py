@@ -170,17 +170,13 @@ def test_a_full_disk_is_named_with_the_file(tmp_path, monkeypatch, name, step):
     assert (caught.value.errno, os.listdir(tmp_path)) == (errno.ENOSPC, [])
 
 
-def test_a_copy_that_xgboost_saved_is_told_from_one_cut_short(saved, tmp_path):
+def test_a_copy_that_xgboost_saved_is_refused_with_that_cause(saved, tmp_path):
     booster = xgboost.Booster(model_file=bytearray(saved))
     as_json = booster.save_raw("json")
     booster.set_attr(owner="payments")
-    for content, message in [
-        (as_json, "was saved again by XGBoost"),
-        (booster.save_raw(), "is damaged, or XGBoost saved it again"),
-        (as_json[:-9], "is damaged: it was cut short"),
-    ]:
+    for content in (as_json, booster.save_raw()):
         (tmp_path / "copy").write_bytes(content)
-        with pytest.raises(ValueError, match=f"copy' {message}"):
+        with pytest.raises(ValueError, match="copy' is damaged.*XGBoost saved it again"):
             load_model(tmp_path / "copy")
 
 

@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -112,3 +113,13 @@ def test_a_dict_of_columns_is_a_table(model, names, n_rows):
         np.testing.assert_array_equal(model.predict_proba(X), model.predict_proba(records))
     with pytest.raises(ValueError, match="differ in length.*'b': 9"):
         model.predict(columns | {"b": [0] * 9})
+
+
+def test_every_call_reports_its_drift():
+    rows = make_frame(200, 4)[["shop", "label"]]
+    model, moved = classifier(n_estimators=1).fit(rows, "label"), [{"shop": "new"}] * 200
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(3):
+            model.predict(moved)
+    assert [each.filename for each in caught if "'shop'" in str(each.message)] == [__file__] * 3
