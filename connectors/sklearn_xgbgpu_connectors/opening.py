@@ -9,8 +9,8 @@ import pyarrow.dataset
 
 from .errors import DataError
 from .files.filters import Filters
-from .files.formats import FileFormat
-from .files.reading import FileOptions, open_files
+from .files.parts import FileOptions, open_files
+from .files.suffixes import FileFormat
 from .frames import engines, memory, modin_frames, spark_frames, streams
 from .source import Source
 from .text.options import ColumnType, TextOptions

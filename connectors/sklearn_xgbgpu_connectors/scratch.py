@@ -3,8 +3,11 @@
 import errno
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @contextmanager
@@ -22,3 +25,31 @@ def explaining_a_full_disk() -> Iterator[None]:
             f"Cannot write temporary rows to {tempfile.gettempdir()!r}: "
             f"{os.strerror(error.errno)}. {fix}."
         ) from error
+
+
+@dataclass(frozen=True, eq=False)
+class Spool:
+    """Parcels in an open file. If it has no name, the system removes it even after a kill."""
+
+    descriptor: int
+    places: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    @classmethod
+    def temporary(cls) -> "Spool":
+        """Make one whose file lasts as long as something refers to it."""
+        file = tempfile.TemporaryFile(prefix="sklearn_xgbgpu-")  # noqa: SIM115
+        weakref.finalize(spool := cls(file.fileno()), file.close)
+        return spool
+
+    def put(self, key: str, data: Any) -> None:
+        with explaining_a_full_disk(), open(self.descriptor, "ab", closefd=False) as file:
+            place = file.tell(), file.write(data)
+        self.places[key] = place
+
+    def get(self, key: str) -> bytes:
+        offset, size = self.places[key]
+        return os.pread(self.descriptor, size, offset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot open the file, and gets the parcels in a dict."""
+        return dict, ({key: self.get(key) for key in self.places},)

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -53,8 +53,16 @@ def normal_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
+def is_wanted(name: str, wanted: Collection[str] | None) -> bool:
+    return wanted is None or name in wanted or normal_name(name) in wanted
+
+
 def unchanged(array: pa.Array) -> pa.Array:
     return array
+
+
+class CellError(DataError):
+    """A conversion cannot read a cell. Its arguments are the row, the problem and the remedy."""
 
 
 class Conversion(NamedTuple):
@@ -63,9 +71,15 @@ class Conversion(NamedTuple):
     stored: str
     convert: Callable[[pa.Array], pa.Array] = unchanged
 
-
-class CellError(DataError):
-    """A conversion cannot read a cell. Its arguments are the row, the problem and the remedy."""
+    def of(self, batch: pa.RecordBatch, where: str) -> pa.Array:
+        try:
+            return self.convert(batch[self.stored])
+        except CellError as error:
+            row, problem, remedy = error.args
+            place = f"in {where}. Write it as it was in training."
+            if LINE in batch.column_names:
+                place = f"on line {batch[LINE][row].as_py():,} of {where}. {remedy}"
+            raise DataError(f"Column {self.stored!r} {problem} {place}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +110,7 @@ class Partition:
         """Read these columns and the attached ones, in batches that are not empty."""
         attached, position = self.attached or {}, 0
         names = [name for name in columns if name not in attached] + list(attached)
-        needed = names if self.required in (None, *names) else [*names, self.required]
+        needed = list(dict.fromkeys([*names, self.required])) if self.required else names
         conversions = {name: self.conversions.get(name) or Conversion(name) for name in needed}
         stored = dict.fromkeys(c.stored for c in conversions.values() if c.stored not in attached)
         for batch in self._selected(list(stored), n_threads):
@@ -105,7 +119,7 @@ class Partition:
             position += len(batch)
             batch = with_plain_types(batch) if attached else batch
             if self.conversions and conversions:
-                arrays = [self._converted(batch, each) for each in conversions.values()]
+                arrays = [each.of(batch, self.name) for each in conversions.values()]
                 batch = pa.RecordBatch.from_arrays(arrays, needed)
             if self.required:
                 batch = batch.filter(_is_present(batch[self.required])).select(names)
@@ -127,18 +141,6 @@ class Partition:
             if high == len(self.selection):
                 return
         raise RuntimeError(f"{self.name} has lost rows since split_label. Open it again.")
-
-    def _converted(self, batch: pa.RecordBatch, conversion: Conversion) -> pa.Array:
-        try:
-            return conversion.convert(batch[conversion.stored])
-        except CellError as error:
-            row, problem, remedy = error.args
-            place = (
-                f"on line {batch[LINE][row].as_py():,} of" if LINE in batch.column_names else "in"
-            )
-            raise DataError(
-                f"Column {conversion.stored!r} {problem} {place} {self.name}. {remedy}"
-            ) from None
 
 
 def _is_present(array: pa.Array) -> pa.Array:
@@ -188,6 +190,9 @@ class Source:
     @property
     def conversions(self) -> Mapping[str, Conversion]:
         return self.partitions[0].conversions if self.partitions else {}
+
+    def conversion(self, name: str) -> Conversion:
+        return self.conversions.get(name) or Conversion(name)
 
     def converted(self, conversions: Mapping[str, Conversion]) -> Self:
         """With these conversions in the place of any that their columns had."""

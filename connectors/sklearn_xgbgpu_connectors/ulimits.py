@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import psutil
 
-_NO_FILE = "Too many open files"
-_NO_THREAD = "can't start new thread|launch worker thread|Resource temporarily unavailable"
+from .urls import like
+
 _NO_MEMORY = "MemoryError|bad_m?alloc|Cannot allocate memory|failed to map segment"
+_NO_THREAD = "new thread|worker thread|Resource temporarily unavailable"
 
 
 def memory_room() -> dict[str, int]:
@@ -38,42 +39,33 @@ def memory_cause() -> str:
 
 
 def _cause(text: str) -> str:
-    if re.search(_NO_MEMORY, text):
+    if re.search(_NO_MEMORY, text) or sys.platform == "win32":
         return memory_cause()
-    if sys.platform == "win32":
-        return ""
     import resource
 
-    def shown(kind: int) -> str:
-        limit = resource.getrlimit(kind)[0]
-        return "unlimited" if limit == resource.RLIM_INFINITY else f"{limit:,}"
-
-    if re.search(_NO_FILE, text):
-        return (
-            "The process has run out of open files: `ulimit -n` is "
-            f"{shown(resource.RLIMIT_NOFILE)}. Raise that limit, or lower `n_jobs`."
-        )
-    if re.search(_NO_THREAD, text):
+    if "Too many open files" in text:
+        what, flag, kind, others = "open files", "-n", resource.RLIMIT_NOFILE, []
+    elif re.search(_NO_THREAD, text):
         # A thread's stack takes address space, so either limit gives the same error.
-        return (
-            "The system allows no more threads or processes: `ulimit -u` is "
-            f"{shown(resource.RLIMIT_NPROC)}, and a container may limit them too. "
-            f"{' '.join([*memory_room(), ''])}Raise the limit, or lower `n_jobs`."
-        )
-    return ""
+        others = ["A container may limit them too.", *memory_room()]
+        what, flag, kind = "threads or processes", "-u", resource.RLIMIT_NPROC
+    else:
+        return ""
+    limit = resource.getrlimit(kind)[0]
+    shown = "unlimited" if limit == resource.RLIM_INFINITY else f"{limit:,}"
+    cause = f"The system allows no more {what}: `ulimit {flag}` is {shown}."
+    return " ".join([cause, *others, "Raise that limit, or lower `n_jobs`."])
 
 
 @contextmanager
 def explaining_ulimits() -> Iterator[None]:
-    """Also a decorator. Other errors pass as they are."""
+    """Add the limit to an error that one caused. It is also a decorator."""
     try:
         yield
-    except Exception as error:
-        said = str(error)
-        text = f"{type(error).__name__} {said} {error.__cause__!r}"
-        if "`ulimit" in said or not (cause := _cause(text)):
+    except (MemoryError, RuntimeError, OSError, ImportError, ValueError) as error:
+        text = f"{error!r} {error} {error.__cause__!r}"
+        if "`ulimit" in text or not (cause := _cause(text)):
             raise
-        kinds = MemoryError, RuntimeError, OSError
-        other = MemoryError if re.search(_NO_MEMORY, text) else OSError
-        kind = next((kind for kind in kinds if isinstance(error, kind)), other)
-        raise kind(said + "\n" + cause) from error
+        raise like(
+            MemoryError() if re.search(_NO_MEMORY, text) else error, f"{error}\n{cause}"
+        ) from error

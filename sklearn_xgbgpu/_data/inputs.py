@@ -10,12 +10,14 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import DataError, warn
+from sklearn_xgbgpu_connectors.files.parts import with_empty_rows
 from sklearn_xgbgpu_connectors.frames import engines, matrices, spark_frames
 from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
-from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Partition, Source
-from sklearn_xgbgpu_connectors.text.empty_rows import with_empty_rows
+from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Conversion, Partition, Source
+from sklearn_xgbgpu_connectors.text.decisions import with_codes
 
 from .._backends.base import Session, Workspace
 from . import values
@@ -80,7 +82,7 @@ class Input:
         own = [name for name in self.roles.columns if name in self.source.columns]
         source = session.stage(self.source, own)
         if self.loose and any(partition.n_rows is None for partition in source.partitions):
-            counts = session.map(_count_rows, source.partitions, own[:1])
+            counts = session.map(_count_rows, source.partitions)
             pairs = zip(source.partitions, counts, strict=True)
             source = replace(source, partitions=tuple(replace(p, n_rows=n) for p, n in pairs))
         for name, column, what in self.loose:
@@ -91,10 +93,9 @@ class Input:
         return replace(self, roles=replace(self.roles, features=tuple(features)))
 
 
-def _count_rows(
-    workspace: Workspace, partitions: Sequence[Partition], threads: int, columns: list[str]
-) -> list[int]:
-    return [sum(map(len, partition.batches(columns))) for partition in partitions]
+def _count_rows(workspace: Workspace, partitions: Sequence[Partition], threads: int) -> list[int]:
+    """Count without any column, so that a file decodes only those of its filters."""
+    return [sum(map(len, partition.batches([]))) for partition in partitions]
 
 
 def open_input(
@@ -115,7 +116,10 @@ def open_input(
                 f"{what}{suffix} is a {kind.title()} object, whose rows cannot be lined up with "
                 f"those of X{suffix}. Keep it in X{suffix}, and pass the column's name."
             )
+    is_training, own_name = wanted is None and not suffix, getattr(y, "name", None)
     if engines.are_frame_and_series(X, y):
+        if is_training and engines.is_column_of(X, y):
+            raise _own_feature_error(own_name)
         X, y = engines.with_column(X, LABEL, y, f"y{suffix}"), LABEL
     if engines.are_frame_and_series(X, sample_weight):
         X = engines.with_column(X, WEIGHT, sample_weight, f"sample_weight{suffix}")
@@ -146,7 +150,59 @@ def open_input(
         else:
             loose.append((name, _one_column(given, what + suffix), what + suffix))
     label, weight = names
-    return Input(source, Roles(features, source.matrix_width, label, weight), tuple(loose))
+    data = Input(source, Roles(features, source.matrix_width, label, weight), tuple(loose))
+    if wanted is not None or source.matrix_width:
+        return data
+    if is_training and loose and loose[0][0] == LABEL:
+        _check_label_is_no_feature(data, loose[0][1], None if own_name is None else str(own_name))
+    return replace(data, source=_with_roles(source, data.roles, codes))
+
+
+def _with_roles(source: Source, roles: Roles, codes: Collection[str | int]) -> Source:
+    """Tell a text file which columns hold codes, and read features that are bytes as text."""
+    positions = [code for code in codes if not isinstance(code, str)]
+    by_position = [name for index, name in enumerate(roles.features) if index in positions]
+    label = roles.label or LABEL
+    source = with_codes(source, {label, *map(str, codes), *by_position})
+    if label in source.formats:
+        source = replace(source, formats={**source.formats, LABEL: source.formats[label]})
+    plain = [name for name in roles.features if name not in source.conversions]
+    return source.converted({name: Conversion(name, bytes_as_text) for name in plain})
+
+
+def _features_equal_to(labels: pa.Array, source: Source, suspects: list[str]) -> list[str]:
+    """Find those of the `suspects` that equal the labels. Most differ within a few rows."""
+    position = 0
+    for batch in (batch for part in source.partitions for batch in part.batches(suspects)):
+        for n_rows in (min(8, len(batch)), len(batch)):
+            own = values.decoded(labels.slice(position, n_rows))
+            suspects = [s for s in suspects if values.decoded(batch[s][:n_rows]).equals(own)]
+        if not suspects:
+            break
+        position += len(batch)
+    return suspects if position else []
+
+
+def _check_label_is_no_feature(data: Input, labels: pa.Array, own_name: str | None) -> None:
+    """Refuse the column that y was taken from. A copy under another name may be meant."""
+    homes = {partition.home for partition in data.source.partitions}
+    suspects = [
+        name
+        for name in data.roles.features
+        if homes == {"driver"} or (homes == {"anywhere"} and name == own_name)
+    ]
+    equal = _features_equal_to(labels, data.source, suspects) if suspects else []
+    if own_name in equal:
+        raise _own_feature_error(own_name)
+    if equal and data.source.is_named:
+        warn(f"Column {equal[0]!r} of X equals y in every row. If it is the label, drop it from X.")
+
+
+def _own_feature_error(name: str | None) -> DataError:
+    return DataError(
+        f"Column {name!r} is both y and a feature, so the model would only copy it. Pass its name "
+        "as y, or drop it from X."
+    )
 
 
 def _one_column(given: Any, what: str) -> pa.Array:

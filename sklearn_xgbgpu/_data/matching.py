@@ -1,14 +1,22 @@
 """Lining later rows up with the columns of training."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import DataError, warn
-from sklearn_xgbgpu_connectors.files.retyping import is_of_files, with_trained_types
-from sklearn_xgbgpu_connectors.text.decisions import Kind, Trained
+from sklearn_xgbgpu_connectors.source import LABEL, CellError, Conversion, Source, normal_name
+from sklearn_xgbgpu_connectors.text.decisions import TextColumn, retyped
+from sklearn_xgbgpu_connectors.text.formats import Format, Kind, normal_texts
 
-from . import values
+from . import names, values
 from .inputs import Input
 from .schema import Schema
 
@@ -18,12 +26,12 @@ _KINDS: dict[str | None, Kind] = {
     values.DATE: "date",
     values.ZONED_DATE: "date",
     values.TIME: "time",
-    None: "text",  # the model ignores it, and any cell reads as text
+    None: "text",  # free text, or a column that the model ignores
 }
 
 
 def matched(data: Input, schema: Schema) -> Input:
-    """With the features that stand for the schema's: by name if both have names, else in order."""
+    """Find the schema's columns, by name or else in order, and read them as training did."""
     source = data.source
     if _match_by_name(data, schema):
         if taken := {data.roles.label, data.roles.weight} & set(schema.names):
@@ -31,9 +39,8 @@ def matched(data: Input, schema: Schema) -> Input:
                 f"Column {taken.pop()!r} is one of the model's features, so it cannot be the "
                 "label or the weights."
             )
-        data = _with_types(data, schema, schema.names)
-        data.source.require(schema.names)
-        return data.with_features(schema.names)
+        source = _with_names(source, schema.names)
+        return _as_in_training(replace(data, source=source).with_features(schema.names), schema)
     width = source.matrix_width or len(data.roles.features)
     if width != len(schema.columns):
         raise DataError(
@@ -46,7 +53,7 @@ def matched(data: Input, schema: Schema) -> Input:
             f"{source.name} {has} feature names, but XGBGPUClassifier was fitted {fitted} "
             "feature names. Columns are matched by position."
         )
-    return data if source.matrix_width else _with_types(data, schema, list(data.roles.features))
+    return data if source.matrix_width else _as_in_training(data, schema)
 
 
 def _match_by_name(data: Input, schema: Schema) -> bool:
@@ -58,18 +65,97 @@ def _match_by_name(data: Input, schema: Schema) -> bool:
     return has_all and (schema.is_numbered or source.is_numbered)
 
 
-def _with_types(data: Input, schema: Schema, features: list[str]) -> Input:
-    if not is_of_files(data.source):
-        return data
-    before: dict[str, tuple[str | None, pa.Array | None]] = {
-        name: (column.family, column.categories)
-        for name, column in zip(features, schema.columns, strict=True)
+def needs_conversion(cells: list[Any], schema: Schema) -> bool:
+    """Whether `matched` might change one of these cells, which are in the schema's order."""
+    for cell, name in zip(cells, schema.names, strict=True) if schema.formats else ():
+        is_padded = type(cell) is str and (not cell or normal_name(cell) != cell)
+        form = schema.formats.get(name)
+        if form is not None and (is_padded or "missing_values" in form or "date_format" in form):
+            return True
+    return bytes in map(type, cells)
+
+
+def _with_names(source: Source, wanted: list[str]) -> Source:
+    """A frame keeps the spaces around a column's name, which a text file's reader drops."""
+    if absent := set(wanted).difference(source.columns):
+        own = {normal_name(name): name for name in source.columns if name not in wanted}
+        found = {own[normal]: name for name in absent if (normal := normal_name(name)) in own}
+        source = replace(source, columns=tuple(found.get(name, name) for name in source.columns))
+        source.require(wanted)
+        return source.converted({new: source.conversion(old) for old, new in found.items()})
+    return source
+
+
+def _as_in_training(data: Input, schema: Schema) -> Input:
+    source, texts, conversions = data.source, {}, {}
+    trained = {
+        name: (column.family, column.categories, schema.formats.get(column.name))
+        for name, column in zip(data.roles.features, schema.columns, strict=True)
     }
     if data.roles.label is not None:
-        before[data.roles.label] = values.family_of(schema.classes, "The label"), schema.classes
-    trained = {
-        name: Trained(_KINDS[family], known if family == values.TEXT else None)
-        for name, (family, known) in before.items()
-        if family in _KINDS
-    }
-    return replace(data, source=with_trained_types(data.source, trained))
+        family = values.family_of(schema.classes, "The label")
+        trained[data.roles.label] = family, schema.classes, schema.formats.get(LABEL)
+    for name, (family, categories, stored) in trained.items():
+        own, known = source.conversion(name), categories if family == values.TEXT else None
+        if isinstance(own.convert, TextColumn):
+            if family in _KINDS:
+                form = _format(family, stored)
+                texts[name] = replace(own.convert, trained=form, known=_if_padded(known))
+        elif stored is not None and family in _KINDS:
+            form = _format(family, stored)
+            # A batch does not show whether later ones have fractions, or times of day.
+            form = replace(
+                form, kind="number" if form.kind == "integer" else form.kind, has_clock=True
+            )
+            column = TextColumn(name, trained=form, known=_if_padded(known), format=form)
+            conversions[name] = Conversion(
+                own.stored, partial(_as_in_file, column, known, own.convert)
+            )
+        elif family in (values.TEXT, None):
+            conversions[name] = Conversion(own.stored, bytes_as_text)
+        elif name in source.conversions and family in (values.NUMBER, values.DATE, values.BYTES):
+            conversions[name] = Conversion(own.stored)  # the model knows it as Arrow reads it
+    source = source.converted(conversions)
+    return replace(data, source=retyped(source, texts) if texts else source)
+
+
+def _format(family: str | None, stored: Mapping[str, Any] | None) -> Format:
+    """Take the stored format, or else the plainest that gives values of the family."""
+    form = Format(**(stored or {}))
+    kind = "number" if form.kind in ("integer", "boolean") else form.kind
+    return form if kind == _KINDS[family] else Format(_KINDS[family])
+
+
+def _if_padded(known: pa.Array | None) -> pa.Array | None:
+    return None if known is None or known.equals(normal_texts(known)) else known
+
+
+def _as_in_file(
+    column: TextColumn, known: pa.Array | None, first: Any, cells: pa.Array
+) -> pa.Array:
+    """Read a frame's column as the training file's was read, though pandas may have typed it."""
+    cells, form = bytes_as_text(first(cells)), column.format
+    cells = cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
+    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        return column(cells)
+    if form.missing_values:
+        missing = pd.to_numeric(list(form.missing_values), errors="coerce")
+        cells = pc.if_else(np.isin(values.as_numbers(cells), missing), None, cells)
+    if form.date_format:
+        return column(names.as_text(cells))
+    return cells if known is None else _as_codes(cells, known, column.name)
+
+
+def _as_codes(cells: pa.Array, known: pa.Array, name: str) -> pa.Array:
+    """Find the codes, such as 007 or 1.10, that have been read as these numbers."""
+    codes = pd.Series(pd.to_numeric(known.to_pandas(), errors="coerce"), dtype=float).dropna()
+    if codes.empty:
+        return cells
+    names.check_not_rounded(cells, known, f"Column {name!r}")
+    codes, numbers = codes[codes.abs() < 2**53], values.as_numbers(cells)
+    if (is_unclear := np.isin(numbers, codes[codes.duplicated()])).any():
+        number = numbers[row := int(is_unclear.argmax())]
+        both = " and ".join(repr(known[at].as_py()) for at in codes.index[codes == number][:2])
+        raise CellError(row, f"held {both} in training, but has the number {number:g}", "")
+    found = pc.index_in(pa.array(numbers, pa.float64()), pa.array(codes.to_numpy()))
+    return pc.coalesce(known.take(codes.index.to_numpy()).take(found), names.as_text(cells))

@@ -87,9 +87,7 @@ def is_vectors(array: pa.Array) -> bool:
 
 
 def taken(array: pa.Array, at: np.ndarray) -> pa.Array:
-    """Arrow cannot take rows of views."""
-    is_view = array.type in (pa.string_view(), pa.binary_view())
-    return (decoded(array) if is_view else array).take(at)
+    return array.take(at)
 
 
 def first_value(array: pa.Array) -> str:

@@ -21,7 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from helpers import classifier
 
 from sklearn_xgbgpu import open_source
-from sklearn_xgbgpu_connectors.files import reading
+from sklearn_xgbgpu_connectors.files import access
 
 
 def put(path, **columns):
@@ -60,7 +60,7 @@ class Moody(LocalFileSystem):
 @pytest.fixture
 def failing(monkeypatch):
     fsspec.register_implementation("moody", Moody, clobber=True)
-    monkeypatch.setattr(reading, "_RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(access, "RETRY_PAUSES", (0, 0, 0))
 
     def fail(ending, error, n_failures=np.inf):
         Moody.ending, Moody.error, Moody.n_failures = ending, error, n_failures

@@ -2,6 +2,8 @@
 
 import doctest
 import gc
+import os
+import pickle
 import resource
 import tempfile
 import threading
@@ -28,8 +30,7 @@ from scipy import sparse
 from sklearn_xgbgpu import open_source
 from sklearn_xgbgpu._data import rows
 from sklearn_xgbgpu._data.store import BlockStore
-from sklearn_xgbgpu_connectors import source
-from sklearn_xgbgpu_connectors.files import binary, reading
+from sklearn_xgbgpu_connectors.files import access, parquet
 from sklearn_xgbgpu_connectors.frames import spark_frames
 
 FRAME = make_frame(3000)
@@ -158,7 +159,7 @@ def test_many_partitions_and_blocks(monkeypatch, tmp_path, strategy):
     frame = make_frame(150_000, n_classes=3)
     model = fit(frame, n_estimators=2, strategy=strategy)
     monkeypatch.setattr(rows, "FEATURE_BUDGET", 0)
-    monkeypatch.setattr(binary, "PARTITION_ROWS", 9000)
+    monkeypatch.setattr(parquet, "PARTITION_ROWS", 9000)
     from_files = fit(
         write_files(frame, tmp_path, row_group_size=5000), n_estimators=2, strategy=strategy
     )
@@ -316,7 +317,7 @@ class FlakyFileSystem(MemoryFileSystem):
 
 def test_passing_read_errors_are_retried_and_lasting_ones_reported(monkeypatch, expected):
     fsspec.register_implementation("flaky", FlakyFileSystem, clobber=True)
-    monkeypatch.setattr(reading, "_RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(access, "RETRY_PAUSES", (0, 0, 0))
     FRAME.to_parquet("memory://lake/rows.parquet")
     FlakyFileSystem.period = 5
     np.testing.assert_array_equal(fit("flaky://lake").predict_proba(FRAME), expected)
@@ -326,28 +327,22 @@ def test_passing_read_errors_are_retried_and_lasting_ones_reported(monkeypatch, 
         fit("flaky://lake")
 
 
-def test_a_retry_does_not_repeat_batches(monkeypatch):
-    monkeypatch.setattr(reading, "_RETRY_PAUSES", (0, 0))
-    failures = [1, 3]
+def test_a_stream_is_kept_in_a_file_without_a_name(tmp_path, monkeypatch):
+    """So that not even a kill leaves its rows behind."""
 
-    def produce():
-        for item in range(5):
-            if failures and item == failures[0]:
-                raise TimeoutError(failures.pop(0))
-            yield item
+    def open_files():
+        paths = (os.path.realpath(f"/dev/fd/{n}") for n in os.listdir("/dev/fd"))
+        return [path for path in paths if path.startswith(str(tmp_path))]
 
-    assert list(reading._retrying(produce, "rows", "csv")) == [0, 1, 2, 3, 4]
-
-
-def test_a_stream_leaves_no_temporary_files(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     opened = open_source(pa.table(FRAME).to_reader())
-    assert isinstance(opened, source.Source)
+    assert (len(open_files()), list(tmp_path.iterdir())) == (1, [])
+    copy = pickle.loads(pickle.dumps(opened))
     assert fit(opened).score(opened, "label") > 0.7
-    assert list(tmp_path.iterdir())
     del opened
     gc.collect()
-    assert not list(tmp_path.iterdir())
+    assert not open_files()
+    assert values_of(copy, "label") == FRAME["label"].tolist()
 
 
 @pytest.mark.parametrize("kind", ["stream", "encoded rows", "Spark parcel"])
@@ -369,7 +364,7 @@ def test_a_disk_without_room_is_named(kind, tmp_path):
 
 @pytest.mark.parametrize("n_answers", [0, 2])
 def test_the_signature_of_a_url_that_expires_reaches_no_message(n_answers, monkeypatch):
-    monkeypatch.setattr(reading, "_RETRY_PAUSES", ())
+    monkeypatch.setattr(access, "RETRY_PAUSES", ())
     codes = iter([200] * n_answers)
 
     class Expiring(BaseHTTPRequestHandler):

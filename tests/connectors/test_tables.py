@@ -208,10 +208,11 @@ def test_hive_keys_take_the_types_of_training(tmp_path, keys):
 def test_workers_read_delta_and_text_on_s3(table, monkeypatch):
     import s3fs
 
-    from sklearn_xgbgpu_connectors.text import lines, scanning
+    from sklearn_xgbgpu_connectors.files import spans
+    from sklearn_xgbgpu_connectors.text import blocks
 
-    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 9000)
-    monkeypatch.setattr(scanning, "PARTITION_ROWS", 100)
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 9000)
+    monkeypatch.setattr(spans, "PARTITION_ROWS", 100)
     with s3_server() as options, DaskCluster() as cluster:
         s3 = s3fs.S3FileSystem(**options)
         for file in filter(lambda path: path.is_file(), table.rglob("*")):

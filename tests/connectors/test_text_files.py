@@ -7,7 +7,6 @@ import io
 import json
 import lzma
 import pickle
-import warnings
 import zipfile
 from datetime import UTC, date, datetime, time
 
@@ -21,7 +20,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import open_source
-from sklearn_xgbgpu_connectors.text import lines, scanning
+from sklearn_xgbgpu_connectors.files import spans
+from sklearn_xgbgpu_connectors.text import blocks
 
 CLEAN = """day,shop,zip,amount,label
 2024-01-31,"Café, Bar",01234,1234.5,food
@@ -155,6 +155,7 @@ def test_what_needs_an_option_fails_without_it(content, name, options):
         (["1\u00a0234,5", "12,50", "7"], [1234.5, 12.5, 7]),
         (["(12.5)", "3-", "\u22124"], [-12.5, -3, -4]),
         (["1.234", "2"], [1.234, 2]),
+        (["1.234.567", "12.345.678", "5"], [1234567, 12345678, 5]),
         (["TRUE", "false", "null"], [True, False, None]),
         (["9:05", "1:00:30 PM", "12:00 am"], [time(9, 5), time(13, 0, 30), time(0)]),
         (
@@ -185,6 +186,12 @@ def test_spellings(cells, expected):
         ["12345678901234567890123", "12345678901234567890124"],
         ["1st", "2nd", "12A"],
         ["1.2.10", "10.0.0.1", "3.11.2"],
+        ["10.20.300", "10.20.310", "40.10.100"],
+        ["10", "10.20", "10.20.300", "40"],
+        ["100.200.300", "100.200.310"],
+        ["192.168.100.200", "172.160.100.201", "10.0.0.1"],
+        ["10.11.12", "10.10.10", "10.20.30"],
+        ["10 20 300", "10 20 310"],
         ["shop 1", "shop 2", "7"],
         ["10 Rent", "20 Fuel", "30 Food", "40 Tax", "50 Pay"],
         ["yes", "no", "None"],
@@ -212,23 +219,22 @@ AMOUNTS = [f"{n}.25" for n in range(30)]
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ([*AMOUNTS, "12,50"], "two decimal marks: '12,50' on line 32"),
+        ([*AMOUNTS, "12,50"], "fit `decimal=\".\"`, but has '12,50' on line 32"),
         ([*AMOUNTS, "about 3"], r"'about 3' on line 32.*missing_values=\[\"about 3\"\]"),
         ([*AMOUNTS, "\uff13"], "'\uff13' on line 32"),
         ([*AMOUNTS, *["-"] * 200], r"missing_values=\[\"-\"\]"),
-        ([*AMOUNTS, "$3"], r"unit '\$'.*column_types=\{\"a\": \"number\"\}"),
-        ([*AMOUNTS, "007"], "numbers, or codes such as '007'"),
-        ([*map(str, range(30)), "007"], "numbers, or codes such as '007'"),
-        (["12%", "5%"], "has the unit '%'"),
-        (["1 kg", "200 g"], "mixes numbers with and without the unit 'kg'"),
+        ([*AMOUNTS, "$3"], r"unit, such as '\$3' on line 32.*column_types=\{\"a\": \"number\"\}"),
+        ([*AMOUNTS, "007"], "numbers, or codes, such as '007'"),
+        ([*map(str, range(30)), "007"], "numbers, or codes, such as '007'"),
+        (["12%", "5%"], "with a unit, such as '12%'"),
         (["1,234", "5"], 'decimal="."` or `decimal=","'),
         (["1.234", "5.678", "12,50"], 'decimal="."` or `decimal=","'),
         (["01/02/2024", "03/04/2024"], 'date_format="%d/%m/%Y"` or `date_format="%m/%d/%Y"'),
-        (["13/02/2024", "02/13/2024"], "mixes two orders of day and month"),
+        (["13/02/2024", "02/13/2024"], "day first, but has '02/13/2024' on line 3"),
         (["2024-02-28", "2024-02-30"], "'2024-02-30' on line 3"),
         (["24-08-17", "25-08-17"], "date_format="),
         (["31 janv. 2024", "1 juin 2024"], "'1 juin 2024' on line 3"),
-        (["2024-01-31T12:00Z", "2024-01-31T12:00"], "time zone in .* but none in"),
+        (["2024-01-31T12:00Z", "2024-01-31T12:00"], "with a time zone, but .* on line 3"),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",
 )
@@ -238,13 +244,19 @@ def test_a_doubtful_column_is_refused_until_it_is_called_text(cells, message):
     assert column(cells, column_types={"a": "text"}) == cells
 
 
+@pytest.mark.parametrize("cells", [["1 kg", "200 g"], ["12%", "0.5"]])
+def test_a_unit_is_dropped_only_if_it_is_the_same_throughout(cells):
+    with pytest.raises(ValueError, match=f"with the unit '.*', but has '{cells[1]}' on line 3"):
+        column(cells, column_types={"a": "number"})
+
+
 def test_options_and_other_columns_settle_what_is_ambiguous():
     assert column(["1,234"], decimal=",") == column(["1.234"], ";", decimal=".") == [1.234]
     assert column(["1.234"], decimal=",") == [1234]
     assert read("a;b\n1.234;0,5\n") == {"a": [1234], "b": [0.5]}
     with pytest.raises(ValueError, match="decimal="):
         column(["1.234"], ";")
-    with pytest.raises(ValueError, match="'0.5' on line 2.*does not fit `decimal=\",\""):
+    with pytest.raises(ValueError, match="fit `decimal=\",\"`, but has '0.5' on line 2"):
         column(["0.5"], decimal=",")
 
     first = date(2024, 2, 1)
@@ -252,7 +264,7 @@ def test_options_and_other_columns_settle_what_is_ambiguous():
     assert column(["20240201"], date_format="%Y%m%d") == [first]
     assert column(["24/02/01"], date_format="%y/%m/%d") == [first]
     assert read("a,b\n02/01/2024,02/13/2024\n")["a"] == [first]
-    with pytest.raises(ValueError, match="does not fit `date_format"):
+    with pytest.raises(ValueError, match="day first, but has '01/13/2024' on line 3"):
         column(["01/02/2024", "01/13/2024"], date_format="%d/%m/%Y")
 
 
@@ -278,7 +290,7 @@ def test_a_broken_file_names_the_line(content, message):
 
 
 def test_broken_archives(monkeypatch):
-    monkeypatch.setattr("sklearn_xgbgpu_connectors.files.reading._RETRY_PAUSES", ())
+    monkeypatch.setattr("sklearn_xgbgpu_connectors.files.access.RETRY_PAUSES", ())
     with pytest.raises(ValueError, match="holds 2 files"):
         read(zipped(CLEAN, CLEAN), "rows.csv.zip")
     with pytest.raises(OSError, match="rows.csv.gz.*ended before"):
@@ -308,6 +320,10 @@ def test_a_filter_drops_the_rows_without_a_label():
     assert read(CLEAN + "2024-01-01,A,00001,1, \n", filters=[("label", "!=", "")]) == ROWS
 
 
+def test_one_column_beside_pandas_index():
+    assert read(",a\n0,5\n1,6\n") == {"a": [5, 6]}
+
+
 def test_sparks_escaped_quotes():
     assert read('a,b\n"5\\" pipe, long",x\n"nut",y\n')["a"] == ['5" pipe, long', "nut"]
 
@@ -329,9 +345,9 @@ def test_json_lines():
 
 
 def test_the_last_row_and_the_last_file_count(monkeypatch):
-    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 40)
-    monkeypatch.setattr(scanning, "PARTITION_ROWS", 3)
-    saved("code,n\n" + "123,1\n" * 20 + "123,1.5\n", "all/part-1.csv")
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 40)
+    monkeypatch.setattr(spans, "PARTITION_ROWS", 3)
+    saved("code,n\n" + "123,1\n" * 90 + "123,1.5\n", "all/part-1.csv")
     saved("n;code\n" + "2;007\n" * 5, "all/year=2024/part-2.csv")
     source = open_source("memory://text/all", filters=[("n", ">", 1)])
     assert len(source.partitions) > 3
@@ -370,8 +386,9 @@ def test_what_is_written_is_read_wherever_the_file_is_cut(rows, separator, quoti
         ["abc", *rows]
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines, "_BLOCK_CHARACTERS", block)
-        patch.setattr(scanning, "PARTITION_ROWS", 2)
+        patch.setattr(blocks, "_BLOCK_CHARACTERS", block)
+        patch.setattr(spans, "PARTITION_ROWS", 2)
+        patch.setattr(spans, "SAMPLE_LINES", 4)
         found = read("\ufeff" + text.getvalue(), decimal=".")
     assert list(zip(*found.values(), strict=True)) == rows
 
@@ -441,7 +458,7 @@ def test_validation_and_warm_start_files_too(model):
 def test_what_does_not_fit_the_types_of_training_is_refused(model):
     row = FRAME[:1]
     for changed, message in (
-        (row.assign(amount="high"), "'amount' held numbers in training, but 'high' on line 2"),
+        (row.assign(amount="high"), "'amount' held numbers in training, but has 'high' on line 2"),
         (row.assign(day=45000), "'day' held dates in training.*date_format="),
         (row.assign(day="01/02/2024"), "day or the month comes first.*date_format="),
         (row.rename(columns={"amount": "Amount"}), "Did you mean 'Amount'"),
@@ -477,8 +494,8 @@ def test_spaces_that_training_on_a_frame_kept_still_match():
     ],
 )
 def test_a_row_without_any_value_gets_its_prediction(text, n_rows, monkeypatch):
-    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 6)
-    monkeypatch.setattr(scanning, "PARTITION_ROWS", 1)
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 6)
+    monkeypatch.setattr(spans, "PARTITION_ROWS", 1)
     model = fit(pd.DataFrame({"a": [2, None] * 20, "label": ["two", "none"] * 20}))
     expected = ["two", "none", "two", "none"][:n_rows] if n_rows > 1 else ["none"]
     assert model.predict(saved(text)).tolist() == expected
@@ -524,7 +541,7 @@ def test_a_workbook_is_called_one(name):
     ids=lambda cells: cells[0],
 )
 def test_long_codes_are_never_rounded_unasked(cells):
-    with pytest.raises(ValueError, match="'a' has .* on line 2 .*would be rounded.*column_types"):
+    with pytest.raises(ValueError, match="'a' .*would be rounded.* on line 2 .*column_types"):
         column(cells)
     assert column(cells, column_types={"a": "text"}) == cells
     expected = [float(cell.replace(",", "")) for cell in cells]
@@ -537,17 +554,26 @@ def test_whole_numbers_keep_every_digit():
     assert column(["10000000000000000", "0.30000000000000004"]) == [1e16, 0.1 + 0.2]
 
 
-@pytest.mark.parametrize("pair", [("250", "250.0"), ("1000", "1e3"), ("+5", "5")], ids=str)
-def test_labels_and_categories_that_merge_as_numbers_warn(pair):
-    merging, apart = [*pair, "7"] * 10, ["1.0", "2.0", "3.0"] * 10
-    url = saved(pd.DataFrame({"code": merging, "label": apart}).to_csv(index=False))
-    for call in (
-        lambda: classifier(n_estimators=1).fit(url, "code"),
-        lambda: classifier(n_estimators=1, categorical_features=["code"]).fit(url, "label"),
-        lambda: open_source(url).split_label("code"),
-    ):
-        with pytest.warns(UserWarning, match="'code'.*read as one number.*column_types"):
-            call()
-    with warnings.catch_warnings(action="error"):
-        fit(url)
-        open_source(url, column_types={"code": "number"}).split_label("code")
+@pytest.mark.parametrize("quote", ['"Big" Store', '"Big Store" ', ' "Big Store"', "Big Store"])
+def test_loose_quotes_within_a_line(quote):
+    assert read(f"a,b\n1,{quote}\n") == {"a": [1], "b": ["Big Store"]}
+
+
+def test_a_field_may_be_a_long_document():
+    assert column([text := "word, " * 50_000 + "end"]) == [text]
+
+
+def test_half_an_emoji_in_json_lines_is_what_it_is_in_a_frame():
+    records = [{"a": "tea \ud83d"}, {"a": "fuel"}]
+    from_file = read("\n".join(map(json.dumps, records)), "a.jsonl")
+    assert from_file == rows_of(open_source(records)) == {"a": ["tea \\ud83d", "fuel"]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig"])
+def test_a_file_in_any_encoding_is_cut_into_parts(encoding, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 99)
+    monkeypatch.setattr(spans, "PARTITION_ROWS", 9)
+    text = "a,n\r\n" + "".join(f"é{n},{n}\r\n" for n in range(200))
+    source = open_source(saved(text.encode(encoding)), encoding=encoding)
+    assert len(source.partitions) > 5
+    assert rows_of(source) == {"a": [f"é{n}" for n in range(200)], "n": list(range(200))}

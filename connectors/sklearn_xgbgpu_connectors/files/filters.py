@@ -1,16 +1,17 @@
 """Row filters, in the form of `pandas.read_parquet`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
+from operator import and_, or_
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
-from ..errors import DataError
-from .listing import Listing
+from ..errors import ArgumentError
 
 Condition = tuple[str, str, Any]
 Filters = Sequence[Condition] | Sequence[Sequence[Condition]]
@@ -42,7 +43,7 @@ def as_dnf(filters: Any) -> Dnf:
 
 def _checked(condition: Any) -> Condition:
     if len(condition) != 3 or condition[1] not in (*_COMPARISONS, *_OF_LISTS):
-        raise DataError(
+        raise ArgumentError(
             f"The filter {condition!r} must be a column, an operator and a value. The operators "
             f"are {', '.join([*_COMPARISONS, *_OF_LISTS])}."
         )
@@ -52,13 +53,9 @@ def _checked(condition: Any) -> Condition:
         wanted = "one value" if is_list else "a list of values"
         raise TypeError(f"The filter on {name!r} needs {wanted} after {operator!r}.")
     if is_list:
-        return (
-            name,
-            operator,
-            [each.as_py() if isinstance(each, pa.Scalar) else each for each in value],
-        )
+        return name, operator, [v.as_py() if isinstance(v, pa.Scalar) else v for v in value]
     if pd.isna(value):
-        raise DataError(
+        raise ArgumentError(
             f"The filter on {name!r} compares with a missing value, which no row passes. Any "
             "comparison with a real value leaves the missing ones out."
         )
@@ -66,75 +63,90 @@ def _checked(condition: Any) -> Condition:
 
 
 def columns_of(dnf: Dnf) -> set[str]:
-    return {condition[0] for conditions in dnf for condition in conditions}
+    return {name for conditions in dnf for name, _, _ in conditions}
 
 
-def filtered(table: pa.Table, dnf: Dnf, untyped: Collection[str]) -> pa.Table:
-    """The `untyped` columns come from the names of folders."""
-    # Arrow cannot filter the views that Polars writes.
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    for index, column in enumerate(table.schema):
-        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
-            table = table.set_column(index, column.name, table[index].cast(plain[column.type]))
-    each = ([_passes(table[c[0]], c, c[0] in untyped) for c in conditions] for conditions in dnf)
-    return table.filter(reduce(np.logical_or, (np.logical_and.reduce(masks) for masks in each)))
+def passing(
+    columns: Mapping[str, pa.Array], dnf: Dnf, keys: Collection[str], are_final: bool = True
+) -> pa.Array:
+    """Mark the rows that pass. The `keys` are the names of folders, which have no type.
 
+    Unless these values `are_final`, a row may still pass by those that are absent or missing.
+    """
+    # A file stores an empty column of pandas as NaN, whatever its type elsewhere.
+    is_empty = {name: c.is_null(nan_is_null=True).false_count == 0 for name, c in columns.items()}
+    types = {name: pa.null() if is_empty[name] else c.type for name, c in columns.items()}
 
-def prune_files(listing: Listing, dnf: Dnf) -> list[int]:
-    """The files that their keys do not rule out."""
-    are_loose, n_files = listing.schema is None, len(listing.paths)
-    may_pass = np.full(n_files, not dnf)
-    for conditions in dnf:
-        passes = np.ones(n_files, bool)
-        for condition in conditions:
-            if (keys := listing.hive_keys.get(condition[0])) is not None:
-                # A loose file that is in no such folder may have the column itself.
-                is_open = np.asarray(keys.is_null()) & are_loose
-                passes &= _passes(keys, condition, are_loose) | is_open
-        may_pass |= passes
-    return np.flatnonzero(may_pass).tolist()
+    def test(condition: Condition) -> pc.Expression:
+        if (name := condition[0]) not in types:
+            return pc.scalar(True)
+        own = _test(condition, types[name], name in keys)
+        return own if are_final else own | pc.field(name).is_null()
 
-
-def _passes(column: Any, condition: Condition, is_untyped: bool) -> np.ndarray:
-    """A missing value passes only a list that has one."""
-    name, operator, value = condition
-    given = value if operator in _OF_LISTS else [value]
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    is_missing = np.asarray(column.is_null(nan_is_null=True))
-    passes = np.full(len(column), operator == "not in")
     try:
-        is_huge = any(isinstance(each, int) and each >= 2**63 for each in given)
-        values = pa.array(given, pa.decimal128(38) if is_huge else None, from_pandas=True)
-        if not is_missing.all() and values.null_count < len(values):
-            left, right = _alike(column, values.drop_null(), is_untyped)
-            if operator in _OF_LISTS:
-                passes ^= np.asarray(pc.is_in(left, right))
-            else:
-                passes = np.asarray(_COMPARISONS[operator](left, right[0]).fill_null(False))
+        rows, passes = ds.dataset(pa.table(columns)), {"passes": _expression(dnf, test)}
+        return rows.to_table(passes, use_threads=False)["passes"].combine_chunks()
     except (pa.ArrowException, OverflowError) as error:
-        raise DataError(
-            f"The filters {[condition]} do not fit the types { {name: str(column.type)} }. Give "
+        shown = {name: str(types[name]) for name in columns_of(dnf) & types.keys()}
+        raise ArgumentError(
+            f"The filters {dnf if len(dnf) > 1 else dnf[0]} do not fit the types {shown}. Give "
             "each value in its column's type, and text in quotes."
         ) from error
-    return np.where(is_missing, operator == "in" and values.null_count > 0, passes)
 
 
-def _alike(column: Any, values: pa.Array, is_untyped: bool) -> tuple[Any, pa.Array]:
-    """Both in one type. Left to itself, Arrow finds another for a list than for a comparison."""
-    if column.type in _TEXT and pa.types.is_temporal(values.type):
+def prune_row_groups(footer: bytes, dnf: Dnf) -> list[int]:
+    """List the row groups of a Parquet file that its statistics do not rule out."""
+    fragment = ds.ParquetFileFormat().make_fragment(pa.py_buffer(footer))
+    types = {column.name: column.type for column in fragment.physical_schema}
+
+    def test(condition: Condition) -> pc.Expression:
+        name, operator, value = condition
+        # Statistics say nothing of NaN, which a missing value stands for too.
+        is_open = name not in types or (operator == "in" and any(map(pd.isna, value)))
+        return pc.scalar(True) if is_open else _test(condition, types[name], False)
+
+    with suppress(pa.ArrowException, OverflowError):  # it is for the rows to say what is wrong
+        fragment = fragment.subset(_expression(dnf, test))
+    return [group.id for group in fragment.row_groups]
+
+
+def _expression(dnf: Dnf, test: Callable[[Condition], pc.Expression]) -> pc.Expression:
+    return reduce(or_, (reduce(and_, map(test, conditions)) for conditions in dnf))
+
+
+def _test(condition: Condition, kind: pa.DataType, is_key: bool) -> pc.Expression:
+    """Express one condition. A missing value passes only a list that has one."""
+    name, operator, value = condition
+    given = value if operator in _OF_LISTS else [value]
+    is_huge = any(isinstance(each, int) and each >= 2**63 for each in given)
+    values = pa.array(given, pa.decimal128(38) if is_huge else None, from_pandas=True)
+    passes = pc.scalar(operator == "not in")
+    if kind != pa.null() and values.null_count < len(values):
+        left, right = _alike(name, kind, values.drop_null(), is_key)
+        if operator in _OF_LISTS:
+            passes = left.isin(right) if operator == "in" else ~left.isin(right)
+        else:
+            passes = _COMPARISONS[operator](left, right[0])
+    is_missing = pc.field(name).is_null(nan_is_null=True)
+    return is_missing | passes if operator == "in" and values.null_count else ~is_missing & passes
+
+
+def _alike(name: str, kind: pa.DataType, values: pa.Array, is_key: bool) -> tuple[Any, pa.Array]:
+    """Cast both to one type. Arrow would find another for a list than for a comparison."""
+    casts = [kind := kind.value_type if pa.types.is_dictionary(kind) else kind]
+    if kind in _TEXT and pa.types.is_temporal(values.type):
         is_zoned = getattr(values.type, "tz", None)
-        column = column.cast(pa.timestamp("ns", "UTC") if is_zoned else pa.timestamp("us"))
-    elif column.type in _TEXT and is_untyped and values.type not in _TEXT:
+        casts.append(pa.timestamp("ns", "UTC") if is_zoned else pa.timestamp("us"))
+    elif kind in _TEXT and is_key and values.type not in _TEXT:
         is_number = pa.types.is_integer(values.type) or pa.types.is_decimal(values.type)
-        column = column.cast(pa.decimal256(60, 20) if is_number else values.type)
-    elif values.type in _TEXT and (is_untyped or pa.types.is_temporal(column.type)):
-        values = values.cast(column.type)
-    elif pa.types.is_floating(column.type) and values.type not in _TEXT:
-        values = values.cast(column.type, safe=False)  # 0.1 is another number in each precision
-    elif pa.types.is_decimal(column.type) and pa.types.is_floating(values.type):
-        column = column.cast(pa.string()).cast(pa.float64())
-    elif column.type == pa.uint64() and pa.types.is_integer(values.type):
-        column = column.cast(pa.decimal128(20))  # Arrow would take both for signed
-    common = pc.coalesce(column[:0], values[:0]).type
-    return column.cast(common), values.cast(common)
+        casts.append(pa.decimal256(60, 20) if is_number else values.type)
+    elif values.type in _TEXT and (is_key or pa.types.is_temporal(kind)):
+        values = values.cast(kind)
+    elif pa.types.is_floating(kind) and values.type not in _TEXT:
+        values = values.cast(kind, safe=False)  # 0.1 is another number in each precision
+    elif pa.types.is_decimal(kind) and pa.types.is_floating(values.type):
+        casts += [pa.string(), pa.float64()]
+    elif kind == pa.uint64() and pa.types.is_integer(values.type):
+        casts.append(pa.decimal128(20))  # Arrow would take both for signed
+    common = pc.coalesce(pa.array([], casts[-1]), values[:0]).type
+    return reduce(pc.Expression.cast, [*casts, common], pc.field(name)), values.cast(common)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
 from typing import Any
+from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
@@ -14,20 +15,20 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from ..errors import DataError
-from ..text.lines import plain_name
 from ..urls import shown
-from .formats import is_text
-from .keys import as_listed, keys_of
+from .suffixes import is_text, plain_name
 from .table_folders import refuse_tables
 
 # What Windows, Office and Hadoop leave among the data, besides names that start with . or _.
 _LITTER = re.compile(r"thumbs\.db|desktop\.ini|~\$.*|.*_\$folder\$|.*\._copying_", re.IGNORECASE)
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Listing:
     filesystem: fsspec.AbstractFileSystem
     paths: list[str]
+    # Each key's value for each file. Those of loose files are text.
     hive_keys: dict[str, pa.Array]
     # A Delta table's. Loose files have only their own.
     schema: pa.Schema | None = None
@@ -51,19 +52,24 @@ def list_files(urls: Sequence[str | os.PathLike], storage_options: Mapping[str, 
         files, its_starts, its_seen = _expand(filesystem, path)
         if not files:
             raise FileNotFoundError(f"There are no data files at {shown(os.fspath(url))}.")
-        keys |= {file: keys_of(folder) for file, folder in files.items()}
+        keys |= {file: _keys_of(folder) for file, folder in files.items()}
         starts += its_starts
         seen += its_seen
     refuse_tables(filesystems[0], [] if all(map(is_text, keys)) else starts, seen)
     names = dict.fromkeys(name for of_file in keys.values() for name in of_file)
-    typed = {name: as_listed([of_file.get(name) for of_file in keys.values()]) for name in names}
-    return Listing(filesystems[0], list(keys), typed)
+    values = {name: pa.array([own.get(name) for own in keys.values()], "string") for name in names}
+    return Listing(filesystems[0], list(keys), values)
+
+
+def _keys_of(folder: str) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in folder.split("/") if "=" in part)
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def _expand(
     filesystem: fsspec.AbstractFileSystem, path: str
 ) -> tuple[dict[str, str], list[str], list[str]]:
-    """Each data file, in order, with its folder relative to the place that the user named.
+    """List each data file, in order, with its folder relative to the place that the user named.
 
     Then the folders above which nothing was listed, and all that was seen in visible folders.
     """

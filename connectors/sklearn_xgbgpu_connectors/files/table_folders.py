@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple
 
 import fsspec
@@ -13,6 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ..errors import DataError
 from ..urls import shown
+from .access import is_denied
 
 
 class _Format(NamedTuple):
@@ -92,28 +92,38 @@ def _refuse_signs(paths: Collection[str]) -> None:
 
 
 def _listed(filesystem: fsspec.AbstractFileSystem, folder: str, name: str) -> list[str]:
-    """Nothing, if the folder has no log of this name."""
+    """List the folder's log of this name, if it has one."""
     if "http" in filesystem.protocol:  # a web server has no folders
         return []
     log = posixpath.join(folder, name)
-    try:
-        return list(filesystem.ls(log, detail=False))
-    except (FileNotFoundError, NotADirectoryError, NotImplementedError):
-        return []
-    except PermissionError as error:
-        # A store also denies what does not exist, above the prefix that a user may read.
-        if not _is_there(filesystem, folder, log):
-            return []
+    if (files := _names(filesystem, log)) is not None:
+        return files
+    # A store also denies what does not exist, above the prefix that a user may read.
+    beside = _names(filesystem, folder)
+    if _exists(filesystem, log) if beside is None else log in beside:
         raise PermissionError(
             f"{shown(log)} may not be listed, and only it tells which of the table's files are "
-            "current. Ask for access to it."
-        ) from error
+            "current"
+        )
+    return []
 
 
-def _is_there(filesystem: fsspec.AbstractFileSystem, folder: str, path: str) -> bool:
+def _names(filesystem: fsspec.AbstractFileSystem, folder: str) -> list[str] | None:
+    """List a folder. None means that access is denied."""
     try:
-        return path in (name.rstrip("/") for name in filesystem.ls(folder, detail=False))
-    except (PermissionError, FileNotFoundError):
-        with suppress(PermissionError):
-            return bool(filesystem.exists(path))
-        return False
+        return [name.rstrip("/") for name in filesystem.ls(folder, detail=False)]
+    except Exception as error:  # each storage client has its own kinds
+        if is_denied(error):
+            return None
+        if isinstance(error, FileNotFoundError | NotADirectoryError | NotImplementedError):
+            return []
+        raise
+
+
+def _exists(filesystem: fsspec.AbstractFileSystem, path: str) -> bool:
+    try:
+        return bool(filesystem.exists(path))
+    except Exception as error:
+        if is_denied(error):
+            return False
+        raise

@@ -92,6 +92,18 @@ def are_frame_and_series(frame: Any, values: Any) -> bool:
     return are_alike and hasattr(frame, "columns") and hasattr(values, "index") and values.ndim == 1
 
 
+def is_column_of(frame: Any, values: Any) -> bool:
+    """For those that `are_frame_and_series`. Dask's are compared without computing them."""
+    from dask.base import tokenize
+
+    if values.name not in frame.columns:
+        return False
+    own = frame[values.name]
+    return bool(
+        own.equals(values) if kind_of(frame) == "modin" else tokenize(own) == tokenize(values)
+    )
+
+
 def with_column(frame: Any, name: str, values: Any, what: str) -> Any:
     if kind_of(frame) == "modin":
         return modin_frames.with_modin_column(frame, name, values, what)

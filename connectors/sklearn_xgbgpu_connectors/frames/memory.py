@@ -4,7 +4,7 @@ A frame is converted column by column, since Arrow (and so narwhals) refuses pan
 and wraps its periods and intervals in types of its own.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from ..errors import DataError
-from ..source import LABEL, WEIGHT, Source, table_partitions
+from ..source import LABEL, WEIGHT, Source, is_wanted, table_partitions
 from . import lazy_polars, matrices
 from .objects import from_objects
 
@@ -68,7 +68,7 @@ def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
     kept = [
         (name, to_column(values, f"Column {name!r}"))
         for name, values in zip(names, columns, strict=True)
-        if wanted is None or not is_named or name in wanted
+        if not is_named or is_wanted(name, wanted)
     ]
     return pa.Table.from_arrays([array for _, array in kept], [name for name, _ in kept])
 
@@ -174,7 +174,12 @@ def _on_host(array: Any) -> np.ndarray:
 
 
 def _as_matrix(data: Any, name: str) -> Any:
-    matrix = data if sparse.issparse(data) else _with_nulls(data)
+    try:
+        matrix = data if sparse.issparse(data) else _with_nulls(data)
+    except ValueError as error:  # NumPy takes a vector among a row's cells for a ragged array
+        if len({len(row) if isinstance(row, Sized) else None for row in data}) > 1:
+            raise DataError(f"The rows of {name} do not all have the same length.") from error
+        matrix = np.array([np.fromiter(row, object) for row in data])
     if isinstance(data, list | tuple) and (matrix.dtype.kind in "US" or _has_long_numbers(matrix)):
         matrix = np.array(data, object)  # NumPy would turn integers among them into text or floats
     if matrix.ndim == 0:

@@ -4,42 +4,23 @@ A parcel is one value in a table that Spark keeps on its executors' disks. Movin
 Spark nothing for each row, and their lengths are known before any is placed.
 """
 
-import os
-import tempfile
 import threading
 import uuid
 import weakref
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from ..scratch import explaining_a_full_disk
-from ..source import PARTITION_ROWS, Partition, Source, read_table, to_bytes
+from ..scratch import Spool
+from ..source import Partition, Source, is_wanted, to_bytes
+from .streams import gathered, read_spooled
 
-_PARCEL_BYTES = 2**24
 _PACKED = "key string, part int, n_rows int, data binary"
-
-
-@dataclass(frozen=True)
-class Spool:
-    """Parcels in an open file. If it has no name, the system removes it even after a kill."""
-
-    descriptor: int
-    places: dict[str, tuple[int, int]] = field(default_factory=dict)
-
-    def put(self, key: str, data: Any) -> None:
-        with explaining_a_full_disk(), open(self.descriptor, "ab", closefd=False) as file:
-            place = file.tell(), file.write(data)
-        self.places[key] = place
-
-    def get(self, key: str) -> bytes:
-        offset, size = self.places[key]
-        return os.pread(self.descriptor, size, offset)
 
 
 class Packed:
@@ -59,9 +40,7 @@ class Packed:
         """For readers outside Spark. Fetched one by one, each parcel would cost a whole scan."""
         with self._lock:
             if self._spool is None:
-                file = tempfile.TemporaryFile(prefix="sklearn_xgbgpu-")  # noqa: SIM115
-                weakref.finalize(self, file.close)
-                spool = Spool(file.fileno())
+                spool = Spool.temporary()
                 for key, data in self.table.select("key", "data").toLocalIterator():
                     spool.put(key, data)
                 self._spool = spool
@@ -90,7 +69,7 @@ def with_plain_names(frame: Any) -> Any:
 
 def open_spark(frame: Any, name: str, wanted: Collection[str] | None) -> Source:
     source = columns_of(frame, name)
-    kept = {f"c{i}": c for i, c in enumerate(source.columns) if wanted is None or c in wanted}
+    kept = {f"c{i}": c for i, c in enumerate(source.columns) if is_wanted(c, wanted)}
     for column in frame.schema:
         if column.name in kept.values() and type(column.dataType).__name__ == "VectorUDT":
             raise TypeError(
@@ -114,29 +93,12 @@ def _pack(
     from pyspark import TaskContext
 
     part = TaskContext.get().partitionId()
-    for index, table in enumerate(_gathered(batches)):
+    for index, table in enumerate(gathered(batches)):
         data = to_bytes(table.rename_columns(names))
         # Keys sort in row order. The checksum exposes a lost parcel that Spark rebuilt differently.
         key = f"{token}-{part:010d}-{index:06d}-{zlib.crc32(data):08x}"
         part_and_rows = (pa.array([number], pa.int32()) for number in (part, len(table)))
         yield pa.record_batch([[key], *part_and_rows, [data]], ["key", "part", "n_rows", "data"])
-
-
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    pending, n_rows, n_bytes = [], 0, 0
-    for batch in batches:
-        pending.append(batch)
-        n_rows, n_bytes = n_rows + len(batch), n_bytes + batch.nbytes
-        if n_rows >= PARTITION_ROWS or n_bytes >= _PARCEL_BYTES:
-            yield pa.Table.from_batches(pending).combine_chunks()
-            pending, n_rows, n_bytes = [], 0, 0
-    if n_rows:
-        yield pa.Table.from_batches(pending).combine_chunks()
-
-
-def read_spooled(content: tuple[Spool, str], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    spool, key = content
-    return read_table(pa.ipc.open_stream(spool.get(key)).read_all(), columns)
 
 
 def fetch_column(partitions: Sequence[Partition], name: str) -> list[pa.Table]:

@@ -1,20 +1,17 @@
 """Arrow datasets, and Arrow streams, which can be read only once."""
 
-import shutil
-import tempfile
-import weakref
-from collections.abc import Iterator, Sequence
+import socket
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset
 
 from ..arrow_types import with_plain_types
-from ..errors import warn
-from ..scratch import explaining_a_full_disk
+from ..errors import DataError, warn
+from ..scratch import Spool
 from ..source import (
     FEWEST_BATCH_ROWS,
     PARTITION_ROWS,
@@ -22,9 +19,13 @@ from ..source import (
     Source,
     batch_rows,
     is_vector,
+    read_table,
+    to_bytes,
     width_of,
 )
 from .memory import without_index
+
+_PARCEL_BYTES = 2**24
 
 
 def open_dataset(dataset: pyarrow.dataset.Dataset, name: str) -> Source:
@@ -35,14 +36,19 @@ def open_dataset(dataset: pyarrow.dataset.Dataset, name: str) -> Source:
     if not fragments or not isinstance(dataset, pyarrow.dataset.FileSystemDataset):
         return open_stream(dataset.scanner().to_reader(), name)
     partitions = tuple(
-        Partition(repr(fragment.path), (fragment, dataset.schema), _read_fragment, "anywhere")
+        Partition(repr(fragment.path), (fragment, dataset.schema, {}), _read_fragment, "anywhere")
         for fragment in fragments
     )
     return Source(name, without_index(dataset.schema), partitions)
 
 
 def _read_fragment(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    fragment, schema = content
+    fragment, schema, versions = content
+    if fragment.filesystem:
+        info = fragment.filesystem.get_file_info(fragment.path)
+        version = info.size, info.mtime_ns
+        if versions.setdefault(socket.gethostname(), version) != version:
+            raise DataError(f"{fragment.path!r} has changed since it was read. Open it again.")
     batches = partial(fragment.to_batches, schema=schema, batch_readahead=1)
     width = len(columns)
     try:
@@ -55,36 +61,34 @@ def _read_fragment(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBa
         raise OSError(f"Cannot read {fragment.path!r}: {error}") from error
 
 
-class _SpoolFile:
-    """A temporary file that lasts as long as a partition refers to it."""
-
-    def __init__(self) -> None:
-        folder = tempfile.mkdtemp(prefix="sklearn_xgbgpu-")
-        self.path = str(Path(folder, "rows.arrows"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-
-
-@explaining_a_full_disk()
 def open_stream(stream: Any, name: str) -> Source:
-    """Copy a stream to temporary files, since training reads its rows twice."""
+    """Copy a stream to a temporary file, from which it can be read more than once."""
     reader = pa.RecordBatchReader.from_stream(stream)
-    batches = map(with_plain_types, reader)  # or a spool with intervals could not be read back
-    partitions = []
-    for first in batches:
-        spool, n_rows = _SpoolFile(), 0
-        with pa.OSFile(spool.path, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-            for batch in chain([first], batches):
-                writer.write_table(pa.table(batch), batch_rows(width_of(batch)))
-                n_rows += batch.num_rows
-                if n_rows >= PARTITION_ROWS:
-                    break
-        partitions.append(Partition(name, spool, _read_spool, "driver", n_rows))
-    if not partitions:
+    if not (partitions := tuple(spooled(reader, Spool.temporary(), name))):
         warn(f"{name} is an empty stream. A stream can be read only once.")
-    return Source(name, without_index(reader.schema), tuple(partitions))
+    return Source(name, without_index(reader.schema), partitions)
 
 
-def _read_spool(spool: _SpoolFile, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    with pa.OSFile(spool.path) as file:
-        for batch in pa.ipc.open_stream(file):
-            yield batch.select(columns)
+def spooled(batches: Iterable[pa.RecordBatch], spool: Spool, name: str) -> Iterator[Partition]:
+    # With pandas' intervals, a parcel could not be read back.
+    for table in gathered(map(with_plain_types, batches)):
+        spool.put(key := str(len(spool.places)), to_bytes(table))
+        yield Partition(name, (spool, key), read_spooled, "driver", len(table))
+
+
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Join batches into parcels of some megabytes."""
+    pending, n_rows, n_bytes = [], 0, 0
+    for batch in batches:
+        pending.append(batch)
+        n_rows, n_bytes = n_rows + len(batch), n_bytes + batch.nbytes
+        if n_rows >= PARTITION_ROWS or n_bytes >= _PARCEL_BYTES:
+            yield pa.Table.from_batches(pending).combine_chunks()
+            pending, n_rows, n_bytes = [], 0, 0
+    if n_rows:
+        yield pa.Table.from_batches(pending).combine_chunks()
+
+
+def read_spooled(content: tuple[Spool, str], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    spool, key = content
+    return read_table(pa.ipc.open_stream(spool.get(key)).read_all(), columns)

@@ -1,7 +1,6 @@
-"""Lines of CSV or JSON as tables of text, with the line that each row came from."""
+"""Lines of CSV or JSON as columns of text, with the line that each row came from."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -9,153 +8,122 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from .dialect import SAMPLE_LINES, Dialect, normal_name
-from .lines import Lines
+from ..source import normal_name
+from .dialect import SAMPLE_LINES, Dialect
 from .options import TextError, option, to_open_source
 
 # Stands for a JSON list or object, which is an error only if its column is used.
 NESTED = "\0nested"
-# Numbers stay as they are spelled, so that one set of rules types both formats.
+# Numbers stay as they are spelled, so that one set of rules types both formats. pyarrow.json
+# cannot do that, and refuses a column in which only some numbers are quoted.
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+_BLOCK_CHARACTERS = 2**21
+_LONGEST_FIELD = 2**26
+# What a header that is repeated, where files were joined, may have around its names.
+_PADDING = ' \t\ufeff"'
+
+
+class Lines(Iterator[str]):
+    """Counts the lines and characters that a parser has taken."""
+
+    def __init__(self, lines: Iterator[str], first_number: int) -> None:
+        self._lines, self.number, self.size = lines, first_number - 1, 0
+
+    def __next__(self) -> str:
+        line = next(self._lines)
+        self.number += 1
+        self.size += len(line)
+        return line
 
 
 @dataclass(frozen=True)
 class Block:
     cells: dict[str, pa.Array]
-    line_numbers: np.ndarray
+    line_numbers: list[int]
     # Rows without any value, whether or not they are among the cells.
     n_empty: int = 0
 
 
-def read_blocks(
-    lines: Lines, dialect: Dialect | None, keeps_empty: bool = False
-) -> Iterator[Block]:
-    """A file without a dialect is JSON Lines. Reading can begin again where a block ended."""
-    for _ in range(lines.position.line, dialect.first_line if dialect else 0):
-        next(lines, None)
+def read_blocks(lines: Lines, dialect: Dialect | None, keeps_empty: bool) -> Iterator[Block]:
+    """Parse CSV, or JSON Lines if there is no dialect. Reading can resume where a block ended."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     while True:
-        first = lines.position.line
-        if not (text := lines.block(len(dialect.names) if dialect else 0)):
+        start = lines.number
+        block = _csv_block(lines, dialect, keeps_empty) if dialect else _json_block(lines)
+        if lines.number == start:
             return
-        if dialect:
-            yield _csv_block(text, first, lines, dialect, keeps_empty)
-        else:
-            yield _json_block(text, first)
+        yield block
 
 
-def _csv_block(text: str, first: int, lines: Lines, dialect: Dialect, keeps_empty: bool) -> Block:
-    numbers = np.arange(first, lines.position.line)
-    fields = _regular_fields(text, len(numbers), dialect)
-    if fields is None:
-        fields, numbers = _irregular_fields(text, first, lines, dialect)
-    is_skipped = np.ones(len(numbers), bool)
-    for field in fields:
-        if is_skipped.any():
-            is_skipped &= _is_blank(field)
-    empty = np.flatnonzero(is_skipped)
-    # A blank line is a row only where a row needs no separator.
-    if len(empty) and len(dialect.names) > 1:
-        written = io.StringIO(text, newline="").readlines()
-        empty = empty[[dialect.separator in written[line - first] for line in numbers[empty]]]
-    is_skipped[empty] = not keeps_empty
-    is_skipped |= _repeats_header(fields, dialect.names)
+def _csv_block(lines: Lines, dialect: Dialect, keeps_empty: bool) -> Block:
+    names, width, separator = dialect.names, len(dialect.names), dialect.separator
+    # Each column of a block has a fixed cost, so a wide file gets longer blocks.
+    end = lines.size + _BLOCK_CHARACTERS * min(1 + width // 64, 8)
     # A first field without a name is the index that pandas or R wrote.
-    for index, (name, field) in enumerate(zip(dialect.names, fields, strict=True)):
-        if index and not name and not (is_blank := _is_blank(field)).all():
-            line = int(numbers[is_blank.argmin()])
+    unnamed = [index for index, name in enumerate(names) if index and not name]
+    cells, numbers, n_empty = [], [], 0
+    while lines.size < end and (line := next(lines, "")):
+        number, is_bare = lines.number, '"' not in line and not dialect.escape
+        row = line.rstrip("\r\n").split(separator) if is_bare else _quoted_row(line, lines, dialect)
+        if len(row) != width or row[0].strip(_PADDING) in ("", names[0]):
+            if width > 1 and tuple(normal_name(c.strip(_PADDING)) for c in row) == names:
+                continue
+            if not "".join(row).strip():
+                # A blank line is a row only where a row needs no separator.
+                n_empty += (is_row := len(row) > 1 or width == 1)
+                if not (is_row and keeps_empty):
+                    continue
+            elif "".join(row[width:]).strip() or any(names[len(row) :]):
+                raise TextError(
+                    f"line {number:,} has {len(row)} field(s) where the header on line "
+                    f"{dialect.first_line - 1} has {width}: {separator.join(row)[:60]!r}. "
+                    f"Repair it{_or_skip_to(number)}. {_read_with(dialect)}"
+                )
+            row = (row + [""] * width)[:width]
+        if unnamed and (filled := [index for index in unnamed if row[index].strip()]):
             raise TextError(
-                f"line {line:,} has a value in field {index + 1}, which has no name in the header. "
-                "Name it" + _or_skip_to(line) + "."
+                f"line {number:,} has a value in field {filled[0] + 1}, which has no name in the "
+                f"header. Name it{_or_skip_to(number)}."
             )
-    cells = {name: field for name, field in zip(dialect.names, fields, strict=True) if name}
-    if is_skipped.any():
-        cells = {name: field.filter(~is_skipped) for name, field in cells.items()}
-    return Block(cells, numbers[~is_skipped], len(empty))
+        cells += row
+        numbers.append(number)
+    columns = {name: pa.array(cells[i::width], pa.string()) for i, name in enumerate(names) if name}
+    return Block(columns, numbers, n_empty)
 
 
-def _repeats_header(fields: list[pa.Array], names: tuple[str, ...]) -> np.ndarray:
-    """Files that were joined end to end. In a single column, it could be a value."""
-    repeats = np.full(len(fields[0]), len(names) > 1)
-    for name, field in zip(names, fields, strict=True):
-        if repeats.any():
-            repeats &= np.asarray(pc.equal(pc.utf8_trim(field, " \t\ufeff"), name))
-    return repeats
-
-
-def _is_blank(field: pa.Array) -> np.ndarray:
-    return np.asarray(pc.binary_length(pc.utf8_trim_whitespace(field))) == 0
+def _quoted_row(line: str, lines: Lines, dialect: Dialect) -> list[str]:
+    """Parse the row that starts with this line. Arrow would let an open quote swallow rows."""
+    number = lines.number
+    is_padded = ' "' in line and bool(re.search(f'(^|{re.escape(dialect.separator)}) +"', line))
+    try:
+        return next(dialect.reader(chain([line], lines), strict=True, is_padded=is_padded))
+    except csv.Error as error:
+        # Text after a closing quote, as in "Big" Store, is harmless within one line.
+        lenient = dialect.reader([line, ""], strict=False, is_padded=is_padded)
+        if lines.number == number and (row := next(lenient)) and lenient.line_num == 1:
+            return row
+        raise TextError(
+            f"the quotes of the row on line {number:,} do not pair up ({error}). Close the "
+            f"quote, and double any that is part of a value. {_read_with(dialect)}"
+        ) from error
 
 
 def _or_skip_to(line: int) -> str:
-    skip = ", or pass " + to_open_source("skip_rows", line - 1) + " if that line is the header"
+    skip = f", or pass {to_open_source('skip_rows', line - 1)} if that line is the header"
     return skip if line <= SAMPLE_LINES else ""
 
 
-def _regular_fields(text: str, n_lines: int, dialect: Dialect) -> list[pa.Array] | None:
-    """Arrow is fast, but forgives an open quote. It is trusted only if each line gave one row."""
-    # It also takes a quote after a space for part of the value.
-    if '"' in text and re.search(re.escape(dialect.separator) + ' +"', text):
-        return None
-    names = [str(index) for index in range(len(dialect.names))]
-    # A quote that is open on the last line swallows this empty row.
-    data = (text + dialect.separator * (len(names) - 1) + "\r").encode()
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.separator,
-                escape_char=dialect.escape or False,
-                ignore_empty_lines=False,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if len(table) != n_lines + 1:
-        return None
-    return [column.combine_chunks()[:-1] for column in table.columns]
+def _read_with(dialect: Dialect) -> str:
+    return f"It was read with {option('separator', dialect.separator)}."
 
 
-def _irregular_fields(
-    text: str, first: int, lines: Lines, dialect: Dialect
-) -> tuple[list[pa.Array], np.ndarray]:
-    """Row by row. The last may go on past the block, if a quoted value has line breaks."""
-    end, width = lines.position.line, len(dialect.names)
-    n_needed = max(index + 1 for index, name in enumerate(dialect.names) if name)
-    reader = dialect.reader(chain(io.StringIO(text, newline=""), lines), strict=True)
-    read_with = " It was read with " + option("separator", dialect.separator) + "."
-    rows, numbers = [], []
-    while (line := first + reader.line_num) < end:
-        try:
-            row = next(reader)
-        except csv.Error as error:
-            raise TextError(
-                f"the quotes of the row on line {line:,} do not pair up ({error}). Close the "
-                "quote, and double any that is part of a value." + read_with
-            ) from error
-        if len(row) != width:
-            if "".join(row[width:] if len(row) >= n_needed else row).strip():
-                raise TextError(
-                    f"line {line:,} has {len(row)} field(s) where the header on line "
-                    f"{dialect.first_line - 1} has {width}: {dialect.separator.join(row)[:60]!r}. "
-                    "Repair it" + _or_skip_to(line) + "." + read_with
-                )
-            row = (row + [""] * width)[:width]
-        rows.append(row)
-        numbers.append(line)
-    return [pa.array(field, pa.string()) for field in zip(*rows, strict=True)], np.array(numbers)
-
-
-def _json_block(text: str, first: int) -> Block:
-    records, numbers = [], []
-    for number, line in enumerate(io.StringIO(text, newline=""), first):
-        if line.isspace():
+def _json_block(lines: Lines) -> Block:
+    records, numbers, end = [], [], lines.size + _BLOCK_CHARACTERS
+    while lines.size < end and (line := next(lines, "")):
+        if not (line := line.removeprefix("\ufeff")).strip():
             continue
         try:
             record, reason = _JSON.decode(line), ""
@@ -163,21 +131,24 @@ def _json_block(text: str, first: int) -> Block:
             record, reason = None, f" ({error.msg.lower()} at character {error.pos + 1})"
         if not isinstance(record, dict):
             raise TextError(
-                f"line {number:,} is not one JSON object{reason}: {line.strip()[:60]!r}. JSON "
-                "Lines has an object on each line, with no array around them and no comments."
+                f"line {lines.number:,} is not one JSON object{reason}: {line.strip()[:60]!r}. "
+                "JSON Lines has an object on each line, with no array around them and no comments."
             )
         records.append(record)
-        numbers.append(number)
+        numbers.append(lines.number)
     cells: dict[str, pa.Array] = {}
     for key in dict.fromkeys(chain.from_iterable(records)):
-        field, name = _json_field([record.get(key) for record in records]), normal_name(key)
-        cells[name] = pc.coalesce(cells[name], field) if name in cells else field
-    return Block(cells, np.array(numbers, int))
+        values, name = [record.get(key) for record in records], normal_name(key)
+        try:
+            column = pa.array(values, pa.string())
+        except (pa.ArrowTypeError, UnicodeEncodeError):
+            column = pa.array(map(_json_text, values), pa.string())
+        cells[name] = pc.coalesce(cells[name], column) if name in cells else column
+    return Block(cells, numbers)
 
 
-def _json_field(values: list[Any]) -> pa.Array:
-    try:
-        return pa.array(values, pa.string())
-    except pa.ArrowTypeError:
-        texts = (NESTED if isinstance(value, list | dict) else value for value in values)
-        return pa.array([str(t).lower() if isinstance(t, bool) else t for t in texts], pa.string())
+def _json_text(value: Any) -> str | bytes | None:
+    """Spell any JSON value. Half an emoji becomes an escape, as it does in a frame."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace")
+    return NESTED if isinstance(value, list | dict) else {True: "true", False: "false"}.get(value)

@@ -31,6 +31,7 @@ DATE_LIKE = (
     rf"|\d\d?\.?[- ](?:de )?{LETTER}{{3,10}}\.?[- ](?:de )?{_YEAR})(?:[T ,:]+\d.{{0,24}})?"
     r"|[0-3]\d[-/][0-3]\d[-/]\d\d"
 )
+ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
 ROUGHLY = r".*\d\D.*\d.*"
 ROUGHLY_A_TIME = r"\d\d?:.*"
 _NO_DATE, _NO_TIME = np.datetime64("NaT", "us"), np.timedelta64("NaT", "us")
@@ -47,7 +48,7 @@ class Dates:
 
 
 def parse_dates(cells: pa.Array, date_format: str | None) -> Dates:
-    """A cell that does not fit `date_format` may still have one of the usual spellings."""
+    """Read cells by `date_format`, and those that do not fit it by the usual spellings."""
     dates = _usual_dates(cells)
     if date_format is None:
         return dates

@@ -3,14 +3,12 @@
 import csv
 import re
 import threading
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
-from .lines import Lines
+from ..source import normal_name
 from .options import TextError, TextOptions, to_open_source
 
 _SEPARATORS = ",;\t|"
@@ -30,23 +28,21 @@ class Dialect:
     # The line after the header.
     first_line: int = 1
 
-    def reader(self, lines: Iterable[str], strict: bool) -> Any:
+    def reader(self, lines: Iterable[str], strict: bool, is_padded: bool = True) -> Any:
+        """Make a parser. If it `is_padded`, spaces may come before an opening quote."""
         return csv.reader(
             lines,
             delimiter=self.separator,
             escapechar=self.escape,
-            skipinitialspace=self.separator != " ",
+            skipinitialspace=is_padded and self.separator != " ",
             strict=strict,
         )
 
 
-def normal_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
-
-
-def detect_dialect(lines: Lines, options: TextOptions) -> Dialect:
-    n_skipped = sum(1 for _ in islice(lines, options.skip_rows or 0))
-    sample, separator = list(islice(lines, SAMPLE_LINES)), options.separator
+def detect_dialect(head: list[str], options: TextOptions) -> Dialect:
+    """Find the layout from a file's first lines: those to be skipped, and `SAMPLE_LINES` more."""
+    n_skipped, separator = options.skip_rows or 0, options.separator
+    sample = [line.removeprefix("\ufeff") for line in head[n_skipped:]]
     if sample and (hint := _EXCEL_HINT.fullmatch(sample[0])):
         sample[0], separator = "\n", separator or hint[1]
     dialect = _sniff(sample, separator)
@@ -65,40 +61,39 @@ def detect_dialect(lines: Lines, options: TextOptions) -> Dialect:
 
 
 def _sniff(sample: list[str], separator: str | None) -> Dialect:
-    text = ""
-    for index, line in enumerate(line for line in sample if line.strip()):
-        if index < 8 or len(text) < _SAMPLE_CHARACTERS:
-            text += line.rstrip("\r\n") + "\n"
-    candidates = [separator] if separator else [mark for mark in _SEPARATORS if mark in text]
-    may_escape = '\\"' in text
-    if len(candidates) < 2 and not may_escape:
-        return Dialect(candidates[0] if candidates else ",", None)
+    lines = [line.rstrip("\r\n") + "\n" for line in sample if line.strip()]
+    text = "".join(lines[: max(8, "".join(lines).count("\n", 0, _SAMPLE_CHARACTERS))])
+    candidates = [separator] if separator else [m for m in _SEPARATORS if m in text] or [","]
+    if len(candidates) == 1 and '\\"' not in text:
+        return Dialect(candidates[0], escape=None)
 
     import clevercsv
 
     with _DETECTING:
-        found = clevercsv.Detector().detect(text, delimiters=candidates or [","])
+        found = clevercsv.Detector().detect(text, delimiters=candidates)
     # With "Amount, EUR;Weight, kg" above "1,5;2,5", commas make the wider table and win.
-    rivals = [mark for mark in candidates if mark != "," and _splits_evenly(text, mark)]
+    bare = re.sub(r'"[^"]*"', "", text).splitlines()
+    rivals = [m for m in candidates if m != "," and m in bare[0] and _is_even(bare, m)]
     if len(candidates) > 1 and (found is None or (found.delimiter == "," and rivals)):
-        fix = to_open_source("separator", (rivals or candidates)[-1]) + ", or the right one."
-        raise TextError(f"it could be separated by any of {candidates}. Pass " + fix)
-    escape = "\\" if may_escape and found and found.escapechar == "\\" else None
-    return Dialect((found and found.delimiter) or (candidates or [","])[0], escape)
+        fix = to_open_source("separator", (rivals or candidates)[-1])
+        raise TextError(f"it may be separated by any of {candidates}. Pass {fix}, or another.")
+    escape = "\\" if found and found.escapechar == "\\" and '\\"' in text else None
+    return Dialect((found and found.delimiter) or candidates[0], escape)
 
 
-def _splits_evenly(text: str, mark: str) -> bool:
-    counts = {line.count(mark) for line in re.sub(r'"[^"]*"', "", text).splitlines()}
-    return len(counts) == 1 and counts != {0}
+def _is_even(lines: list[str], mark: str) -> bool:
+    return len({line.count(mark) for line in lines}) == 1
 
 
 def _header_line(rows: dict[int, list[str]]) -> int:
-    """Titles, and details such as "Exported:,May", fill fewer cells than the table does."""
+    """Pass over titles, and details such as "Exported:,May", which fill fewer cells."""
     filled = {line: sum(bool(cell.strip()) for cell in row) for line, row in rows.items()}
     width = min(sorted(filled.values())[-2:])  # one ragged row does not set it
 
     def is_title(line: int) -> bool:
-        return 2 * filled[line] <= width or (filled[line] == 2 < width and bool(rows[line][0]))
+        if not rows[line][0]:  # pandas gives its index no name
+            return width > 2 and 2 * filled[line] <= width
+        return 2 * filled[line] <= width or filled[line] == 2 < width
 
     return next(line for line in rows if not is_title(line))
 

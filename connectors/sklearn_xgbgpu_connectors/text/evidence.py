@@ -1,203 +1,150 @@
 """What a column's cells could be. It stays small however many there are, and merges over files."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from enum import Flag, auto
+from enum import Enum, auto
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import dates, numbers
-from .blocks import NESTED
 from .options import TextOptions
-from .patterns import is_filled, matches
+from .patterns import is_filled, matches, present
 
-# Missing among numbers and dates. In text they are values: NA is Namibia, and None may be a class.
-_MARKERS = pa.array(["na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"])
 _MOST_KEPT = 8
 
 
-class Trait(Flag):
-    MARKER = auto()
-    NESTED = auto()
-    BOOLEAN = auto()
+class Trait(Enum):
+    VALUE = auto()
+    # A value is one of these five.
+    NUMBER = auto()
+    WITH_UNIT = auto()
+    DATE_LIKE = auto()
     TIME = auto()
+    WORD = auto()
 
-    NUMBER_LIKE = auto()
-    PLAIN = auto()
-    DIGITS = auto()
-    # Digits that a number would lose: leading zeros, or more than an integer holds.
-    CODE = auto()
-    # A whole number that a float would change.
-    LONG = auto()
+    BOOLEAN = auto()
     INTEGER = auto()
-    UNIT = auto()
-    # It reads as a number with a decimal point; with a decimal comma; differently with each.
+    PLAIN_INTEGER = auto()
+    CODE = auto()
+    DOTTED = auto()  # 10.20.300
+    DOT_GROUPS = auto()  # 1.200.300, which may be a code too
+    # Only this decimal mark makes it a number.
     POINT = auto()
     COMMA = auto()
-    TWO_NUMBERS = auto()
-    HAS_POINT = auto()
+    UNCLEAR = auto()  # 1,234 or 1.234
+    UNCLEAR_POINT = auto()
 
-    DATE_LIKE = auto()
+    DATE = auto()
+    ISO = auto()
+    # Only this order makes it a date.
     DAY_FIRST = auto()
     MONTH_FIRST = auto()
-    TWO_DATES = auto()
     CLOCK = auto()
     ZONE = auto()
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Those of a column that have the same traits."""
-
-    traits: Trait
-    count: int
-    examples: tuple[str, ...]
-    first_place: str
-
-    def __str__(self) -> str:
-        return f"{self.examples[0][:60]!r} {self.first_place}"
+CLASSES = {Trait.NUMBER, Trait.WITH_UNIT, Trait.DATE_LIKE, Trait.TIME, Trait.WORD}
+_Masks = dict[Trait, np.ndarray]
 
 
-@dataclass
 class Evidence:
-    cells: dict[Trait, Cells] = field(default_factory=dict)
-    units: tuple[str, ...] = ()
-    # The lengths of the cells that are all digits.
-    widths: set[int] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.counts: Counter[Trait] = Counter()
+        # A few distinct values of each of the `CLASSES`, and the numbers' "units" and "widths".
+        self.samples: defaultdict[Trait | str, list[Any]] = defaultdict(list)
 
-    @property
-    def present(self) -> list[Cells]:
-        return [cells for cells in self.cells.values() if Trait.MARKER not in cells.traits]
-
-    def add(self, cells: pa.Array, options: TextOptions, place: Callable[[int], str]) -> None:
-        """`place` says where a row is, for messages."""
+    def add(self, cells: pa.Array, options: TextOptions) -> None:
+        """Count the traits of more cells."""
         written, counts = pc.value_counts(cells).flatten()
-        is_present = (values := trimmed(written, options)).is_valid()
-        written, values, counts = (array.filter(is_present) for array in (written, values, counts))
-        traits, counts = self._traits(values, options.date_format), np.asarray(counts)
-        for first in np.sort(np.unique(traits, return_index=True)[1]):
-            alike = np.flatnonzero(traits == traits[first])
-            examples = _first_few(text[:80] for text in values.take(alike[:_MOST_KEPT]).to_pylist())
-            where = place(pc.index(cells, written[first]).as_py())
-            self._add(Cells(Trait(int(traits[first])), int(counts[alike].sum()), examples, where))
+        values = present(written, options.missing_values or (), with_markers=False)
+        values, counts = values.drop_null(), np.asarray(counts.filter(values.is_valid()))
+        for trait, mask in self._traits(values, options.date_format).items():
+            self.counts[trait] += int(counts[mask].sum())
+            if trait in CLASSES:
+                some = values.take(np.flatnonzero(mask)[:_MOST_KEPT])
+                self._keep(trait, (text[:80] for text in some.to_pylist()))
+            if trait is Trait.NUMBER:
+                self._keep("widths", pc.binary_length(values).filter(mask).unique().to_pylist())
 
     def update(self, other: "Evidence") -> None:
-        for cells in other.cells.values():
-            self._add(cells)
-        self.units = _first_few([*self.units, *other.units])
-        self.widths |= other.widths
+        self.counts += other.counts
+        for key, samples in other.samples.items():
+            self._keep(key, samples)
 
-    def _add(self, new: Cells) -> None:
-        if old := self.cells.get(new.traits):
-            examples = _first_few([*old.examples, *new.examples])
-            new = Cells(new.traits, old.count + new.count, examples, old.first_place)
-        self.cells[new.traits] = new
+    def _keep(self, key: Trait | str, samples: Iterable[Any]) -> None:
+        self.samples[key] = list(dict.fromkeys([*self.samples[key], *samples]))[:_MOST_KEPT]
 
-    def _traits(self, values: pa.Array, date_format: str | None) -> np.ndarray:
-        is_plain, is_digits = matches(values, numbers.PLAIN), pc.ascii_is_decimal(values)
-        self.widths.update(pc.binary_length(values.filter(is_digits)).unique().to_pylist())
-        traits = _bitmask({Trait.DIGITS: np.asarray(is_digits)})
+    def _traits(self, values: pa.Array, date_format: str | None) -> _Masks:
+        masks: _Masks = defaultdict(partial(np.zeros, len(values), bool))
 
-        def examine(which: np.ndarray, traits_of: Callable[[pa.Array], np.ndarray]) -> None:
-            if which.any():
-                traits[which] |= traits_of(values.filter(which))
+        def examine(which: np.ndarray, traits_of: Callable[[pa.Array], _Masks]) -> None:
+            for trait, mask in traits_of(values.filter(which)).items() if which.any() else ():
+                masks[trait][which] |= mask
 
-        examine(is_plain, _plain_traits)
+        masks[Trait.VALUE] = everything = np.ones(len(values), bool)
+        examine(is_plain := matches(values, numbers.PLAIN), _plain_traits)
+        date_traits = partial(_date_traits, date_format=date_format)
         if not is_plain.all():
             # Matching is fast and parsing is slow, so most text is only matched.
-            examine(~is_plain, _word_traits)
+            masks[Trait.BOOLEAN] = matches(values, "(?i:true|false)")
             examine(~is_plain & matches(values, numbers.NUMBER_LIKE), self._number_traits)
             examine(matches(values, dates.ROUGHLY_A_TIME), _time_traits)
-            may_be_date = ~is_plain & matches(values, dates.ROUGHLY)
-            examine(may_be_date, partial(_date_traits, date_format=date_format))
+            examine(~is_plain & matches(values, dates.ROUGHLY), date_traits)
         # 20240131 is a date only by a format. Trying one on a whole column of amounts is slow.
         if date_format and not np.isnat(dates.formatted_dates(values[:256], date_format)).all():
-            traits |= _date_traits(values, date_format)
-        return traits
+            examine(everything, date_traits)
+        masks[Trait.WORD] = ~np.logical_or.reduce([masks[trait] for trait in CLASSES])
+        examine(masks[Trait.WORD], lambda words: {Trait.DOTTED: matches(words, r"\d+(\.\d+){2,}")})
+        return masks
 
-    def _number_traits(self, values: pa.Array) -> np.ndarray:
+    def _number_traits(self, values: pa.Array) -> _Masks:
         digits, units, _ = numbers.split_numbers(values)
         has_unit = is_filled(units) & is_filled(digits)
-        new_units = units.filter(has_unit).unique()[:_MOST_KEPT].to_pylist()
-        self.units = _first_few([*self.units, *new_units])
+        self._keep("units", units.filter(has_unit).unique()[:_MOST_KEPT].to_pylist())
         point, comma = (matches(digits, numbers.SPELLINGS[mark]) for mark in ".,")
-        return _bitmask(
-            {
-                Trait.NUMBER_LIKE: is_filled(digits),
-                Trait.CODE: matches(digits, r"0\d.*|\d{19,}"),
-                Trait.LONG: numbers.are_long(digits),
-                Trait.INTEGER: matches(values, r"[-+]?\d+"),
-                Trait.UNIT: has_unit,
-                Trait.POINT: point,
-                Trait.COMMA: comma,
-                Trait.TWO_NUMBERS: point & comma & matches(digits, ".*[.,].*"),
-                Trait.HAS_POINT: matches(digits, r".*\..*"),
-            }
-        )
+        is_unclear = matches(digits, numbers.UNCLEAR)
+        return {
+            Trait.NUMBER: is_filled(digits) & ~has_unit,
+            Trait.WITH_UNIT: has_unit,
+            Trait.INTEGER: matches(values, r"[-+]?\d+"),
+            Trait.CODE: matches(digits, numbers.CODE),
+            Trait.DOT_GROUPS: matches(values, r"\d+(\.\d{3}){2,}"),
+            Trait.POINT: point & ~comma,
+            Trait.COMMA: comma & ~point,
+            Trait.UNCLEAR: is_unclear,
+            Trait.UNCLEAR_POINT: is_unclear & matches(digits, r".*\..*"),
+        }
 
 
-def trimmed(cells: pa.Array, options: TextOptions) -> pa.Array:
-    """Without spaces at the ends, and with null for what is empty or declared to be missing."""
-    cells = pc.utf8_trim_whitespace(cells)
-    missing = pa.array(["", *(text.strip() for text in options.missing_values or ())])
-    return pc.if_else(pc.is_in(cells, missing), None, cells)
-
-
-def is_marker(cells: pa.Array) -> pa.Array:
-    return pc.is_in(pc.ascii_lower(cells), _MARKERS)
-
-
-def _first_few(texts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(texts))[:_MOST_KEPT]
-
-
-def _bitmask(masks: dict[Trait, np.ndarray]) -> np.ndarray:
-    return np.asarray(np.bitwise_or.reduce([mask * trait.value for trait, mask in masks.items()]))
-
-
-def _plain_traits(values: pa.Array) -> np.ndarray:
+def _plain_traits(values: pa.Array) -> _Masks:
     has_point = np.asarray(pc.match_substring(values, "."))
-    may_be_grouped = matches(values, numbers.PLAIN_OR_GROUPED) if has_point.any() else has_point
-    return _bitmask(
-        {
-            Trait.PLAIN | Trait.NUMBER_LIKE | Trait.POINT: np.ones(len(values), bool),
-            Trait.LONG: numbers.are_long(values),
-            Trait.INTEGER: ~has_point,
-            Trait.COMMA: ~has_point | may_be_grouped,
-            Trait.TWO_NUMBERS: may_be_grouped,
-            Trait.HAS_POINT: has_point,
-        }
-    )
+    is_unclear = matches(values, numbers.UNCLEAR) if has_point.any() else has_point
+    return {
+        Trait.NUMBER: np.ones(len(values), bool),
+        Trait.POINT: has_point & ~is_unclear,
+        **dict.fromkeys([Trait.INTEGER, Trait.PLAIN_INTEGER], ~has_point),
+        **dict.fromkeys([Trait.UNCLEAR, Trait.UNCLEAR_POINT], is_unclear),
+    }
 
 
-def _word_traits(values: pa.Array) -> np.ndarray:
-    return _bitmask(
-        {
-            Trait.MARKER: np.asarray(is_marker(values)),
-            Trait.NESTED: np.asarray(pc.equal(values, NESTED)),
-            Trait.BOOLEAN: matches(values, "(?i:true|false)"),
-        }
-    )
+def _time_traits(values: pa.Array) -> _Masks:
+    return {Trait.TIME: np.asarray(dates.parse_times(values).is_valid())}
 
 
-def _time_traits(values: pa.Array) -> np.ndarray:
-    return _bitmask({Trait.TIME: np.asarray(dates.parse_times(values).is_valid())})
-
-
-def _date_traits(values: pa.Array, date_format: str | None) -> np.ndarray:
+def _date_traits(values: pa.Array, date_format: str | None) -> _Masks:
     parsed = dates.parse_dates(values, date_format)
     day_first, month_first = ~np.isnat(parsed.day_first), ~np.isnat(parsed.month_first)
     is_date = day_first | month_first
-    return _bitmask(
-        {
-            Trait.DATE_LIKE: is_date | matches(values, dates.DATE_LIKE),
-            Trait.DAY_FIRST: day_first,
-            Trait.MONTH_FIRST: month_first,
-            Trait.TWO_DATES: day_first & month_first & (parsed.day_first != parsed.month_first),
-            Trait.CLOCK: is_date & parsed.has_clock,
-            Trait.ZONE: is_date & parsed.has_zone,
-        }
-    )
+    return {
+        Trait.DATE_LIKE: is_date | matches(values, dates.DATE_LIKE),
+        Trait.DATE: is_date,
+        Trait.ISO: is_date & matches(values, dates.ISO),
+        Trait.DAY_FIRST: day_first & ~month_first,
+        Trait.MONTH_FIRST: month_first & ~day_first,
+        Trait.CLOCK: is_date & parsed.has_clock,
+        Trait.ZONE: is_date & parsed.has_zone,
+    }

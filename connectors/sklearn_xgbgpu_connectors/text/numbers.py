@@ -1,7 +1,5 @@
 """The ways in which people spell a number."""
 
-from contextlib import suppress
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,8 +8,10 @@ from .patterns import LETTER, groups, is_filled, matches
 
 # What Arrow casts as it is, and what nearly every column of numbers holds.
 PLAIN = r"-?(?:0|[1-9]\d{0,17})(?:\.\d+(?:[eE][+-]?\d+)?)?"
-# 1.234 is also a thousand and more.
-PLAIN_OR_GROUPED = r"-?[1-9]\d{0,2}\.\d{3}"
+# Its mark may set off decimals or thousands.
+UNCLEAR = r"-?[1-9]\d{0,2}[.,]\d{3}"
+# Digits that a number would lose: leading zeros, or more than an integer holds.
+CODE = r"0\d.*|\d{19,}"
 
 _SPACE = r"[ \x{A0}\x{202F}\x{2009}]"
 _MINUS = r"\-\x{2212}\x{2013}"
@@ -19,7 +19,9 @@ _MINUS = r"\-\x{2212}\x{2013}"
 
 def _spelling(decimal: str, thousands: str) -> str:
     mark = rf"(?:[{thousands}'\x{{2019}}]|{_SPACE})"
-    grouped = rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+|[1-9]\d?(?:{mark}\d\d)+{mark}\d{{3}}"
+    grouped = rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
+    if thousands == ",":  # as in India. With any other mark, 10.20.300 is a code
+        grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}"
     digits = rf"(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+"
     return rf"(?:{digits})(?:[eE][+-]?\d+)?|(?i:inf|infinity)"
 
@@ -41,7 +43,7 @@ NUMBER_LIKE = (
 
 
 def split_numbers(cells: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """The digits (null if there is no number), the unit, and whether the number is negative."""
+    """Split cells into digits (null if there is no number), unit, and whether they are negative."""
     if matches(cells.drop_null(), rf"-?(?:{_DIGITS})").all():  # far faster than taking groups
         return pc.ascii_ltrim(cells, "-"), pa.repeat("", len(cells)), pc.starts_with(cells, "-")
     part = groups(cells, NUMBER_LIKE)
@@ -53,15 +55,8 @@ def split_numbers(cells: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
     return pc.if_else(is_valid, part["digits"], None), unit, is_negative
 
 
-def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
-    digits, _, is_negative = split_numbers(cells)
-    bare = pc.replace_substring_regex(digits, rf"[^-+\w{decimal}]", "")
-    numbers = pc.replace_substring(bare, decimal, ".").cast(pa.float64())
-    return pc.if_else(is_negative, pc.negate(numbers), numbers)
-
-
 def are_long(cells: pa.Array) -> np.ndarray:
-    """Which are whole numbers that a float would change."""
+    """Mark the whole numbers that a float would change."""
     is_long = np.asarray(pc.binary_length(cells).fill_null(0)) > 15
     if is_long.any():
         is_long &= matches(cells, r"-?(?:\d{16,}|\d{1,3}(?:\D\d{3}){5,})(?:[.,]0*)?")
@@ -72,12 +67,3 @@ def are_long(cells: pa.Array) -> np.ndarray:
         texts = pc.replace_substring_regex(whole, r"\D", "").to_pylist()
         is_long[is_long] = [len(text) > 300 or float(text) != int(text) for text in texts]
     return is_long
-
-
-def parse_integers(cells: pa.Array) -> pa.Array:
-    """In the narrowest type that keeps every digit."""
-    cells = pc.ascii_ltrim(cells, "+")
-    for kind in (pa.int64(), pa.uint64(), pa.decimal128(38)):
-        with suppress(pa.ArrowInvalid):
-            return cells.cast(kind)
-    return cells.cast(pa.float64())

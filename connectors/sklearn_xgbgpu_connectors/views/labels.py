@@ -1,14 +1,17 @@
 """Fetching one column to the driver, and fixing which row is which from then on."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..arrow_types import bytes_as_text, whole_as_integers
 from ..errors import DataError
 from ..frames import engines, spark_frames, streams
 from ..frames.objects import check_times_of_day, from_objects
+from ..scratch import Spool
 from ..source import Partition, Source, read_table
 
 
@@ -43,12 +46,9 @@ def _joined(pieces: list[np.ndarray], label: str) -> np.ndarray:
 
 def _on_disk(source: Source) -> Source:
     """With no cluster to hold a Dask collection, persisting it would fill this process."""
-    partitions: list[Partition] = []
-    for partition in source.partitions:
-        if batches := list(partition.batches(source.columns)):
-            table = pa.Table.from_batches(batches)
-            partitions += streams.open_stream(table, partition.name).partitions
-    return replace(source, partitions=tuple(partitions))
+    spool = Spool.temporary()
+    copies = (streams.spooled(p.batches(source.columns), spool, p.name) for p in source.partitions)
+    return replace(source, partitions=tuple(chain.from_iterable(copies)))
 
 
 def _fetch(source: Source, label: str) -> list[list[np.ndarray]]:
@@ -79,6 +79,8 @@ def _labels_of(partition: Partition, label: str) -> list[np.ndarray]:
     pieces = []
     for batch in partition.batches([label]):
         check_times_of_day(batch[label], f"The label column {label!r}")
-        codes, distinct = pd.factorize(batch[label].to_pandas(), use_na_sentinel=False)
+        # scikit-learn's metrics and splitters refuse decimals, bytes and UUIDs.
+        labels = bytes_as_text(whole_as_integers(batch[label]))
+        codes, distinct = pd.factorize(labels.to_pandas(), use_na_sentinel=False)
         pieces.append(np.asarray(distinct)[codes])
     return pieces

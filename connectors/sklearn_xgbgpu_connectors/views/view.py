@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import DataError
-from ..source import PARTITION_ROWS, Partition, Source, read_table, to_bytes
-from ..text.spellings import warn_of_merged_spellings
+from ..source import LABEL, PARTITION_ROWS, Partition, Source, read_table, to_bytes
+from ..text.decisions import with_codes
 from .cache import Cache
 from .labels import read_labels
 
@@ -45,10 +45,12 @@ class OpenedSource(Source):
             The label of each row.
         """
         self.require([label])
-        warn_of_merged_spellings(self, [label])
-        partitions, labels = read_labels(self, label)
+        source = with_codes(self, [label])
+        partitions, labels = read_labels(source, label)
         columns = tuple(name for name in self.columns if name != label)
-        return View(self.name, columns, partitions, self.is_named, token=uuid.uuid4().hex), labels
+        formats = {LABEL if name == label else name: form for name, form in source.formats.items()}
+        view = View(self.name, columns, partitions, self.is_named, formats=formats)
+        return replace(view, token=uuid.uuid4().hex), labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,8 +98,9 @@ class View(OpenedSource):
         # One partition's worth can be put in order as it is read, and then trains as a frame would.
         is_portable = all(partition.home in ("anywhere", "driver") for partition in partitions)
         if order is not None and len(order) <= PARTITION_ROWS and is_portable:
-            content, home = (partitions, np.argsort(order)), partitions[0].home
-            partitions, order = (Partition(self.name, content, _gather, home, len(order)),), None
+            content = [replace(each, conversions={}) for each in partitions], np.argsort(order)
+            whole = Partition(self.name, content, _gather, partitions[0].home, len(order))
+            partitions, order = (replace(whole, conversions=self.conversions),), None
         return replace(self, partitions=partitions, order=order, token=token)
 
     def _positions(self, key: Any) -> np.ndarray:

@@ -1,0 +1,253 @@
+"""Files on any fsspec file system, as the partitions of a source."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..arrow_types import with_plain_types
+from ..errors import ArgumentError, DataError, warn
+from ..source import LINE, Conversion, Partition, Source, Threaded, normal_name
+from ..text.decisions import TextColumn, decided, retyped
+from ..text.evidence import Evidence
+from ..text.options import TextOptions
+from ..urls import redacting, shown
+from . import delta, parquet
+from .access import StoredFile, patiently
+from .filters import Dnf, Filters, as_dnf, columns_of, passing
+from .ipc import ArrowFile
+from .listing import Listing, list_files, locate
+from .spans import Span, scan
+from .suffixes import TEXT_FORMATS, FileFormat, check_options, formats_of
+from .table_folders import is_delta_table
+
+Rows = parquet.RowGroups | ArrowFile | Span
+# These come from our own checks of a listing, or need no more words.
+_EXPLAINED = ValueError, TypeError, FileNotFoundError, ImportError
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    filters: Filters | None = None
+    storage_options: Mapping[str, Any] | None = None
+    file_format: FileFormat | None = None
+    version: int | None = None
+    text: TextOptions = field(default_factory=TextOptions)
+
+
+@dataclass(frozen=True)
+class FilePart(Threaded):
+    rows: Rows
+    hive_keys: dict[str, pa.Scalar]
+    row_filter: Dnf
+    # How the filter's columns of a text file are read.
+    for_filter: Mapping[str, Conversion]
+    # A Delta table's. Its files may differ from them: Spark stores timestamps without their zone.
+    types: Mapping[str, pa.DataType]
+
+
+def open_files(
+    urls: Sequence[str | os.PathLike], options: FileOptions, wanted: Collection[str] | None
+) -> Source:
+    """Read the listing and the footers. Text has no footer, and is scanned for the `wanted`."""
+    name = shown(os.fspath(urls[0])) + (f" and {len(urls) - 1} more" if len(urls) > 1 else "")
+    with redacting([os.fspath(url) for url in urls], options.storage_options):
+        listing = patiently(partial(_listing, urls, options), f"Cannot open {name}", _EXPLAINED)
+    dnf = as_dnf(options.filters)
+    in_filters, kept = columns_of(dnf), _unpruned(listing, dnf)
+    if listing.paths and not kept:
+        raise DataError(f"No file in {name} passes the filters {options.filters!r}.")
+    paths = [listing.paths[index] for index in kept]
+    formats = formats_of(paths, options.file_format)
+    files = list(map(partial(StoredFile, listing.filesystem), paths, formats))
+    if files:
+        check_options(options.text, formats[0], name)
+    if TEXT_FORMATS.intersection(formats):
+        wanted = None if wanted is None else {*map(normal_name, wanted), *in_filters}
+        of_each_file, texts = _scan(files, options.text, wanted)
+        conversions: dict[str, Conversion] = {}
+    else:
+        # A Delta table's log, and not its files, says what a key is.
+        by_statistics = [[c for c in each if c[0] not in listing.hive_keys] for each in dnf]
+        of_each_file, conversions = _split(files, by_statistics if all(by_statistics) else [])
+        texts = {}
+
+    types = {column.name: column.type for column in listing.schema or ()}
+    for_filter, partitions = _for_filter(texts, dnf), []
+    for index, parts in zip(kept, of_each_file, strict=True):
+        keys = {key: values[index] for key, values in listing.hive_keys.items()}
+        is_settled = all(column in keys and keys[column].is_valid for column in in_filters)
+        for rows in parts:
+            content = FilePart(rows, keys, [] if is_settled else dnf, for_filter, types)
+            partitions.append(_partition(content))
+    with_rows = [each for each in partitions if each.n_rows != 0 or _n_empty(each)]
+
+    stored = dict.fromkeys(c for part in with_rows or partitions for c in part.content.rows.stored)
+    if options.text.column_types:
+        Source(name, tuple(stored), ()).require(options.text.column_types)
+    source = Source(
+        name, tuple(types or stored | dict.fromkeys(listing.hive_keys)), tuple(with_rows)
+    )
+    source.require(in_filters)
+    if listing.schema is not None:
+        return source
+    _warn_of_absent_columns(list(stored), with_rows)
+    return retyped(source.converted(conversions), _key_columns(listing, of_each_file) | texts)
+
+
+def with_empty_rows(source: Source) -> Source:
+    """Keep a CSV file's rows without any value, for answers or labels that line up by position.
+
+    Where the file has the labels, such a row is only what a spreadsheet leaves between its rows.
+    """
+    partitions = list(source.partitions)
+    for index, old in enumerate(() if source.has_fixed_rows else partitions):
+        if n_empty := _n_empty(old):
+            span = old.content.rows
+            span = replace(span, n_rows=span.n_rows + n_empty, n_empty=0, keeps_empty=True)
+            new = _partition(replace(old.content, rows=span))
+            partitions[index] = replace(old, content=new.content, n_rows=new.n_rows)
+    return replace(source, partitions=tuple(partitions))
+
+
+def _n_empty(partition: Partition) -> int:
+    return getattr(getattr(partition.content, "rows", None), "n_empty", 0)
+
+
+def _partition(part: FilePart) -> Partition:
+    n_rows = None if part.row_filter and part.rows.n_rows else part.rows.n_rows
+    return Partition(shown(part.rows.file.path), part, _read, "anywhere", n_rows)
+
+
+def _listing(urls: Sequence[str | os.PathLike], options: FileOptions) -> Listing:
+    storage_options = options.storage_options or {}
+    if len(urls) == 1 and is_delta_table(*(place := locate(urls[0], storage_options))):
+        return delta.list_snapshot(*place, options.version)
+    if options.version is not None:
+        raise ArgumentError("`version` applies only to the root folder of one Delta table.")
+    return list_files(urls, storage_options)
+
+
+def _unpruned(listing: Listing, dnf: Dnf) -> list[int]:
+    """List the files that their keys do not rule out."""
+    if not columns_of(dnf) & listing.hive_keys.keys():
+        return list(range(len(listing.paths)))
+    # A loose file that is in no such folder may have the column itself.
+    loose = listing.hive_keys if listing.schema is None else {}
+    return np.flatnonzero(passing(listing.hive_keys, dnf, loose, are_final=not loose)).tolist()
+
+
+def _split(
+    files: list[StoredFile], dnf: Dnf
+) -> tuple[Sequence[Sequence[Rows]], dict[str, Conversion]]:
+    """Cut binary files into parts, and find the columns whose writer meant another type."""
+
+    def split(file: StoredFile) -> tuple[Sequence[Rows], dict[str, Conversion]]:
+        is_arrow = file.file_format == "arrow"
+        return ([ArrowFile.of(file)], {}) if is_arrow else parquet.split(file, dnf)
+
+    with ThreadPoolExecutor(16) as pool:
+        found = list(pool.map(split, files))
+    return [parts for parts, _ in found], {n: c for _, own in found for n, c in own.items()}
+
+
+def _scan(
+    files: list[StoredFile], options: TextOptions, wanted: Collection[str] | None
+) -> tuple[Sequence[Sequence[Rows]], dict[str, TextColumn]]:
+    """Cut text files into parts, and gather each column's evidence from all of them."""
+    abandoned, of_each_file = threading.Event(), []
+    merged: dict[str, Evidence] = defaultdict(Evidence)
+    with ThreadPoolExecutor(16) as pool:
+        try:
+            for spans, evidence in pool.map(lambda f: scan(f, options, wanted, abandoned), files):
+                of_each_file.append(spans)
+                for name, own in evidence.items():
+                    merged[name].update(own)
+        finally:
+            abandoned.set()  # after an error or Ctrl-C, the pool would wait for whole files
+    separators = {spans[0].dialect.separator for spans in of_each_file if spans[0].dialect}
+    separator = max(separators - {","}, default=",")
+    return of_each_file, {n: TextColumn(n, own, options, separator) for n, own in merged.items()}
+
+
+def _key_columns(listing: Listing, of_each_file: Sequence[Sequence[Rows]]) -> dict[str, TextColumn]:
+    """Type folders' keys as codes, or as pandas noted. pyarrow's would make 007 into 7."""
+    first, columns = of_each_file[0][0].file, {}
+    has_notes = listing.hive_keys and first.file_format == "parquet"
+    options = TextOptions(column_types=parquet.key_types(first) if has_notes else None)
+    for key, values in listing.hive_keys.items():
+        if not all(key in parts[0].stored for parts in of_each_file):
+            columns[key] = TextColumn(key, options=options, is_code=True)
+            columns[key].evidence.add(values, options)
+    return columns
+
+
+def _for_filter(texts: Mapping[str, TextColumn], dnf: Dnf) -> dict[str, Conversion]:
+    """A column that is only tested for equality with texts holds codes, unless it holds dates."""
+    columns, names = decided(texts) if dnf else {}, columns_of(dnf) & texts.keys()
+    for name, operator, value in (condition for conditions in dnf for condition in conditions):
+        is_text = all(isinstance(each, str) for each in (value if "in" in operator else [value]))
+        if (
+            is_text
+            and operator[0] not in "<>"
+            and name in names
+            and columns[name].format.kind != "date"
+        ):
+            columns[name] = decided({name: replace(texts[name], is_code=True)})[name]
+    return {name: Conversion(name, columns[name]) for name in names}
+
+
+def _warn_of_absent_columns(columns: list[str], partitions: list[Partition]) -> None:
+    for partition in partitions:
+        if len(partition.content.rows.stored) < len(columns):
+            absent = sorted(set(columns) - set(partition.content.rows.stored))
+            warn(
+                f"{partition.name} lacks the columns {absent}, which other files have. They count "
+                "as missing values wherever they are absent."
+            )
+            return
+
+
+def _read(part: FilePart, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    in_filters = columns_of(part.row_filter)
+    needed = list(dict.fromkeys([*columns, *in_filters]))
+    in_file = _names_in_file(part, needed)
+    keys = set() if part.types else part.hive_keys.keys() - in_file.keys()
+    is_text, where = isinstance(part.rows, Span), shown(part.rows.file.path)
+    nothing = pa.scalar(None, pa.string() if is_text else None)
+    for read in map(with_plain_types, part.rows.batches(list(in_file.values()), part.n_threads)):
+        # The lines also give a batch its length where no column is asked for.
+        arrays = {LINE: read[LINE] if is_text else pa.nulls(len(read))}
+        for name in needed:
+            if name not in in_file:
+                arrays[name] = pa.repeat(part.hive_keys.get(name, nothing), len(read))
+            else:
+                arrays[name] = read[in_file[name]]
+            if name in part.types and not pa.types.is_dictionary(arrays[name].type):
+                arrays[name] = arrays[name].cast(part.types[name], safe=False)
+        batch = pa.record_batch(arrays)
+        if part.row_filter:
+            tested = {n: part.for_filter.get(n, Conversion(n)).of(batch, where) for n in in_filters}
+            batch = batch.filter(passing(tested, part.row_filter, keys))
+        yield batch.select([*columns, LINE] if is_text else columns)
+
+
+def _names_in_file(part: FilePart, columns: list[str]) -> dict[str, str]:
+    """Find those of the columns that are read from the file, each with its name there."""
+    exact = {name: name for name in part.rows.stored}
+    if not part.types:
+        return {name: name for name in columns if name in exact}
+    # Delta's names ignore case, and only its log says what a partition's value is.
+    folded = {name.lower(): name for name in exact}
+    return {
+        name: exact.get(name) or folded[name.lower()]
+        for name in columns
+        if name.lower() in folded and name not in part.hive_keys
+    }
