@@ -8,7 +8,6 @@ import numpy as np
 
 from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.source import Partition
-from sklearn_xgbgpu_connectors.text.spellings import warn_of_merged_spellings
 
 from .._backends.base import Session
 from .._data import classes as labels
@@ -97,7 +96,6 @@ def summarise(
     frozen, key = earlier.schema if earlier else None, split_key(settings, training)
     training = training if earlier else without_groups(training, key)
     categorical = listed_columns(settings.categorical_features, "categorical_features", training)
-    warn_of_merged_spellings(training.source, filter(None, [training.roles.label, *categorical]))
     listed = tuple(listed_columns(settings.text_features, "text_features", training))
     training = replace(training, roles=replace(training.roles, text=listed))
     if frozen:

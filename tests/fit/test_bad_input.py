@@ -10,7 +10,6 @@ from sklearn_xgbgpu import DaskBackend, Patience, TimeBudget, XGBGPUClassifier, 
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._data import profile
 from sklearn_xgbgpu._fit import ranks
-from sklearn_xgbgpu_connectors.files import reading
 
 FRAME = make_frame(300)
 X, Y = make_arrays(300)
@@ -24,7 +23,6 @@ def fitted():
 @pytest.fixture(autouse=True)
 def _training_must_not_start(fitted, monkeypatch):
     monkeypatch.setattr(loop, "train", lambda *_: pytest.fail("training started"))
-    monkeypatch.setattr(reading, "_RETRY_PAUSES", (0,))
 
 
 def with_cell(column, value):
