@@ -104,11 +104,12 @@ def open_input(
     sample_weight: Any = None,
     suffix: str = "",
     wanted: Collection[str] | None = None,
-    codes: Collection[str | int] = (),
+    codes: Collection[str | int] | None = None,
 ) -> Input:
     """Join X, y and the weights. `suffix` completes their names in messages.
 
-    `wanted` are the features, if known. `codes` are the columns named as categories or groups.
+    `wanted` are the features, if known. Only training gives `codes`: the columns that it names as
+    categories, text or groups.
     """
     for given, what in ((y, "y"), (sample_weight, "sample_weight")):
         if (kind := engines.kind_of(given)) in ("ray", "spark"):
@@ -116,10 +117,9 @@ def open_input(
                 f"{what}{suffix} is a {kind.title()} object, whose rows cannot be lined up with "
                 f"those of X{suffix}. Keep it in X{suffix}, and pass the column's name."
             )
-    is_training, own_name = wanted is None and not suffix, getattr(y, "name", None)
     if engines.are_frame_and_series(X, y):
-        if is_training and engines.is_column_of(X, y):
-            raise _own_feature_error(own_name)
+        if codes is not None and engines.is_column_of(X, y):
+            raise _own_feature_error(y.name)
         X, y = engines.with_column(X, LABEL, y, f"y{suffix}"), LABEL
     if engines.are_frame_and_series(X, sample_weight):
         X = engines.with_column(X, WEIGHT, sample_weight, f"sample_weight{suffix}")
@@ -153,9 +153,9 @@ def open_input(
     data = Input(source, Roles(features, source.matrix_width, label, weight), tuple(loose))
     if wanted is not None or source.matrix_width:
         return data
-    if is_training and loose and loose[0][0] == LABEL:
-        _check_label_is_no_feature(data, loose[0][1], None if own_name is None else str(own_name))
-    return replace(data, source=_with_roles(source, data.roles, codes))
+    if codes is not None and loose and label == loose[0][0]:
+        _check_label_is_no_feature(data, y, labels=loose[0][1])
+    return replace(data, source=_with_roles(source, data.roles, codes or ()))
 
 
 def _with_roles(source: Source, roles: Roles, codes: Collection[str | int]) -> Source:
@@ -170,35 +170,30 @@ def _with_roles(source: Source, roles: Roles, codes: Collection[str | int]) -> S
     return source.converted({name: Conversion(name, bytes_as_text) for name in plain})
 
 
-def _features_equal_to(labels: pa.Array, source: Source, suspects: list[str]) -> list[str]:
-    """Find those of the `suspects` that equal the labels. Most differ within a few rows."""
+def _check_label_is_no_feature(data: Input, y: Any, labels: pa.Array) -> None:
+    """Refuse the column that y was taken from. Without its name, that is only likely."""
+    source, own_name = data.source, str(getattr(y, "name", None))
+    homes = {partition.home for partition in source.partitions}
+    suspects = [own_name] if own_name in data.roles.features else []
+    # An array of numbers that owns its memory is no frame's column.
+    is_copy = pa.types.is_primitive(labels.type) and getattr(y, "base", None) is None
+    if not suspects and homes == {"driver"} and not is_copy:
+        suspects = list(data.roles.features)
+    if not (suspects and source.is_named and homes in ({"driver"}, {"anywhere"})):
+        return
     position = 0
     for batch in (batch for part in source.partitions for batch in part.batches(suspects)):
-        for n_rows in (min(8, len(batch)), len(batch)):
+        for n_rows in (min(8, len(batch)), len(batch)):  # most differ within a few rows
             own = values.decoded(labels.slice(position, n_rows))
-            suspects = [s for s in suspects if values.decoded(batch[s][:n_rows]).equals(own)]
-        if not suspects:
-            break
+            if not (suspects := [s for s in suspects if values.decoded(batch[s][:n_rows]) == own]):
+                return
         position += len(batch)
-    return suspects if position else []
-
-
-def _check_label_is_no_feature(data: Input, labels: pa.Array, own_name: str | None) -> None:
-    """Refuse the column that y was taken from. A copy under another name may be meant."""
-    homes = {partition.home for partition in data.source.partitions}
-    suspects = [
-        name
-        for name in data.roles.features
-        if homes == {"driver"} or (homes == {"anywhere"} and name == own_name)
-    ]
-    equal = _features_equal_to(labels, data.source, suspects) if suspects else []
-    if own_name in equal:
+    if own_name in suspects:
         raise _own_feature_error(own_name)
-    if equal and data.source.is_named:
-        warn(f"Column {equal[0]!r} of X equals y in every row. If it is the label, drop it from X.")
+    warn(f"Column {suspects[0]!r} of X equals y in every row. If it is the label, drop it from X.")
 
 
-def _own_feature_error(name: str | None) -> DataError:
+def _own_feature_error(name: str) -> DataError:
     return DataError(
         f"Column {name!r} is both y and a feature, so the model would only copy it. Pass its name "
         "as y, or drop it from X."
