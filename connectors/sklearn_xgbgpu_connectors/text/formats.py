@@ -70,12 +70,12 @@ class _Distinct:
         return normal_texts(self.values)
 
     def boolean(self) -> pa.Array:
-        self._refuse(~matches(self.values, "(?i:true|false)"), "true and false")
+        self._refuse_strays(~matches(self.values, "(?i:true|false)"), "true and false")
         return pc.equal(pc.ascii_lower(self.values), "true")
 
     def integer(self) -> pa.Array:
         """Take the narrowest type that keeps every digit."""
-        self._refuse(~matches(self.values, r"[-+]?\d+"), "numbers")
+        self._refuse_strays(~matches(self.values, r"[-+]?\d+"), "numbers")
         self._refuse_codes(digits := pc.ascii_ltrim(self.values, "+"))
         for kind in (pa.int64(), pa.uint64(), pa.decimal128(38)):
             with suppress(pa.ArrowInvalid):
@@ -88,24 +88,26 @@ class _Distinct:
         if is_plain and not unit and not numbers.are_long(self.values).any():
             return self.values.cast(pa.float64())
         digits, units, is_negative = numbers.split_numbers(self.values)
-        self._refuse(~is_filled(digits), "numbers")
+        self._refuse_strays(~is_filled(digits), "numbers")
         if not unit:
-            fix = f"Pass {self._as_number} to drop the unit"
-            self._refuse(is_filled(units), "numbers with a unit", fix, "such as")
+            fix = f"Pass {self._as_number} to drop the unit{self._or_as_text}"
+            self._refuse(is_filled(units), "holds numbers with a unit, such as", fix)
         else:
             allowed = [unit, ""] if matches(pa.array([unit]), numbers.CURRENCY)[0] else [unit]
             is_other = ~np.asarray(pc.is_in(units, pa.array(allowed)))
-            self._refuse(is_other, f"numbers with the unit {unit!r}", "Write them alike")
+            self._refuse_others(is_other, f"numbers with the unit {unit!r}")
         if decimal is None:
-            problem = "numbers whose mark may set off decimals or thousands"
-            fix = f"Pass {to_open_source('decimal', '.', ',')}"
-            self._refuse(matches(digits, numbers.UNCLEAR), problem, fix, "such as")
+            problem = "holds numbers whose mark may set off decimals or thousands, such as"
+            fix = f"Pass {to_open_source('decimal', '.', ',')}."
+            self._refuse(matches(digits, numbers.UNCLEAR), problem, fix)
         fits = matches(digits, numbers.SPELLINGS[decimal := decimal or "."])
-        self._refuse(~fits, f"numbers that fit {option('decimal', decimal)}", "Write them alike")
+        self._refuse_others(~fits, f"numbers that fit {option('decimal', decimal)}")
         self._refuse_codes(digits)
         if not self.form.is_declared:
-            fix = f"Write plain digits, or pass {self._as_number} to allow that"
-            self._refuse(numbers.are_long(digits), "numbers that would be rounded", fix, "such as")
+            fix = f"Write plain digits, or pass {self._as_number} to allow that{self._or_as_text}"
+            self._refuse(
+                numbers.are_long(digits), "holds numbers that would be rounded, such as", fix
+            )
         bare = pc.replace_substring_regex(digits, rf"[^-+\w{decimal}]", "")
         sizes = pc.replace_substring(bare, decimal, ".").cast(pa.float64())
         return pc.if_else(is_negative, pc.negate(sizes), sizes)
@@ -116,45 +118,53 @@ class _Distinct:
         by_day, by_month = parsed.day_first, parsed.month_first
         is_no_date = np.isnat(by_day) & np.isnat(by_month)
         spell = f"Pass {to_open_source('date_format', '%d/%m/%Y')}, in its own spelling"
-        self._refuse(is_no_date, "dates", spell if is_no_date.all() else None)
+        self._refuse_strays(is_no_date, "dates", spell if is_no_date.all() else None)
         if form.is_day_first is None:
-            problem = "dates that do not show whether the day or the month comes first"
-            fix = f"Pass {to_open_source('date_format', '%d/%m/%Y', '%m/%d/%Y')}"
-            self._refuse(by_day != by_month, problem, fix, "such as")
+            problem = (
+                "holds dates that do not show whether the day or the month comes first, such as"
+            )
+            fix = f"Pass {to_open_source('date_format', '%d/%m/%Y', '%m/%d/%Y')}."
+            self._refuse(by_day != by_month, problem, fix)
         instants, first = (by_day, "day") if form.is_day_first else (by_month, "month")
-        self._refuse(np.isnat(instants), f"dates with the {first} first", "Write them alike")
-        problem = f"dates {'with' if form.has_zone else 'without'} a time zone"
-        self._refuse(parsed.has_zone != form.has_zone, problem, "Write them alike")
+        self._refuse_others(np.isnat(instants), f"dates with the {first} first")
+        holds = f"dates {'with' if form.has_zone else 'without'} a time zone"
+        self._refuse_others(parsed.has_zone != form.has_zone, holds)
         kind = pa.timestamp("us", "UTC" if form.has_zone else None)
         return pa.array(instants).cast(kind if form.has_clock or form.has_zone else pa.date32())
 
     def time(self) -> pa.Array:
         times = dates.parse_times(self.values)
-        self._refuse(np.asarray(times.is_null()), "times of day")
+        self._refuse_strays(np.asarray(times.is_null()), "times of day")
         return times
+
+    def _refuse_strays(self, is_stray: np.ndarray, kind: str, fix: str | None = None) -> None:
+        if first := self.values.filter(is_stray).drop_null()[:1].to_pylist():
+            as_missing = to_open_source("missing_values", [first[0][:60]])
+            fix = fix or f"Correct it, or pass {as_missing} if it means none"
+            holds = f"held {kind} in training" if self.is_trained else f"holds {kind}"
+            self._refuse(is_stray, f"{holds}, but has", fix + self._or_as_text)
+
+    def _refuse_codes(self, digits: pa.Array) -> None:
+        if not (self.form.is_declared or self.is_trained):
+            fix = f"Pass {self._as_number}{self._or_as_text}"
+            self._refuse(matches(digits, numbers.CODE), "holds numbers, or codes, such as", fix)
+
+    def _refuse_others(self, is_other: np.ndarray, holds: str) -> None:
+        self._refuse(is_other, f"holds {holds}, but has", f"Write them alike{self._or_as_text}")
 
     @property
     def _as_number(self) -> str:
         return to_open_source("column_types", {self.name: "number"})
 
-    def _refuse_codes(self, digits: pa.Array) -> None:
-        if not (self.form.is_declared or self.is_trained):
-            fix = f"Pass {self._as_number}"
-            self._refuse(matches(digits, numbers.CODE), "numbers, or codes", fix, "such as")
+    @property
+    def _or_as_text(self) -> str:
+        """The end of a sentence with a remedy."""
+        if self.form.is_declared or self.is_trained:
+            return "."
+        return f", or pass {option('column_types', {self.name: 'text'})} to read it as categories."
 
-    def _refuse(
-        self, is_wrong: np.ndarray, holds: str, fix: str | None = None, link: str = "but has"
-    ) -> None:
-        """Raise for the first wrong cell that is not missing. By default it is called a stray."""
-        if not (is_wrong := is_wrong & is_filled(self.values)).any():
-            return
-        cell = self.values[at := int(is_wrong.argmax())].as_py()[:60]
-        problem = f"holds {holds}, {link} {cell!r}"
-        if fix is None:
-            fix = f"Correct it, or pass {to_open_source('missing_values', [cell])} if it means none"
-            problem = f"held {holds} in training, {link} {cell!r}" if self.is_trained else problem
-        if not (self.form.is_declared or self.is_trained):
-            fix += (
-                f", or pass {option('column_types', {self.name: 'text'})} to read it as categories"
-            )
-        raise CellError(self.indices.index(at).as_py(), problem, fix + ".")
+    def _refuse(self, is_wrong: np.ndarray, problem: str, fix: str) -> None:
+        """Raise for the first wrong cell that is not missing. It follows the `problem`."""
+        if (is_wrong := is_wrong & is_filled(self.values)).any():
+            cell = self.values[at := int(is_wrong.argmax())].as_py()[:60]
+            raise CellError(self.indices.index(at).as_py(), f"{problem} {cell!r}", fix)
