@@ -1,7 +1,8 @@
-"""The whole GPU check, on one card, in a quarter of an hour. It needs the `cuda` and `test` extras.
+"""The whole GPU check, on one card. It needs the `cuda` and `test` extras.
 
-The most important part runs first, each in a process of its own and with a time limit. Every line
-goes to the output file as it comes, so an interrupted check loses nothing.
+The most important part runs first, each in a process of its own and with a limit of at most nine
+minutes, which allows for cold caches. Every line goes to the output file as it comes, so an
+interrupted check loses nothing.
 """
 
 import argparse
@@ -21,46 +22,59 @@ from sklearn_xgbgpu._planning import devices
 
 ROOT = Path(__file__).parents[1]
 ON_CLUSTERS = "one_rank_per_gpu"
+# With the time that an interrupted part gets, it comes to under nine minutes.
+LONGEST, SECONDS_TO_REPORT = 510, 10
 
 
-def parts(rehearses):
-    """Each part's time limit in seconds, and its command."""
+def parts(rehearses, table=()):
+    """Each part's time limit in seconds, and its command. `table` are gpu_speed.py's arguments."""
 
     def tests(chosen, *files):
         which = ["-k", f"emulated and ({chosen})"] if rehearses else ["-m", "gpu", "-k", chosen]
-        return [sys.executable, "-m", "pytest", "-q", "--tb=short", *which, *files]
+        # An interrupted pytest still prints its failures, and where it was.
+        shown = "-v", "--tb=short", "-o", "faulthandler_timeout=120", "-p", "no:cacheprovider"
+        return [sys.executable, "-m", "pytest", *shown, *which, *files]
 
     def measure(name):
-        return [sys.executable, "benchmarks/gpu_speed.py", name, *["--rehearse"] * rehearses]
+        rehearsal = ["--rehearse"] * rehearses
+        return [sys.executable, "benchmarks/gpu_speed.py", name, *rehearsal, *table]
 
     def sanitizer(tool):
         options = "--tool", tool, "--error-exitcode", "1", "--print-limit", "10"
         return ["compute-sanitizer", *options, *tests("test_", "tests/kernels/test_cuda.py")]
 
-    fits = (f"tests/boosting/test_{name}.py" for name in ("gpu", "adapting", "working_set"))
+    sampling = (f"tests/boosting/test_{name}.py" for name in ("adapting", "working_set"))
     return {
-        "kernels": (90, tests("test_", "tests/kernels/test_cuda.py")),
-        "fits": (150, tests(f"not {ON_CLUSTERS}", *fits)),
-        "the_pass": (40, measure("the_pass")),
-        "a_round": (60, measure("a_round")),
-        "whole_fits": (270, measure("whole_fits")),
-        "fifty_million": (300, measure("fifty_million")),
-        "memcheck": (45, sanitizer("memcheck")),
-        "racecheck": (45, sanitizer("racecheck")),
-        "clusters": (90, tests(ON_CLUSTERS, "tests/boosting/test_gpu.py")),
-        "memory_plan": (90, measure("memory_plan")),
+        "kernels": (300, tests("test_", "tests/kernels/test_cuda.py")),
+        "fits": (LONGEST, tests(f"not {ON_CLUSTERS}", "tests/boosting/test_gpu.py")),
+        "a_table": (LONGEST, measure("a_table")),
+        "sampling": (300, tests("test_", *sampling)),
+        "the_pass": (180, measure("the_pass")),
+        "a_round": (240, measure("a_round")),
+        "whole_fits": (LONGEST, measure("whole_fits")),
+        "fifty_million": (LONGEST, measure("fifty_million")),
+        "memcheck": (300, sanitizer("memcheck")),
+        "racecheck": (300, sanitizer("racecheck")),
+        "clusters": (300, tests(ON_CLUSTERS, "tests/boosting/test_gpu.py")),
+        "memory_plan": (300, measure("memory_plan")),
     }
 
 
 def run(command, seconds, write):
-    """The verdict. A part is ended with all that it has started."""
-    if seconds < 5:
-        return "NOT RUN: the time was up"
+    """The verdict. A part past its limit is interrupted, and then ended with all it has started."""
     if not shutil.which(command[0]):
         return f"NOT RUN: {command[0]} is not on PATH"
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-    process = subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **output)
+    process = subprocess.Popen(
+        command,
+        cwd=ROOT,
+        env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        # A check that runs in the background has inherited an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     lines = []
 
     def copy():
@@ -72,6 +86,11 @@ def run(command, seconds, write):
     try:
         status = process.wait(seconds)
     except subprocess.TimeoutExpired:
+        # Code that waits for the card sees no SIGINT. At SIGABRT, Python prints its stacks.
+        for number in (signal.SIGINT, signal.SIGABRT):
+            process.send_signal(number)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_TO_REPORT)
         return f"FAILED: stopped after {seconds:.0f} s"
     finally:
         with suppress(ProcessLookupError):
@@ -86,7 +105,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu-check.txt"))
     parser.add_argument("--parts", nargs="+", choices=parts(False), default=list(parts(False)))
-    parser.add_argument("--seconds", type=float, default=900, help="for all parts together")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies each part's time limit")
+    parser.add_argument("--table", type=Path, help="a_table's rows, in place of made-up ones")
+    parser.add_argument("--label", default="label", help="the column of its classes")
     parser.add_argument(
         "--rehearse", action="store_true", help="tiny sizes on the tests' stand-in for a GPU"
     )
@@ -97,8 +118,10 @@ def main():
             sys.exit(f"NOT RUN ON A GPU: {problem}")
         card = devices.visible_gpus()[0].name
     commit = subprocess.getoutput(f"git -C '{ROOT}' describe --always --dirty")
-    deadline, verdicts = time.monotonic() + options.seconds, {}
+    table = ["--table", options.table.absolute(), "--label", options.label] if options.table else []
+    verdicts = {}
 
+    options.output.parent.mkdir(parents=True, exist_ok=True)
     with options.output.open("w", buffering=1) as file:
 
         def write(line):
@@ -108,8 +131,8 @@ def main():
         write(f"{card}; {os.cpu_count()} cores; XGBoost {xgboost.__version__}; commit {commit}")
         for name in options.parts:
             write(f"\n== {name}")
-            (limit, command), began = parts(options.rehearse)[name], time.monotonic()
-            verdicts[name] = run(command, min(limit, deadline - began), write)
+            (limit, command), began = parts(options.rehearse, table)[name], time.monotonic()
+            verdicts[name] = run(command, limit * options.scale, write)
             write(f"== {name}: {verdicts[name]}, {time.monotonic() - began:.0f} s")
         write("\n" + "\n".join(f"{name:<14} {verdict}" for name, verdict in verdicts.items()))
     sys.exit(any(not verdict.startswith("passed") for verdict in verdicts.values()))

@@ -4,11 +4,12 @@ import argparse
 import os
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import memory
 import numpy as np
@@ -18,6 +19,7 @@ from scale import PARTS_OF_A_FIT, seconds_by_part
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._kernels import gpu
+from sklearn_xgbgpu._planning import devices
 from sklearn_xgbgpu._utils import xgboost_version
 
 N_FEATURES = 38
@@ -37,12 +39,15 @@ class Sizes:
     lake_files: int = 200
     rows_a_file: int = 250_000
     lake_classes: int = 400
+    ledger_rows: int = 1_200_000
+    # With its label, in place of a made-up ledger.
+    table: tuple[Path, str] | None = None
 
     def draw(self, n_rows, draw):
         return blobs(n_rows, N_FEATURES, self.classes, draw)
 
 
-REHEARSAL = Sizes(1500, 12, 300, 200, 1, 2, 10, 2, 500, 12)
+REHEARSAL = Sizes(1500, 12, 300, 200, 1, 2, 10, 2, 500, 12, 1200)
 
 
 def ours(n_rounds):
@@ -53,6 +58,56 @@ def ours(n_rounds):
 def against(ratio, target, at_most=False):
     is_met = ratio <= target if at_most else ratio >= target
     return f"{ratio:.2f}", f"{target} ({'met' if is_met else 'MISSED'})"
+
+
+@contextmanager
+def busy_shares():
+    """Yields a list that gains the share of time in which a kernel ran, ten times a second."""
+    shares, done = [], threading.Event()
+    with devices.gpu_meter(devices.visible_gpus()[0].uuid) as meter, ThreadPoolExecutor(1) as pool:
+
+        def watch():
+            while not shares or not done.wait(0.1):
+                shares.append(meter()[1])
+
+        watching = pool.submit(watch)
+        try:
+            yield shares
+        finally:
+            done.set()
+            watching.result()
+
+
+def ledger(n_rows, n_classes, draw):
+    """Numbers, a date, and a supplier's name whose first word hints at the class."""
+    X, y = blobs(n_rows, 4, n_classes, draw)
+    words = (
+        np.random.default_rng(0).choice(list("aeioubdkmnrst"), (4 * n_classes, 7)).view("U7")[:, 0]
+    )
+    rng = np.random.default_rng(draw + 1)
+    own = words[np.where(rng.random(n_rows) < 0.8, y, rng.integers(n_classes, size=n_rows))]
+    other = words[n_classes + rng.zipf(1.3, n_rows) % (3 * n_classes)]
+    days = np.datetime64("2020-01-01") + rng.integers(1500, size=n_rows)
+    return as_frame(X, y).assign(supplier=own + " " + other + " ltd", day=days)
+
+
+def a_table(sizes):
+    """A default fit of a table with text, from Parquet, on the card and on the host."""
+    header("Device", "Rounds", "Held-out macro recall", "Seconds", "To round 0", "Card busy")
+    with tempfile.TemporaryDirectory() as folder:
+        path, label = sizes.table or (Path(folder, "ledger.parquet"), "label")
+        if not sizes.table:
+            ledger(sizes.ledger_rows, sizes.lake_classes, 0).to_parquet(path)
+        # The first fit compiles the kernels.
+        for device, n_rounds in (("cuda", 1), ("cuda", None), ("cpu", None)):
+            model = XGBGPUClassifier(device=device, backend="local", prior_correction="auto")
+            model.set_params(n_estimators=n_rounds or model.n_estimators)
+            with busy_shares() as busy:
+                _, seconds = timed(partial(model.fit, path, label))
+            assert model.text_features_ or sizes.table, "The fit has read no column as text."
+            times = f"{seconds:.1f}", f"{model.history_['seconds'].iloc[0]:.1f}"
+            cells = len(model.history_), f"{model.best_score_:.3f}", *times, f"{np.mean(busy):.0%}"
+            row(device + ", with cold caches" * bool(n_rounds), *cells)
 
 
 def the_pass(sizes):
@@ -96,23 +151,10 @@ def a_round(sizes):
     os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     (X, y), (X_val, y_val) = sizes.draw(sizes.rows, 0), sizes.draw(sizes.scored_rows, 1)
     ours(3).fit(X[: len(y_val)], y[: len(y_val)], X_val=X_val, y_val=y_val)
-    set_param = xgboost.Booster.set_param
-
-    def only_at_first(booster, params, *value):
-        """XGBoost rebuilds its updater after each call. This fit shows what that costs."""
-        if "gamma" not in params or "tree_method" in params or not booster.num_boosted_rounds():
-            set_param(booster, params, *value)
-
-    def milliseconds():
-        parts = seconds_by_part(lambda: ours(sizes.peer_rounds).fit(X, y, X_val=X_val, y_val=y_val))
-        return [f"{1e3 * part:.0f}" for part in parts]
-
-    columns = [[*PARTS_OF_A_FIT, "whole fit"], milliseconds()]
-    with patch.object(xgboost.Booster, "set_param", only_at_first):
-        columns.append(milliseconds())
-    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)", "With no set_param")
-    for cells in zip(*columns, strict=True):
-        row(*cells)
+    parts = seconds_by_part(lambda: ours(sizes.peer_rounds).fit(X, y, X_val=X_val, y_val=y_val))
+    header(f"{sizes.rows:,} rows, {sizes.peer_rounds} rounds", "In all (ms)")
+    for name, seconds in zip([*PARTS_OF_A_FIT, "whole fit"], parts, strict=True):
+        row(name, f"{1e3 * seconds:.0f}")
 
 
 class Peer:
@@ -184,10 +226,12 @@ def whole_fits(sizes):
     if not (passed := history["macro_recall"] >= target).any():
         sys.exit(f"MISSED: we reach {history['macro_recall'].max():.3f} in {len(passed)} rounds.")
     model = ours(int(passed.argmax()) + 1)
-    seconds = np.median([timed(lambda: model.fit(*rows))[1] for _ in range(3)])
+    with busy_shares() as busy:
+        seconds = np.median([timed(lambda: model.fit(*rows))[1] for _ in range(3)])
     recall = macro_recall(test[1], model.predict(test[0]), model.classes_)
     assert recall >= target - 1e-9, recall
-    row("ours, median of 3", model.n_estimators, f"{recall:.3f}", f"{seconds:.2f}", "", "")
+    title = f"ours, median of 3, with the card {np.mean(busy):.0%} busy"
+    row(title, model.n_estimators, f"{recall:.3f}", f"{seconds:.2f}", "", "")
     row("XGBoost beside ours", "", "", "", *against(peer_seconds / seconds, 30))
     predicting = prediction_seconds(model, unlabelled)
     times = f"{peer_predicting:.3f} against {predicting:.3f}"
@@ -216,7 +260,7 @@ def projected_trees(sizes, rows, test, target, our_seconds):
 def fifty_million(sizes):
     """The reference job from Parquet, with the defaults and what a 24 GB card has free."""
     limit, shape = 22 * 2**30, (sizes.rows_a_file, N_FEATURES, sizes.lake_classes)
-    in_use = memory.gpu_bytes_in_use() if sizes is not REHEARSAL else lambda: 0
+    in_use = memory.gpu_bytes_in_use() if sizes.rows > REHEARSAL.rows else lambda: 0
     model = XGBGPUClassifier(device="cuda", backend="local", memory_limit=limit)
 
     def write(part):
@@ -224,12 +268,14 @@ def fifty_million(sizes):
 
     with tempfile.TemporaryDirectory() as lake, ThreadPoolExecutor() as pool:
         list(pool.map(write, range(sizes.lake_files)))
-        (_, seconds), peak = peak_growth(lambda: timed(lambda: model.fit(lake, "label")), in_use)
+        with busy_shares() as busy:
+            fit = partial(model.fit, lake, "label")
+            (_, seconds), peak = peak_growth(lambda: timed(fit), in_use)
     plan, test = model.memory_plan_, as_frame(*blobs(*shape))
     assert not plan.notes and peak <= limit, (plan, peak)
     recall = macro_recall(test["label"], model.predict(test), model.classes_)
-    header("Rows", "Rounds", "Test macro recall", "Plan (MiB)", "Peak", "Seconds", "Target")
-    cells = f"{recall:.3f}", plan.bytes_per_worker // 2**20, peak // 2**20
+    header("Rows", "Rounds", "Test macro recall", "Plan (MiB)", "Peak", "Busy", "Seconds", "Target")
+    cells = f"{recall:.3f}", plan.bytes_per_worker // 2**20, peak // 2**20, f"{np.mean(busy):.0%}"
     n_rows = sizes.lake_files * sizes.rows_a_file
     row(f"{n_rows:,}", len(model.history_), *cells, *against(seconds, 180, at_most=True))
 
@@ -239,13 +285,16 @@ def memory_plan(_):
 
 
 PARTS = {
-    part.__name__: part for part in (the_pass, a_round, whole_fits, fifty_million, memory_plan)
+    part.__name__: part
+    for part in (a_table, the_pass, a_round, whole_fits, fifty_million, memory_plan)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=PARTS)
     parser.add_argument("--rehearse", action="store_true")
+    parser.add_argument("--table", type=Path)
+    parser.add_argument("--label")
     options, card = parser.parse_args(), nullcontext()
     if options.rehearse:
         if options.part == "memory_plan":
@@ -254,5 +303,6 @@ if __name__ == "__main__":
         from emulation import emulated_gpu
 
         card = emulated_gpu()
+    sizes = REHEARSAL if options.rehearse else Sizes()
     with card:
-        PARTS[options.part](REHEARSAL if options.rehearse else Sizes())
+        PARTS[options.part](replace(sizes, table=options.table and (options.table, options.label)))

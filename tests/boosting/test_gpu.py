@@ -5,6 +5,7 @@
 
 import gc
 import os
+import runpy
 import subprocess
 import sys
 import threading
@@ -40,6 +41,7 @@ from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._utils import xgboost_version
 
 real = pytest.mark.gpu
+_CHECK = Path(__file__).parents[2] / "benchmarks" / "gpu.py"
 # A real card bins the rows in its own way, and it takes more of them to even that out.
 _N_ROWS, _N_VAL_ROWS = (20_000, 5000) if devices.visible_gpus() else (2000, 400)
 FRAME, VAL = make_frame(_N_ROWS, 30), make_frame(_N_VAL_ROWS, 30, seed=1)
@@ -310,13 +312,22 @@ def test_a_fit_keeps_out_of_another_allocator():
 
 @pytest.mark.slow
 def test_the_gpu_check_runs_on_the_stand_in(tmp_path):
-    script, output = Path(__file__).parents[2] / "benchmarks" / "gpu.py", tmp_path / "check.txt"
-    command = [sys.executable, script, "--rehearse", "--output", output, "--parts"]
-    subprocess.run([*command, "the_pass", "a_round", "whole_fits"], check=True)
-    assert "XGBoost beside ours, predicting" in output.read_text()
-    assert subprocess.run([*command, "kernels", "the_pass", "--seconds", "6"]).returncode == 1
-    *_, first, second = output.read_text().splitlines()
-    assert "FAILED: stopped after" in first and "NOT RUN: the time was up" in second
+    output = tmp_path / "new" / "check.txt"
+    command = [sys.executable, _CHECK, "--rehearse", "--output", output, "--parts"]
+    subprocess.run([*command, "a_table", "the_pass", "a_round", "whole_fits"], check=True)
+    for words in ("Card busy", "cuda, with cold caches", "XGBoost beside ours, predicting"):
+        assert words in output.read_text()
+    assert subprocess.run([*command, "kernels", "--scale", "0.01"]).returncode == 1
+    assert "FAILED: stopped after 3 s" in output.read_text().splitlines()[-1]
+
+
+def test_a_part_of_the_gpu_check_that_is_stopped_keeps_its_traceback():
+    check, lines = runpy.run_path(str(_CHECK)), []
+    stuck = [sys.executable, "-S", "-c", "import time\ndef stuck(): time.sleep(60)\nstuck()"]
+    assert check["run"](stuck, 1, lines.append) == "FAILED: stopped after 1 s"
+    assert "in stuck" in "".join(lines) and lines[-1] == "KeyboardInterrupt"
+    longest = max(limit for limit, _ in check["parts"](False).values())
+    assert longest + 2 * check["SECONDS_TO_REPORT"] < 9 * 60
 
 
 @real
