@@ -65,6 +65,13 @@ class Tracker:
     port: int
 
 
+def start_tracker(
+    workspace: Workspace, _: Sequence[Partition], tracker: Tracker, timeout: float
+) -> dict[str, Any]:
+    """Start the tracker on this worker, and return what the ranks need to join it."""
+    return tracker_address(workspace, _, tracker, launch_tracker(workspace, tracker), timeout)
+
+
 def launch_tracker(workspace: Workspace, tracker: Tracker) -> Handle[subprocess.Popen]:
     """Returns at once, so that the tracker starts while the rows load."""
     config = {

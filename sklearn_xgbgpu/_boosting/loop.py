@@ -49,6 +49,10 @@ class TrainingState:
     def copy(self, booster: xgboost.Booster | None) -> "TrainingState":
         return TrainingState(booster, list(self.history), dict(self.counts), self.first_round)
 
+    def judged_history(self) -> pd.DataFrame:
+        """The rounds that the policy decides on."""
+        return pd.DataFrame(self.history[self.first_round :], dtype=float)
+
     def up_to(self, last_round: int) -> "TrainingState":
         """With a booster of its own, which ends at that round."""
         assert self.booster is not None
@@ -150,28 +154,11 @@ def _set_up(
 def best_round(task: TrainTask, state: TrainingState) -> int:
     if task.policy is None or task.scoring is None:
         return len(state.history) - 1
-    history = _History().of(state)
+    history = state.judged_history()
     position = task.policy.best_round(history)
     if not 0 <= position < len(history):
         raise ValueError(f"best_round gave {position}, but the history has {len(history)} rows.")
     return state.first_round + int(position)
-
-
-class _History:
-    """The rounds that the policy decides on, as a frame. Each is converted once."""
-
-    def __init__(self) -> None:
-        self._rows, self._names = np.empty((0, 0)), pd.Index([])
-
-    def of(self, state: TrainingState) -> pd.DataFrame:
-        records = state.history[state.first_round :]
-        if not len(self._rows):
-            self._names = pd.Index(list(records[-1]), object)
-            self._rows = np.empty((0, len(self._names)))
-        names = self._names.tolist()
-        new = ([each.get(name, np.nan) for name in names] for each in records[len(self._rows) :])
-        self._rows = np.vstack([self._rows, *new])
-        return pd.DataFrame(self._rows.copy(), columns=self._names, copy=False)
 
 
 class _Loop:
@@ -190,7 +177,6 @@ class _Loop:
         self._state = task.state.copy(None)
         self._checkpoint_due = 0.0
         self._peak = np.zeros(2)
-        self._history = _History()
 
     def run(self) -> TrainingState:
         state, task = self._state, self._task
@@ -228,7 +214,7 @@ class _Loop:
         """
         policy, stops, is_cancelled = self._task.policy, False, True
         if policy is not None and self._state.history and self._rank == 0:
-            stops = collective.alone(policy.should_stop, self._history.of(self._state))
+            stops = collective.alone(policy.should_stop, self._state.judged_history())
         with suppress(InterruptedError):
             self._workspace.raise_if_cancelled()
             is_cancelled = False

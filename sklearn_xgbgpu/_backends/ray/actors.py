@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .agent import Agent
-from .base import Worker
+import ray
+from ray.util import scheduling_strategies
+
+from ..agent import Agent
+from ..base import Worker
 
 # A new actor spends seconds on imports, so one that finished cleanly waits this long for the next
 # fit, as Ray's own idle workers do.
@@ -24,8 +27,6 @@ class _RayAgent(Agent):
         super().__init__(lease=math.inf)  # Ray ends an actor together with its driver
 
     def describe(self, threads: int, device: str) -> Worker:
-        import ray
-
         address = ray.util.get_node_ip_address()
         return Worker.here(f"{address} pid {os.getpid()}", address, threads, device)
 
@@ -36,15 +37,10 @@ class _RayAgent(Agent):
 
 @contextmanager
 def gpu_actor(group: Any, bundle: int) -> Iterator[Any]:
-    """Always a new process: only its end gives the GPU's memory back."""
-    import ray
-    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-    actor = _new(
-        num_cpus=group.bundle_specs[bundle]["CPU"],
-        num_gpus=1,
-        scheduling_strategy=PlacementGroupSchedulingStrategy(group, bundle),
-    )
+    """Yield a new actor. Only the end of its process gives the GPU's memory back."""
+    strategy = scheduling_strategies.PlacementGroupSchedulingStrategy(group, bundle)
+    n_cpus = group.bundle_specs[bundle]["CPU"]
+    actor = _new(num_cpus=n_cpus, num_gpus=1, scheduling_strategy=strategy)
     try:
         yield actor
     finally:
@@ -53,14 +49,10 @@ def gpu_actor(group: Any, bundle: int) -> Iterator[Any]:
 
 @contextmanager
 def cpu_actor(node: str) -> Iterator[Any]:
-    """It holds no resources, so that it can outlast the placement group that holds its CPUs."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
+    """Yield an idle or a new actor. It holds no resources, so it outlasts the placement group."""
     place = ray.get_runtime_context().get_job_id(), node
-    actor = _reopened(place) or _new(
-        num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
-    )
+    strategy = scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    actor = _reopened(place) or _new(num_cpus=0, scheduling_strategy=strategy)
     try:
         yield actor
     except BaseException:
@@ -74,14 +66,10 @@ def cpu_actor(node: str) -> Iterator[Any]:
 
 
 def _new(**options: Any) -> Any:
-    import ray
-
     return ray.remote(_RayAgent).options(**options).remote()
 
 
 def _reopened(place: Any) -> Any:
-    import ray
-
     for timer, (own_place, actor) in _idle.copy().items():
         if own_place == place and _idle.pop(timer, None):  # another thread may have come first
             timer.cancel()

@@ -33,9 +33,10 @@ class Scan:
             return features, start, rows.labels[at]
 
         def score(gathered: tuple[Any, ...]) -> np.ndarray:
-            features, start, labels = (a if a is None else xp.asarray(a) for a in gathered)
-            p = self._probabilities(features, start)[xp.arange(len(labels)), labels]
-            return 1 - self._device.to_host(p)
+            features, start, labels = gathered
+            start = None if start is None else xp.asarray(start)
+            p = self._probabilities(xp.asarray(features), start)
+            return 1 - self._device.to_host(p[xp.arange(len(labels)), xp.asarray(labels)])
 
         block_ends = positions.searchsorted([span.stop for span in rows.spans()])
         edges = np.union1d(block_ends, np.arange(0, len(positions) + 1, self._step))
