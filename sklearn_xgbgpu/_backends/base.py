@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -59,6 +59,9 @@ class Worker:
     def here(cls, name: str, address: str, threads: int, device: str) -> "Worker":
         """Describe this process. Its GPU is the first visible one, as Dask-CUDA and Ray arrange."""
         gpus = [] if device == "cpu" else devices.visible_gpus()
+        free_disk = 0
+        with suppress(OSError):  # a read-only container has no such folder
+            free_disk = shutil.disk_usage(tempfile.gettempdir()).free
         return cls(
             name=name,
             host=address,
@@ -70,7 +73,7 @@ class Worker:
             has_cupy=bool(gpus) and devices.has_cupy(),
             versions=f"sklearn_xgbgpu {__version__} and XGBoost {xgboost.__version__}",
             ulimit=ulimits.memory_cause(),
-            free_disk=shutil.disk_usage(tempfile.gettempdir()).free,
+            free_disk=free_disk,
         )
 
 
@@ -138,7 +141,7 @@ class Workspace:
         return Handle(len(self._held) - 1)
 
     def take(self, handle: Handle[_Value]) -> _Value:
-        """Once, so that the job that takes it can free it."""
+        """Give the value and forget it, so that the job that takes it can free it."""
         value, self._held[handle.position] = self._held[handle.position], None
         return value
 

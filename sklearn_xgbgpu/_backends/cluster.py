@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
 from sklearn_xgbgpu_connectors.frames import engines
-from sklearn_xgbgpu_connectors.source import Partition, Source
+from sklearn_xgbgpu_connectors.source import Home, Partition, Source
 from sklearn_xgbgpu_connectors.urls import (
     LOST_IN_PICKLE,
     SecretUrl,
@@ -67,7 +67,7 @@ class _Watch:
 
 @contextmanager
 def reaching(address: str) -> Iterator[None]:
-    """Around an engine's attempt to connect, whose errors quote the address."""
+    """Keep the address's secret out of the errors of an engine's attempt to connect."""
     if has_lost_secret(address):
         raise ArgumentError("The backend's address" + LOST_IN_PICKLE)
     with redacting([address]):
@@ -88,7 +88,7 @@ def with_variable(name: str, value: str) -> Iterator[None]:
 
 
 class ClusterSession(Session):
-    home: ClassVar[str]
+    home: ClassVar[Home]
 
     def __init__(self, backend: ClusterBackend, workers: list[Worker]) -> None:
         self.backend, self.workers = backend, workers
@@ -108,7 +108,7 @@ class ClusterSession(Session):
     def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition: ...
 
     def _has_left(self, worker: int) -> bool:
-        """For engines whose calls to a dead worker wait instead of failing."""
+        """Whether the worker is gone, for engines whose calls to it would wait and not fail."""
         return False
 
     def stage(self, source: Source, columns: Sequence[str]) -> Source:
