@@ -148,16 +148,8 @@ def test_warm_start_refuses_what_it_cannot_continue():
     model = classifier(warm_start=True).fit(frame, "label")
     with pytest.raises(ValueError, match="at least the 6 rounds"):
         model.set_params(n_estimators=2).fit(frame, "label")
-    with pytest.raises(ValueError, match="must go on with strategy='shared'"):
+    with pytest.raises(ValueError, match="must go on with `strategy='shared'"):
         model.set_params(strategy="per_class").fit(frame, "label")
-
-
-def test_warm_start_warns_when_other_rows_are_held_out():
-    frame, model = make_frame(), classifier(warm_start=True, early_stopping=True)
-    with warnings.catch_warnings(action="error"):
-        model.fit(frame[:1000], "label").fit(frame[:1000], "label")
-    with pytest.warns(UserWarning, match="holds out other rows"):
-        model.fit(frame, "label")
 
 
 def test_warm_start_keeps_the_correction_of_an_absent_class():

@@ -140,6 +140,10 @@ class Workspace:
         self._held.append(value)
         return Handle(len(self._held) - 1)
 
+    def get(self, handle: Handle[_Value]) -> _Value:
+        value: _Value = self._held[handle.position]
+        return value
+
     def take(self, handle: Handle[_Value]) -> _Value:
         """Give the value and forget it, so that the job that takes it can free it."""
         value, self._held[handle.position] = self._held[handle.position], None

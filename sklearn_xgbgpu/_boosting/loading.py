@@ -1,50 +1,60 @@
-"""A rank's first job: reading and encoding its rows."""
+"""A rank's first job: encoding its rows from the spool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Workspace
-from .._data.deferred import DeferredMargins
-from .._data.reuse import Reuse
-from .._data.rows import Rows, Shard
+from .._data.block import Block
+from .._data.rows import DeferredMargins, Rows
 from .._data.schema import Schema
+from .._data.spool import Share
 from .._data.weighing import Weighing
+from .._linear.start import LinearStart
 from .._planning import host
-from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from . import collective
+from .._utils.threads import ordered_map
 from .device import Device
 
-# Threads, and the values that each decodes at once. More of either holds more in memory, which pays
-# only where a GPU is waiting.
-_MOST_READING_THREADS, _MOST_VALUES_A_THREAD = 8, 2**24
+# More hold more in memory, which pays only where a GPU is waiting.
+_MOST_THREADS = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadTask:
+    """What one rank loads, and how.
+
+    Attributes
+    ----------
+    is_held_out : the validation rows were held out at random, so outliers' weights are capped
+    hidden_shares : by position, the share of the training rows in which a column is emptied
+    defers : the training rows keep the linear start's inputs in place of its margins
+    uploads : rows go straight to the GPU, each block while the next are being encoded
+    training_budget, validation_budget : the bytes of margins to keep in memory
+    """
+
+    training: Share
+    validation: Share | None
+    is_held_out: bool
     schema: Schema
     weighing: Weighing
+    linear: LinearStart | None
+    hidden_shares: Mapping[int, float]
+    seed: int
+    defers: bool
+    uploads: bool
     block_rows: int
     threads: int
-    shards: Sequence[Shard]
-    reuse: Reuse
-    # Whether rows go straight to the GPU, each batch while the next are being encoded.
-    uploads: bool
-    # The bytes of the linear start's margins to keep in memory, for training and for validation.
-    margin_budgets: tuple[float, float]
-    # For the rank that starts it.
-    tracker: collective.Tracker | None
+    training_budget: float
+    validation_budget: float
 
 
 class RankRows(NamedTuple):
     training: Rows
     validation: Rows
-    # For the matrix that is built from them.
-    reuse: Reuse
 
 
 @dataclass(frozen=True)
@@ -54,57 +64,50 @@ class Loaded:
     class_rows: np.ndarray
     weight_by_class: np.ndarray
     rows: Handle[RankRows]
-    tracker: Handle | None
 
 
-def load(workspace: Workspace, partitions: Sequence[Partition], task: LoadTask) -> Loaded:
-    """The first shard is for training, less its held-out rows. A second is for validation."""
-    tracker = collective.launch_tracker(workspace, task.tracker) if task.tracker else None
-    n_first = len(task.shards[0].pieces)
-    reuse = task.reuse.given(task.block_rows)
-    both = reuse.borrowed(
-        lambda: _read(workspace, partitions[:n_first], task.shards[0], task, 0),
-        lambda pair: sum(rows.n_bytes for rows in pair),
-        workspace.cleanup,
-    )
-    training, validation = (rows.copy() for rows in both)
-    # An outlier that chance has held out must not decide when to stop.
-    validation.weights = validation.weights.clip(0, task.weighing.class_ceilings[validation.labels])
-    for shard in task.shards[1:]:
-        validation, _ = _read(workspace, partitions[n_first:], shard, task, 1)
-    factors = task.weighing.class_weights.astype(np.float32)
-    if (factors != 1).any():
-        training.weights = training.weights * factors[training.labels]
-    if len(training) >= host.ROWS_WORTH_A_TRIM:
-        host.return_freed_memory()  # what reading took would otherwise add to the peak
-    sets = training, validation
-    for rows in sets:
+def load(workspace: Workspace, _: Sequence[Partition], task: LoadTask) -> Loaded:
+    """Encode the rank's training and validation rows, and keep them on its worker."""
+    deferred = DeferredMargins(task.linear.margins) if task.linear and task.defers else None
+    training = Rows(task.block_rows, task.training_budget, deferred)
+    validation = Rows(task.block_rows, task.validation_budget)
+    for rows, share in ((training, task.training), (validation, task.validation)):
         workspace.cleanup.callback(rows.features.close)
         workspace.cleanup.callback(rows.margins.close)
-    n_codes = len(task.shards[-1].reader.classes)
+        if share:
+            _fill(rows, share.blocks(workspace), task, is_training=rows is training)
+    if len(training) >= host.ROWS_WORTH_A_TRIM:
+        host.return_freed_memory()  # what encoding took would otherwise add to the peak
+    n_codes = len((task.validation or task.training).classes)
     totals = training.by_class(n_codes, task.weighing.ceiling), validation.by_class(n_codes)
     class_rows, weight_by_class = np.stack(totals, axis=1)
-    return Loaded(
-        class_rows.astype(np.int64),
-        weight_by_class,
-        workspace.hold(RankRows(*sets, reuse.given(task.weighing.class_weights.tobytes()))),
-        tracker,
+    held = workspace.hold(RankRows(training, validation))
+    return Loaded(class_rows.astype(np.int64), weight_by_class, held)
+
+
+def _fill(rows: Rows, blocks: Iterator[Block], task: LoadTask, is_training: bool) -> None:
+    schema, linear, weighing = task.schema, task.linear, task.weighing
+    step = schema.rows_at_once(linear.model.most_rows if linear else 2**31)
+
+    def encode(block: Block) -> tuple[Any, ...]:
+        weights, margins = block.weights, None
+        if is_training:
+            block = block.hiding(task.hidden_shares, task.seed)
+            weights = weights * weighing.class_weights.astype(np.float32)[block.codes]
+        elif task.is_held_out:  # an outlier that chance has held out must not decide when to stop
+            weights = weights.clip(0, weighing.class_ceilings[block.codes])
+        if linear:
+            inputs = linear.inputs(block, is_training)
+            margins = inputs if rows.deferred else linear.margins(inputs, np.arange(len(block)))
+        return schema.encode(block.batch(), block.roles, block.where), block.codes, weights, margins
+
+    pieces = (
+        block.take(slice(start, start + step)) if len(block) > step else block
+        for block in blocks
+        for start in range(0, len(block), step)
     )
-
-
-def _read(
-    workspace: Workspace, partitions: Sequence[Partition], shard: Shard, task: LoadTask, index: int
-) -> tuple[Rows, Rows]:
-    deferred = DeferredMargins(shard.linear) if shard.linear and shard.defers else None
-    budgets = task.margin_budgets
-    sets = Rows(task.block_rows, budgets[index], deferred), Rows(task.block_rows, budgets[1])
-    limits = min(task.threads, _MOST_READING_THREADS), _MOST_VALUES_A_THREAD
-    if task.uploads:
-        limits = task.threads, CELLS_AT_ONCE_ON_A_GPU
+    threads = task.threads if task.uploads else min(task.threads, _MOST_THREADS)
     with Device.opened(on_gpu=task.uploads, threads=1) as device:
-        for parts in shard.encoded(partitions, task.schema, *limits, workspace.raise_if_cancelled):
-            for rows, (features, *labelled) in zip(sets, parts, strict=False):
-                rows.append(device.xp.asarray(features) if task.uploads else features, *labelled)
-        for rows in sets:
-            rows.finish()
-    return sets
+        for features, *labelled in ordered_map(encode, pieces, threads):
+            rows.append(device.xp.asarray(features) if task.uploads else features, *labelled)
+        rows.finish()

@@ -137,7 +137,7 @@ def _set_up(
         params=params,
         schema=task.schema,
         intercept=task.intercept,
-        matrices=Matrices(task.schema, params, *where, rows.reuse, cleanup, fills),
+        matrices=Matrices(task.schema, params, *where, fills),
         rows=rows.training,
         is_weighted=task.is_weighted,
         weighing=task.weighing,

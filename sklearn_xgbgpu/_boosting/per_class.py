@@ -20,7 +20,7 @@ class PerClass:
         self._complete_margins(rows, inputs.intercept)
         weights = self._weights = StockWeights(rows.weights, inputs.weighing, params)
         for_bins = weights.for_bins() if inputs.is_weighted else None
-        matrix = inputs.matrices.first(lambda: inputs.matrices.build(rows, for_bins))
+        matrix = inputs.matrices.build(rows, for_bins)
         rows.features.close()
         rows.margins.close()
         self._matrix: xgboost.DMatrix | None = matrix

@@ -11,11 +11,12 @@ from sklearn_xgbgpu_connectors.source import Source
 
 from .._backends.base import Request
 from .._backends.local import local_session
-from .._data.inputs import open_input
 from .._estimator import XGBGPUClassifier
-from .._fit.profiling import summarise
-from .._fit.screening import screened
+from .._fit.dataset import make_dataset, screen
+from .._fit.inputs import Inputs
+from .._fit.origin import Origin
 from .._fit.settings import Settings
+from .._fit.table import split_table
 from .._planning.memory import plan_job
 from .._planning.oom import diagnose_oom
 from .._planning.relevance import Relevance
@@ -57,9 +58,12 @@ def _measured(
         categorical_features=categorical or "auto", strategy=strategy or "auto"
     ).get_params()
     with local_session(Request()) as session:
-        training = open_input(source, label)
-        found = summarise(session, Settings.checked(arguments), training, None, None, False)
-        relevance = screened(session, found)
+        settings = Settings.checked(arguments)
+        inputs = Inputs.open(settings, (source, label, None))
+        table = inputs.read(session, inputs.staged(session)).without_copies(session)
+        split = split_table(session, settings, table, fraction=settings.validation_fraction)
+        found = make_dataset(session, settings, inputs, split, Origin())
+        relevance = screen(session, found)
     return {
         "n_rows": found.n_rows,
         "n_val_rows": found.n_val_rows,

@@ -1,7 +1,7 @@
 """The global list of classes, and each row's code and weight."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,25 +11,32 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sklearn_xgbgpu_connectors.arrow_types import whole_as_integers
 from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.frames.objects import check_times_of_day
 
 from . import names, values
 from .inputs import Roles
-from .profile import Profile, check_labels
 
+MAX_CLASSES = 50_000
 # With more classes than this, and than this share of the rows, most have a single row.
 _FEWEST_IDS, _ID_SHARE = 100, 0.8
 
 
-def distinct_labels(profile: Profile, roles: Roles) -> pa.Array:
-    found = [partition.labels for partition in profile.partitions if len(partition.labels)]
-    return _distinct(found, roles)
+@dataclass(frozen=True)
+class LabelCounts:
+    """One block's rows and weight by label. `heaviest` has some rows' labels and weights."""
+
+    labels: pa.Array
+    rows: np.ndarray
+    weight: np.ndarray
+    heaviest: tuple[pa.Array, np.ndarray] | None
 
 
-def _distinct(found: list[pa.Array], roles: Roles) -> pa.Array:
-    joined = _joined(found, roles.label_name)
-    labels = values.decoded(joined).unique().sort()
+def distinct_labels(blocks: Sequence[LabelCounts], roles: Roles) -> pa.Array:
+    """Check the blocks' labels, and give each once, in order."""
+    joined = _joined([counts.labels for counts in blocks], roles.label_name)
+    labels = whole_as_integers(values.decoded(joined)).unique().sort()
     if joined.type == pa.uuid():
         labels = labels.cast(pa.binary(16)).cast(pa.uuid())
     check_labels(labels, roles)
@@ -37,32 +44,41 @@ def _distinct(found: list[pa.Array], roles: Roles) -> pa.Array:
     return labels
 
 
-def training_classes(profile: Profile, roles: Roles, earlier: pa.Array | None = None) -> pa.Array:
-    """In order, together with the `earlier` ones of a warm start."""
-    classes, n_rows = distinct_labels(profile, roles), sum(profile.row_counts)
-    n_new = len(classes)
-    if earlier is not None:
-        new = classes.filter(codes_of(classes, earlier) < 0)
-        if not (n_new := len(new)):
-            return earlier
-        classes = _distinct([earlier, new], roles)
+def check_labels(distinct: pa.Array, roles: Roles) -> None:
+    if pa.types.is_floating(distinct.type):
+        is_odd = pc.or_(pc.not_equal(pc.floor(distinct), distinct), pc.is_inf(distinct))
+        if len(odd := distinct.filter(is_odd)):
+            raise DataError(
+                f"Unknown label type: continuous. {roles.label_name} holds values such as "
+                f"{odd[0].as_py()}. If they really are classes, convert them to text."
+            )
+    if len(distinct) > MAX_CLASSES:
+        raise DataError(
+            f"{roles.label_name} has more than {MAX_CLASSES:,} classes, which looks like an ID "
+            "or an amount. Check that it is the right column."
+        )
+
+
+def check_training_classes(classes: pa.Array, n_rows: int, roles: Roles) -> None:
     if len(classes) < 2:
         raise DataError(
             f"{roles.label_name} has only one class, {classes[0].as_py()!r}. A classifier needs "
             "at least two."
         )
-    if n_new > max(_FEWEST_IDS, _ID_SHARE * n_rows):
+    if len(classes) > max(_FEWEST_IDS, _ID_SHARE * n_rows):
         raise DataError(
-            f"{roles.label_name} has {n_new:,} different values in {n_rows:,} rows, which "
+            f"{roles.label_name} has {len(classes):,} different values in {n_rows:,} rows, which "
             "looks like an ID or an amount. Check that it is the right column."
         )
     if classes.type == pa.large_string():
         _warn_of_twins(classes.to_pylist(), roles)
-    return classes
 
 
 def _warn_of_twins(labels: list[str], roles: Roles) -> None:
-    """One letter and its capital are likely to be meant as two classes."""
+    """Warn of labels that differ only in spelling.
+
+    One letter and its capital are likely to be meant as two classes.
+    """
     first_spelling: dict[str, str] = {}
     for label in labels:
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
@@ -81,7 +97,7 @@ def as_numpy(classes: pa.Array) -> np.ndarray:
 
 
 def as_python(classes: np.ndarray) -> list[Any]:
-    """NumPy's own `tolist` turns dates with nanoseconds into integers."""
+    """List the labels. NumPy's own `tolist` turns dates with nanoseconds into integers."""
     return list((pd.Index(classes) if classes.dtype.kind in "mM" else classes).tolist())
 
 
@@ -100,7 +116,7 @@ def codes_of(labels: pa.Array, classes: pa.Array) -> np.ndarray:
 
 
 def _joined(arrays: list[pa.Array], what: str) -> pa.Array:
-    """In the first type that changes no value. Arrow's own choice may be a float, or none."""
+    """Join labels in the first type that changes none. Arrow's own choice may be a float."""
     kinds = list(dict.fromkeys(array.type for array in arrays))
     if len(kinds) == 1:
         return pa.concat_arrays(arrays)
@@ -153,12 +169,12 @@ class ClassTotals:
     weight: np.ndarray
 
     @classmethod
-    def of(cls, profile: Profile, classes: pa.Array) -> "ClassTotals":
+    def of(cls, blocks: Sequence[LabelCounts], classes: pa.Array) -> "ClassTotals":
         totals = cls(np.zeros(len(classes), np.int64), np.zeros(len(classes)))
-        for partition in profile.partitions:
-            codes = codes_of(partition.labels, classes)
-            totals.rows[codes] += partition.rows
-            totals.weight[codes] += partition.weight
+        for counts in blocks:
+            codes = codes_of(counts.labels, classes)
+            totals.rows[codes] += counts.rows
+            totals.weight[codes] += counts.weight
         return totals
 
 

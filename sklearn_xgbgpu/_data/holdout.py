@@ -5,19 +5,41 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
+from .._backends.base import Session
+from .block import Block, class_rates, uniform
+from .classes import codes_of
+from .copies import value_hashes
+from .keys import BY_GROUP, SAMPLED_ROWS, Key
+from .profile import Profile
+from .spool import Spool
+
 
 @dataclass(frozen=True)
 class Holdout:
-    """Cuts each class's rows, in source order, into equal runs, and takes one row of each run."""
+    """A seeded share of each class.
+
+    Attributes
+    ----------
+    class_rows, held_rows : (classes,)
+    factors : (classes,), on the held-out rows' weights, where a class gives less than its share
+    """
 
     class_rows: np.ndarray
     held_rows: np.ndarray
+    factors: np.ndarray
     seed: int
 
     @classmethod
-    def of(cls, class_rows: np.ndarray, fraction: float, seed: int) -> "Holdout":
+    def of(
+        cls, class_rows: np.ndarray, fraction: float, seed: int, most_rows: float = np.inf
+    ) -> "Holdout":
+        """Take `fraction` of each class, and of the largest less if that passes `most_rows`."""
         wanted = np.floor(class_rows * fraction + 0.5).astype(np.int64)
-        return cls(class_rows, np.clip(wanted, 0, np.maximum(class_rows - 1, 0)), seed)
+        wanted = np.clip(wanted, 0, np.maximum(class_rows - 1, 0))
+        held = np.rint(wanted * class_rates(wanted, most_rows)).astype(np.int64)
+        return cls(class_rows, held, wanted / np.maximum(held, 1), seed)
 
     @property
     def is_representative(self) -> bool:
@@ -25,13 +47,25 @@ class Holdout:
         is_scored = self.held_rows > 0
         return bool(is_scored.sum() > 1 and self.class_rows @ is_scored > self.class_rows.sum() / 2)
 
+    def split(self, session: Session, spool: Spool, profile: Profile) -> list[Spool]:
+        """Give the rows to train on, and the held-out ones."""
+        seen, before = np.zeros(len(self.class_rows), np.int64), []
+        for counts in profile.blocks:
+            before.append(seen.copy())
+            seen[codes_of(counts.labels, spool.classes)] += counts.rows
+        return spool.select(
+            session, lambda block, seen: self._sides(block, self.select(block.codes, seen)), before
+        )
+
     def select(self, codes: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        """The mask of held-out rows. `seen` counts each class's earlier rows, and is advanced."""
+        """Cut each class's rows into equal runs, and mark one row of each.
+
+        `seen` counts each class's rows before these.
+        """
         counts = np.bincount(codes, minlength=len(seen))
-        order = np.argsort(codes, kind="stable")
+        order = np.argsort(codes.astype(np.uint16), kind="stable")
         nth = np.empty(len(codes), np.int64)
         nth[order] = np.arange(len(codes)) + (seen - np.cumsum(counts) + counts)[codes[order]]
-        seen += counts
 
         total, held = self.class_rows[codes], self.held_rows[codes]
         n_runs = np.maximum(held, 1)
@@ -40,3 +74,60 @@ class Holdout:
         # A hash picks within the run: a fixed position could fall in step with the data.
         draw = pd.util.hash_array((run * len(seen) + codes) ^ (self.seed << 32)) >> np.uint64(1)
         return np.asarray((held > 0) & (nth == start + draw.astype(np.int64) % (stop - start)))
+
+    def split_by_id(self, session: Session, spool: Spool, name: str) -> list[Spool]:
+        """As `split`, but a class's rows that share a value of this column stay together."""
+
+        def keys_of(block: Block) -> np.ndarray:
+            hashes = value_hashes(block.column(name))
+            return uniform(np.where(hashes > 0, hashes, block.hashes), self.seed)
+
+        rates = class_rates(self.class_rows, SAMPLED_ROWS)
+        codes, keys = spool.gather(session, lambda block: (block.codes, keys_of(block)), rates)
+        lowest = np.full(len(rates), np.inf)
+        for code, own in pd.Series(keys).groupby(codes):
+            distinct, rows = np.unique(own, return_counts=True)
+            if self.held_rows[code] and len(distinct) > 1:
+                lowest[code] = _nearest_cut(
+                    distinct[1:], rows[1:], self.held_rows[code] * rates[code]
+                )
+        return spool.select(
+            session, lambda block, _: self._sides(block, keys_of(block) >= lowest[block.codes])
+        )
+
+    def _sides(self, block: Block, is_held: np.ndarray) -> list[np.ndarray]:
+        return [~is_held, is_held * self.factors[block.codes]]
+
+
+def split_by_key(session: Session, spool: Spool, key: Key, fraction: float) -> list[Spool]:
+    """Give the rows to train on, and about `fraction` with the highest keys. NaN trains."""
+    [sample] = spool.gather(session, lambda block: [key.of(block)], SAMPLED_ROWS / len(spool))
+    keys, rows = np.unique(sample[~np.isnan(sample)], return_counts=True)
+    if len(keys) < 2:
+        raise DataError(
+            f"`{key.by}` has column {key.name!r}, which has too few different values to divide "
+            "the rows by. Name another, or pass `X_val` and `y_val`."
+        )
+    wanted = fraction * len(sample)
+    # One large group would otherwise take most of the rows out of training.
+    is_spared = (rows > max(2 * wanted, int(rows.min()))) & (key.by == BY_GROUP)
+    spared, may_go = keys[is_spared], np.flatnonzero(~is_spared)[int(not is_spared.any()) :]
+    lowest = _nearest_cut(keys[may_go], rows[may_go], wanted)
+    share = rows[(keys >= lowest) & ~is_spared].sum() / len(sample)
+    if share > (1 + fraction) / 2 or share < fraction / 10:
+        raise DataError(
+            f"`{key.by}` has column {key.name!r}, whose values allow no split near "
+            f"`validation_fraction={fraction}`: the nearest holds out {share:.1%} of the rows. "
+            "Name a finer column, change that share, or pass `X_val` and `y_val`."
+        )
+
+    def sides(block: Block, _: None) -> list[np.ndarray]:
+        is_held = ((own := key.of(block)) >= lowest) & ~np.isin(own, spared)
+        return [~is_held, is_held]
+
+    return spool.select(session, sides)
+
+
+def _nearest_cut(keys: np.ndarray, rows: np.ndarray, wanted: float) -> float:
+    """Find the one of these rising keys from which up there are nearest to `wanted` rows."""
+    return float(keys[-1 - np.abs(rows[::-1].cumsum() - wanted).argmin()])

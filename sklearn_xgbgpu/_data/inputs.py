@@ -33,6 +33,8 @@ class Roles:
     weight: str | None = None
     # The features that the user calls text.
     text: tuple[str, ...] = ()
+    # The column that rows are held out by in groups. Nothing is learned from it.
+    groups: str | None = None
 
     @property
     def columns(self) -> list[str]:

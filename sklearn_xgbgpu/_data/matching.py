@@ -18,6 +18,7 @@ from sklearn_xgbgpu_connectors.text.formats import Format, Kind, normal_texts
 
 from . import names, values
 from .inputs import Input
+from .kinds.column import Groups
 from .schema import Schema
 
 _KINDS: dict[str | None, Kind] = {
@@ -39,7 +40,7 @@ def matched(data: Input, schema: Schema) -> Input:
                 f"Column {taken.pop()!r} is one of the model's features, so it cannot be the "
                 "label or the weights."
             )
-        source = _with_names(source, schema.names)
+        source = _with_names(_with_groups(source, schema), schema.names)
         return _as_in_training(replace(data, source=source).with_features(schema.names), schema)
     width = source.matrix_width or len(data.roles.features)
     if width != len(schema.columns):
@@ -54,6 +55,16 @@ def matched(data: Input, schema: Schema) -> Input:
             "feature names. Columns are matched by position."
         )
     return data if source.matrix_width else _as_in_training(data, schema)
+
+
+def _with_groups(source: Source, schema: Schema) -> Source:
+    """Let any other column stand in for the groups, which later rows need not have."""
+    for column in schema.columns:
+        if isinstance(column, Groups) and column.name not in source.columns:
+            other = next((own for own in schema.names if own in source.columns), source.columns[0])
+            source = replace(source, columns=(*source.columns, column.name))
+            source = source.converted({column.name: Conversion(source.conversion(other).stored)})
+    return source
 
 
 def _match_by_name(data: Input, schema: Schema) -> bool:
@@ -89,7 +100,7 @@ def _with_names(source: Source, wanted: list[str]) -> Source:
 def _as_in_training(data: Input, schema: Schema) -> Input:
     source, texts, conversions = data.source, {}, {}
     trained = {
-        name: (column.family, column.categories, schema.formats.get(column.name))
+        name: (column.family, getattr(column, "categories", None), schema.formats.get(column.name))
         for name, column in zip(data.roles.features, schema.columns, strict=True)
     }
     if data.roles.label is not None:

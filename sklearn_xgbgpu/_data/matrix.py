@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +9,9 @@ import numpy as np
 import xgboost
 from scipy import sparse
 
-from .reuse import Reuse
 from .rows import Rows
 from .schema import Schema
 
-# At most: a bin index by rows, and another by columns.
-_BYTES_A_VALUE = 6
 # XGBoost doubles a feature's least value, which must not overflow.
 _LOWEST = np.float32(-1e38)
 
@@ -63,21 +59,8 @@ class Matrices:
     on_gpu: bool
     # With a folder, matrices are kept outside the memory of the device that trains.
     folder: str | None
-    reuse: Reuse
-    cleanup: ExitStack
     # Whether missing values become the lowest. XGBoost searches a full matrix much faster.
     fills: bool
-
-    def first(self, build: Callable[[], xgboost.DMatrix], n_rows: int = 0) -> xgboost.DMatrix:
-        """A fit's first matrix, which other candidates of a sweep may have built already.
-
-        `n_rows` is the size of its working set, if it has one.
-        """
-        if self.folder or self.params["device"] != "cpu":
-            return build()
-        settings = (self.params[key] for key in ("max_bin", "tree_method", "seed"))
-        reuse = self.reuse.given(*settings, n_rows)
-        return reuse.borrowed(build, lambda m: _BYTES_A_VALUE * m.num_nonmissing(), self.cleanup)
 
     def build(
         self, rows: Rows, weights: np.ndarray | None = None, bins: xgboost.DMatrix | None = None

@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames.memory import to_column
 
-from . import records, values
-from .column import Column
+from . import records
+from .matching import needs_conversion
 from .schema import Schema
 
 
 def cells_of(X: Any, schema: Schema) -> list[Any] | None:
-    """In the order of the schema's columns."""
+    """Take the cells of a single row in the schema's order, or None if X is anything else."""
     if not schema.is_named:
         return None
     if type(X) is dict or (type(X) is list and len(X) == 1 and type(X[0]) is dict):
@@ -32,9 +32,14 @@ def cells_of(X: Any, schema: Schema) -> list[Any] | None:
 
 
 def encode_row(cells: list[Any], schema: Schema) -> np.ndarray | None:
+    if needs_conversion(cells, schema):
+        return None
     own, derived = [], []
     for cell, column in zip(cells, schema.columns, strict=True):
-        if column.width or (number := _encode_cell(cell, column)) is None:
+        is_null = cell is None or cell is pd.NA or cell is pd.NaT
+        is_null |= type(cell) is float and cell != cell
+        number = column.missing if is_null and column.family else column.encode_cell(cell)
+        if number is None:
             return None
         own.append(number)
         if column.derived_names:
@@ -47,23 +52,3 @@ def cell_as_column(cell: Any, name: str) -> pa.Array:
     return (
         pa.array([cell], pa.large_string()) if is_plain else to_column([cell], f"Column {name!r}")
     )
-
-
-def _encode_cell(cell: Any, column: Column) -> float | None:
-    kind = type(cell)
-    is_null = cell is None or cell is pd.NA or cell is pd.NaT or (kind is float and cell != cell)
-    if is_null or column.family is None:
-        return column.missing
-    if kind in (float, int, bool) and column.is_plain_number:
-        return float(cell) if abs(cell) < 2**63 else None
-    if kind is str and column.family == values.TEXT:
-        return column.code_of.get(cell.encode(errors="backslashreplace").decode(), column.missing)
-    if column.categories is not None:
-        return None
-    if kind is str and cell.isascii() and column.family in (values.DATE, values.ZONED_DATE):
-        date = values.as_dates(pa.array([cell], pa.large_string()), column.family)
-        return None if date is None else float(values.as_numbers(date)[0]) - column.origin
-    if kind is pd.Timestamp and column.family == values.DATE and cell.tz is None:
-        ticks = float(cell.asm8.view(np.int64))
-        return ticks / values.TICKS_PER_SECOND[cell.unit] / 86400 - column.origin
-    return None

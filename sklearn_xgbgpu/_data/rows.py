@@ -1,29 +1,40 @@
 """One rank's rows, encoded once and kept in blocks."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, starmap
+import pickle
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
-from sklearn_xgbgpu_connectors.source import Partition
-
 from .._planning.buffers import FEATURE_BUDGET
-from .._planning.placement import Piece
 from .._utils.threads import ordered_map
-from .deferred import DeferredMargins, Linear
-from .reading import Bookmark, Reader
-from .schema import Schema
 from .store import BlockStore
 
-# With its class codes, held-out mask, partition's name and first row's position in the source.
-_Batch = tuple[pa.RecordBatch, np.ndarray, np.ndarray, str, int]
-# Features, class codes, sample weights, and with a linear start its margins or its inputs.
-_Encoded = tuple[Any, ...]
+
+class DeferredMargins:
+    """The linear start's inputs, on disk, for when the margins of all rows would be too many.
+
+    `margins_of(inputs, rows)` gives those of some rows of one piece.
+    """
+
+    def __init__(self, margins_of: Callable[[Any, np.ndarray], np.ndarray]) -> None:
+        self._margins_of, self._store, self._starts = margins_of, BlockStore(0), [0]
+
+    def append(self, inputs: Any, n_rows: int) -> None:
+        self._store.append(np.frombuffer(pickle.dumps(inputs, protocol=5), np.uint8))
+        self._starts.append(self._starts[-1] + n_rows)
+
+    def margins(self, positions: np.ndarray) -> np.ndarray:
+        """Compute rows x classes for the rows at these rising positions."""
+        parts = []
+        while len(positions):
+            index = bisect_right(self._starts, positions[0]) - 1
+            own, positions = np.split(positions, [positions.searchsorted(self._starts[index + 1])])
+            inputs = pickle.loads(self._store[index])
+            parts.append(self._margins_of(inputs, own - self._starts[index]))
+        return np.concatenate(parts)
 
 
 class _Blocks(BlockStore):
@@ -78,7 +89,7 @@ class Rows:
         self._labelled.append((labels, weights))
         self.features.extend(features)
         if self.deferred:
-            self.deferred.append(margins)
+            self.deferred.append(margins, len(labels))
         elif margins is not None:
             self.margins.extend(margins)
 
@@ -87,11 +98,6 @@ class Rows:
         self.margins.flush()
         self.labels, self.weights = map(np.concatenate, zip(*self._labelled, strict=True))
         self._labelled.clear()
-
-    @property
-    def n_bytes(self) -> int:
-        """On disk too."""
-        return sum(block.data.nbytes for block in self.features) + 8 * len(self)
 
     def spans(self) -> Iterator[slice]:
         """For work by row that must not copy all labels or weights at once."""
@@ -105,21 +111,19 @@ class Rows:
             totals += [np.bincount(self.labels[span], w, n_classes) for w in (None, weights)]
         return totals
 
-    def copy(self) -> "Rows":
-        """The same arrays, in rows that can be closed and reweighted apart."""
-        other = copy.copy(self)
-        other.features = self.features.copy()
-        return other
+    def take(self, positions: np.ndarray, weights: np.ndarray, threads: int = 1) -> "Rows":
+        """Copy the rows at these rising positions, with new weights."""
 
-    def take(self, positions: np.ndarray, weights: np.ndarray) -> "Rows":
-        """The rows at these rising positions, with new weights."""
-        taken = Rows(self.block_rows, self._margin_budget)
-        for index, block in enumerate(self.features):
+        def of_block(index: int) -> tuple[Any, ...]:
             span = self.span(index)
             own = slice(*np.searchsorted(positions, [span.start, span.stop]))
             at = positions[own]
             margins = self.deferred.margins(at) if self.deferred and len(at) else None
-            taken.append(block[at - span.start], self.labels[at], weights[own], margins)
+            return self.features[index][at - span.start], self.labels[at], weights[own], margins
+
+        taken = Rows(self.block_rows, self._margin_budget)
+        for arrays in ordered_map(of_block, range(len(self.features)), threads):
+            taken.append(*arrays)
         taken.finish()
         return taken
 
@@ -132,74 +136,5 @@ class GpuRows(Rows):
         self.features.append(features)
         self.labels, self.weights = labels, weights
 
-    def take(self, positions: Any, weights: Any) -> Rows:
+    def take(self, positions: Any, weights: Any, threads: int = 1) -> Rows:
         return GpuRows(self.features[0][positions], self.labels[positions], weights)
-
-
-@dataclass(frozen=True)
-class Shard:
-    """The part of one source that falls to one rank.
-
-    If it `defers`, the rows to train on get the linear start's inputs in place of its margins.
-    """
-
-    reader: Reader
-    pieces: Sequence[Piece]
-    marks: Sequence[Bookmark]
-    linear: Linear | None
-    defers: bool
-
-    def encoded(
-        self,
-        partitions: Sequence[Partition],
-        schema: Schema,
-        threads: int,
-        most_values_a_thread: int,
-        raise_if_cancelled: Callable[[], None],
-    ) -> Iterator[list[_Encoded]]:
-        """For each batch, the rows to train on, and then the held-out ones if it has any."""
-        roles, linear = self.reader.roles, self.linear
-        values_a_row = schema.n_features + (len(schema.classes) if linear else 0)
-
-        def batches(partition: Partition, piece: Piece, mark: Bookmark) -> Iterator[_Batch]:
-            position = 0
-            for whole, codes, held in self.reader.batches(
-                partition, mark, roles.columns, piece.stop
-            ):
-                raise_if_cancelled()
-                at = min(max(piece.start - position, 0), len(whole))
-                first, position = mark.rows_before + position, position + len(whole)
-                most_rows = linear.most_rows if linear else len(whole)
-                for batch in schema.slices(whole.slice(at), most_rows):
-                    own = slice(at, at := at + len(batch))
-                    yield batch, codes[own], held[own], partition.name, first + own.start
-
-        def portions() -> Iterator[Iterable[_Batch]]:
-            """A thread decodes a whole partition. A large one is decoded here, and dealt out."""
-            for partition, piece, mark in zip(partitions, self.pieces, self.marks, strict=True):
-                lazy = batches(partition, piece, mark)
-                if (piece.stop - piece.start) * values_a_row <= most_values_a_thread:
-                    yield lazy
-                else:
-                    yield from ([batch] for batch in lazy)
-
-        def encode(
-            batch: pa.RecordBatch, codes: np.ndarray, held: np.ndarray, where: str, first: int
-        ) -> list[_Encoded]:
-            arrays: _Encoded = (
-                schema.encode(batch, roles, where),
-                codes,
-                roles.weights(batch, where),
-            )
-            masks = [~held, held] if held.any() else []
-            sides = [tuple(array[mask] for array in arrays) for mask in masks] or [arrays]
-            if linear:
-                inputs = linear.inputs(batch, roles, first)
-                for side, own in enumerate([inputs.filter(mask) for mask in masks] or [inputs]):
-                    sides[side] += (
-                        own if self.defers and not side else linear.margins(own, where),
-                    )
-            return sides
-
-        encoded = ordered_map(lambda portion: list(starmap(encode, portion)), portions(), threads)
-        return chain.from_iterable(encoded)

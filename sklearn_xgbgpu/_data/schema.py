@@ -1,8 +1,8 @@
 """The frozen description of the training columns, and how batches become floats under it."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,11 @@ from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.frames.matrices import Matrix
 from sklearn_xgbgpu_connectors.source import batch_rows, to_bytes
 
-from . import values, vectors
-from .column import Column
+from . import values
 from .inputs import Roles
+from .kinds import column_from_json
+from .kinds.categories import Category
+from .kinds.column import Column, Number
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,18 @@ class Schema:
         return [column.name for column in self.columns]
 
     @cached_property
-    def closed_columns(self) -> dict[int, Column]:
-        """By position, those whose categories later rows should mostly have too."""
-        return {i: c for i, c in enumerate(self.columns) if c.categories and not c.is_open}
+    def categories(self) -> dict[int, Category]:
+        """The columns of categories, by position."""
+        return {at: each for at, each in enumerate(self.columns) if isinstance(each, Category)}
+
+    @cached_property
+    def closed_columns(self) -> dict[int, Category]:
+        """Those of `categories` whose values later rows should mostly have too."""
+        return {at: column for at, column in self.categories.items() if not column.is_open}
+
+    @cached_property
+    def is_all_numbers(self) -> bool:
+        return all(type(each) is Number and each.family == values.NUMBER for each in self.columns)
 
     @cached_property
     def column_of_feature(self) -> list[int]:
@@ -57,9 +68,9 @@ class Schema:
     def n_categories(self) -> list[int]:
         """Per feature; 0 where XGBoost is to treat it as a number."""
         counts = [0] * self.n_features
-        for index, column in enumerate(self.columns if self.has_category_splits else ()):
-            if column.categories is not None and not column.is_large:
-                counts[index] = len(column.categories)
+        for position, column in self.categories.items():
+            if self.has_category_splits and type(column) is Category:
+                counts[position] = len(column.categories)
         return counts
 
     @property
@@ -80,9 +91,12 @@ class Schema:
             names[name] = None
         return list(names)
 
+    def rows_at_once(self, most_rows: int) -> int:
+        """Lower a number of rows to what can be encoded at once, even from a sparse matrix."""
+        return most_rows if self.is_sparse else min(most_rows, batch_rows(self.n_features))
+
     def slices(self, batch: pa.RecordBatch, most_rows: int) -> Iterator[pa.RecordBatch]:
-        """Pieces that are small enough to encode, even if a sparse batch must become dense."""
-        step = most_rows if self.is_sparse else min(most_rows, batch_rows(self.n_features))
+        step = self.rows_at_once(most_rows)
         return (batch.slice(start, step) for start in range(0, len(batch), step))
 
     def encode(self, batch: pa.RecordBatch, roles: Roles, where: str) -> Matrix:
@@ -98,7 +112,7 @@ class Schema:
         return rows
 
     def _encode_matrix(self, matrix: Any, where: str) -> Any:
-        if not all(column.is_plain_number for column in self.columns):
+        if not self.is_all_numbers:
             dense = matrix.toarray() if sparse.issparse(matrix) else matrix
             return self._encode_columns([pa.array(c, from_pandas=True) for c in dense.T], where)
         cells = matrix.data if sparse.issparse(matrix) else matrix.ravel()
@@ -113,30 +127,15 @@ class Schema:
         extra = iter(by_feature[len(self.columns) :])
         with np.errstate(over="ignore"):
             for column, array, feature in zip(self.columns, arrays, by_feature, strict=False):
-                feature[:] = numbers = column.encode(array, where)
-                more: Iterable[np.ndarray] = column.derive(numbers) if column.derived_names else ()
-                if column.width:
-                    more = vectors.as_matrix(array, column.width, column.name, where).T
-                for derived in more:
-                    next(extra)[:] = derived
+                own, *derived = column.features(array, where)
+                feature[:] = own
+                for numbers in derived:
+                    next(extra)[:] = numbers
         if np.isinf(by_feature).any():
             index, row = np.argwhere(np.isinf(by_feature))[0]
             value = values.as_numbers(arrays[index])[row]
             raise values.infinity_error(self.columns[index].name, value, where)
         return np.ascontiguousarray(by_feature.T)
-
-    def other_types_than(self, other: "Schema") -> list[str]:
-        """Where equal numbers would mean something else. An ignored column has no type."""
-        differences = [
-            f"the type of column {own.name!r}"
-            for own, theirs in zip(self.columns, other.columns, strict=False)
-            if own.name == theirs.name and own.family and theirs.family
-            if (own.family, own.categories is None) != (theirs.family, theirs.categories is None)
-        ]
-        now, before = (list(map(str, values.decoded(s.classes).to_pylist())) for s in (self, other))
-        if now != before:
-            differences.append("the classes")
-        return differences + ["sparseness"] * (self.is_sparse != other.is_sparse)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -151,13 +150,9 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        columns = tuple(map(Column.from_json, stored["columns"]))
-        classes = labels_from_json(stored["classes"])
-        flags = [stored[name] for name in ("is_named", "is_sparse", "has_category_splits")]
-        # An older model shows that it saw a frame only if the numbers are not the positions.
-        is_moved = not stored["is_named"] and any(c.name != str(i) for i, c in enumerate(columns))
-        flags.append(stored.get("is_numbered", is_moved))
-        return replace(cls(columns, classes, *flags), formats=stored.get("formats", {}))
+        stored = stored | {"columns": tuple(map(column_from_json, stored["columns"]))}
+        stored["classes"] = labels_from_json(stored["classes"])
+        return cls(**stored)
 
 
 def labels_to_json(labels: pa.Array) -> dict[str, Any]:

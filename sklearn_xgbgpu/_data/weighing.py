@@ -70,8 +70,8 @@ def warn_of_outliers(validation: Profile, labels: pa.Array, what: str) -> None:
 
 def _groups(profile: Profile, classes: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Class codes, mean weights and row counts: of each heaviest row, then of each class's rest."""
-    totals = ClassTotals.of(profile, classes)
-    found = [each.heaviest for each in profile.partitions if each.heaviest]
+    totals = ClassTotals.of(profile.blocks, classes)
+    found = [each.heaviest for each in profile.blocks if each.heaviest]
     codes = np.concatenate([np.zeros(0, int), *(codes_of(own, classes) for own, _ in found)])
     weights = np.concatenate([[], *(own for _, own in found)])
     top = np.argsort(-weights)[:HEAVIEST_ROWS]

@@ -6,7 +6,7 @@ from sklearn_xgbgpu_connectors.errors import warn
 
 from .._boosting.loop import TrainTask
 from .._model.model import Model
-from .profiling import DataSummary
+from .dataset import Dataset
 
 # The share of the log loss of guessing that a model must save, if its recall is no better either.
 _LEAST_GAIN = 0.005
@@ -14,7 +14,7 @@ _LEAST_GAIN = 0.005
 _FEWEST_VALIDATION_ROWS = 100
 
 
-def warn_if_no_better_than_guessing(model: Model, data: DataSummary, task: TrainTask) -> None:
+def warn_if_no_better_than_guessing(model: Model, data: Dataset, task: TrainTask) -> None:
     if not model.importances().any():
         found = "It has no split."
     elif task.scoring and data.n_val_rows >= _FEWEST_VALIDATION_ROWS:
@@ -36,8 +36,8 @@ def warn_if_no_better_than_guessing(model: Model, data: DataSummary, task: Train
     warn(problem + _likely_cause(model, data))
 
 
-def _likely_cause(model: Model, data: DataSummary) -> str:
-    profiles = data.tables[0].profile.columns
+def _likely_cause(model: Model, data: Dataset) -> str:
+    profiles = data.profile.columns
     unread = [name for name, each in profiles.items() if each.is_open]
     if words := [name for name in unread if profiles[name].has_words]:
         if not set(words) & set(data.text_columns):

@@ -2,134 +2,187 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import xgboost
 
-from sklearn_xgbgpu_connectors.errors import ModelFileError
+from sklearn_xgbgpu_connectors.errors import ModelFileError, warn
 from sklearn_xgbgpu_connectors.urls import shown
 
+from .._backends.base import Session
 from .._boosting.loop import TrainingState
+from .._data import values
+from .._data.classes import ClassTotals, class_weights
 from .._data.schema import Schema
+from .._data.vocabulary import column_names
 from .._linear.model import LinearModel
 from .._model import credentials, storage
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
-
-# Checkpoints of version 1 lack this part of the identity, and "text_features".
-EXACT_VALUES = "categories or labels"
-
-
-@dataclass(frozen=True)
-class ResolvedSettings:
-    """What the defaults made of the settings. A resumed fit keeps it, even if they have changed."""
-
-    strategy: str
-    params: dict[str, Any]
-    schema: Schema
-    linear: LinearModel | None
+from .._stopping.policies import Tracked
+from .._trees import document
+from .dataset import Dataset
+from .origin import Origin, Start
+from .settings import Settings
+from .table import Table
 
 
 class Checkpoints:
-    _resolved: ResolvedSettings
+    """Opens the folder's checkpoint, if there is one, and replaces it as the fit goes on.
 
-    def __init__(
-        self,
-        folder: str | None,
-        storage_options: Mapping[str, Any] | None,
-        may_restart: bool,
-        name: str = "checkpoint",
-    ) -> None:
-        credentials.check_usable(folder, storage_options)
-        self._storage_options = storage_options
-        self.are_kept = folder is not None or may_restart
-        # What the fit that wrote the folder's checkpoint had taken.
-        self.earlier_seconds = 0.0
-        self.latest: TrainingState | None = None
+    Attributes
+    ----------
+    origin : what the latest checkpoint holds
+    earlier_seconds : what the fit that wrote the folder's checkpoint had taken
+    groups_rows : whether its split keeps copies and an ID's rows together; older formats' do not
+    """
+
+    def __init__(self, settings: Settings, name: str = "checkpoint") -> None:
+        folder, self._options = (
+            settings.checkpoint_dir,
+            settings.arguments["checkpoint_storage_options"],
+        )
+        credentials.check_usable(folder, self._options)
+        self.origin: Origin | None = None
+        self.earlier_seconds, self.groups_rows, self._has_written = 0.0, True, False
         self._identity: dict[str, str] = {}
+        self._unchecked: Sequence[str] = ()
+        self._start: Start | None = None
         self._url = None if folder is None else _file_in(folder, name)
-        if folder is not None:
-            storage.make_folder(folder, storage_options)
+        if folder is not None and self._url is not None:
+            storage.make_folder(folder, self._options)
+            try:
+                self._load(storage.read(self._url, self._options), shown(self._url))
+            except FileNotFoundError:
+                return
+
+    def _load(self, data: bytearray, name: str) -> None:
+        booster, stored = storage.unsealed(data, "checkpoint", name)
+        counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
+        history, schema = records_from_json(stored["history"]), Schema.from_json(stored["schema"])
+        self.origin = Origin(
+            strategy=stored["strategy"],
+            schema=schema,
+            linear=LinearModel.from_json(stored["linear"], schema),
+            params=stored["params"],
+            intercept=document.intercept_of(booster),
+            state=TrainingState(booster, history, counts, stored["first_round"]),
+            has_seen_rows=stored["has_seen_rows"],
+        )
+        self.earlier_seconds, self.groups_rows = history[-1]["seconds"], stored["groups_rows"]
+        self._identity, self._unchecked = stored["identity"], stored["unchecked"]
 
     def held_out(self, n_rows: int) -> bool:
-        """Whether the fit that wrote the folder's checkpoint had this many validation rows."""
-        stored = self._read()
-        return stored is not None and stored[1]["identity"]["validation rows"] == _digest(n_rows)
+        """Say whether the checkpoint's fit had this many validation rows."""
+        return self.origin is not None and self._identity["validation rows"] == _digest(n_rows)
 
-    def _read(self) -> tuple[xgboost.Booster, dict[str, Any]] | None:
-        if self._url is None:
-            return None
-        try:
-            data = storage.read(self._url, self._storage_options)
-        except FileNotFoundError:
-            return None
-        return storage.unsealed(data, "checkpoint", shown(self._url))
-
-    def begin(
-        self, identity: dict[str, Any], resolved: ResolvedSettings, n_rounds: int
-    ) -> ResolvedSettings:
-        """Load `latest`, if the folder has it. `identity` is all that the user chose."""
-        hashes = {name: _digest(value) for name, value in identity.items()}
-        if self.latest is not None:
-            if hashes != self._identity:
-                raise RuntimeError(
-                    "The data changed while the fit restarted, so it cannot go on. Fit on data "
-                    "that nothing writes to and that gives the same rows each time."
-                )
-            return self._resolved
-        self._identity, self._resolved = hashes, resolved
-        if self._url is None or (found := self._read()) is None:
-            return resolved
-        booster, stored = found
-        before = {name: hashes[name] for name in (EXACT_VALUES, "text_features")} | stored[
-            "identity"
-        ]
-        differences = [name for name in hashes | before if hashes.get(name) != before.get(name)]
-        differences += resolved.schema.other_types_than(Schema.from_json(stored["schema"]))
-        if len(stored["history"]) > n_rounds:
-            differences.append("n_estimators")
-        if differences:
-            names = ", ".join(differences)
-            raise ModelFileError(
-                f"{shown(self._url)} is the checkpoint of a fit with other data or settings "
-                f"(different: {names}). Delete it, or use another `checkpoint_dir`."
+    def check_columns(self, table: Table) -> None:
+        """Refuse rows whose columns or classes the checkpoint's schema does not describe."""
+        if self.origin is None or (schema := self.origin.schema) is None:
+            return
+        differences = ["sparseness"] * (table.source.is_sparse != schema.is_sparse)
+        if column_names(table.source, table.spool.roles.features) != schema.names:
+            self._refuse(["columns"])
+        for position, found in enumerate(table.profile.columns.values()):
+            column, is_category = schema.columns[position], position in schema.categories
+            now = (
+                (found.date_family, False)
+                if found.is_date and not is_category
+                else (found.family, bool(found.categories))
             )
-        counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
-        history = records_from_json(stored["history"])
-        self.latest = TrainingState(booster, history, counts, stored["first_round"])
-        self.earlier_seconds = history[-1]["seconds"]
-        schema = Schema.from_json(stored["schema"])
-        linear = LinearModel.from_json(stored.get("linear"), schema)
-        self._resolved = ResolvedSettings(stored["strategy"], stored["params"], schema, linear)
-        return self._resolved
+            if found.family and column.family and now != (column.family, is_category):
+                differences.append(f"the type of column {column.name!r}")
+        labels, classes = (
+            set(map(str, values.decoded(each).to_pylist()))
+            for each in (table.spool.classes, schema.classes)
+        )
+        self._refuse(differences + ["the classes"] * (not labels <= classes))
 
-    def keep(self, changed: ResolvedSettings) -> None:
-        if self.are_kept:
-            self._resolved = replace(self._resolved, params=changed.params, linear=changed.linear)
+    def check_identity(self, identity: Mapping[str, Any], n_rounds: int) -> None:
+        """Refuse a checkpoint of other data or settings. `identity` is all that the user chose."""
+        now, before = {name: _digest(value) for name, value in identity.items()}, self._identity
+        if self.origin:
+            differences = [name for name in now | before if now.get(name) != before.get(name)]
+            differences = [name for name in differences if name not in self._unchecked]
+            self._refuse(
+                differences + ["n_estimators"] * (len(self.origin.state.history) > n_rounds)
+            )
+        self._identity = now
+
+    def _refuse(self, differences: Sequence[str]) -> None:
+        if differences and self._start:
+            raise RuntimeError(
+                "The data changed while the fit restarted, so it cannot go on. Fit on data that "
+                "nothing writes to and that gives the same rows each time."
+            )
+        if differences:
+            raise ModelFileError(
+                f"{shown(str(self._url))} is the checkpoint of a fit with other data or settings "
+                f"(different: {', '.join(differences)}). Delete it, or change `checkpoint_dir`."
+            )
+
+    def begin(self, start: Start, origin: Origin) -> None:
+        self._start, self._has_seen_rows = start, origin.has_seen_rows
 
     def save(self, state: TrainingState) -> None:
-        self.latest = state
-        if self._url is None or state.booster is None:
+        start = self._start
+        assert start is not None and state.booster is not None
+        settled = {
+            name: getattr(start, name)
+            for name in ("strategy", "schema", "linear", "params", "intercept")
+        }
+        self.origin = Origin(**settled, state=state, has_seen_rows=self._has_seen_rows)
+        if self._url is None:
             return
         content = {
             "identity": self._identity,
-            "strategy": self._resolved.strategy,
-            "params": plain(self._resolved.params),
-            "schema": self._resolved.schema.to_json(),
-            "linear": self._resolved.linear and self._resolved.linear.json,
+            "unchecked": [],
+            "groups_rows": self.groups_rows,
+            "has_seen_rows": self._has_seen_rows,
+            "strategy": start.strategy,
+            "params": plain(start.params),
+            "schema": start.schema.to_json(),
+            "linear": start.linear and start.linear.json,
             "history": records_to_json(state.history),
             "counts": {index: sums.tolist() for index, sums in state.counts.items()},
             "first_round": state.first_round,
         }
         storage.label(state.booster, "checkpoint", content)
-        storage.write_atomically(self._url, storage.sealed(state.booster), self._storage_options)
+        try:
+            storage.write_atomically(self._url, storage.sealed(state.booster), self._options)
+        except OSError as error:
+            if not self.earlier_seconds and not self._has_written:
+                raise  # the folder is of no use, and little is lost yet
+            warn(f"The fit goes on without its latest checkpoint. {error}")
+        self._has_written = True
+
+
+def identity_of(session: Session, settings: Settings, data: Dataset) -> dict[str, Any]:
+    """Describe the data and the settings that a checkpoint must share with the fit."""
+    digests, classes = data.digests(session), data.schema.classes
+    totals = ClassTotals.of(data.profile.blocks, classes)
+    identity = {
+        "data": [each.cells for each in digests],
+        "categories or labels": [each.categories for each in digests],
+        "columns": data.schema.names,
+        "categorical_features": plain(settings.categorical_features),
+        "text_features": plain(settings.text_features),
+        "strategy": settings.strategy,
+        **plain(settings.given),
+        "class_weight": class_weights(settings.class_weight, classes, totals).round(6).tolist(),
+        "validation rows": data.n_val_rows,
+        "prior_correction": settings.prior_correction,
+        "metric": Tracked.of(settings.policy(True, len(classes))).name,
+        "random_state": settings.seed,
+    }
+    return identity | (
+        {settings.split_by[0]: plain(settings.split_by[1])} if settings.split_by else {}
+    )
 
 
 def _file_in(folder: str, name: str) -> str:
-    """A URL's query, with its signature, stays at the end."""
+    """Name the file. A URL's query, with its signature, stays at the end."""
     path, mark, query = folder.partition("?") if "://" in folder else (folder, "", "")
     return f"{path.rstrip('/')}/{name}.ubj{mark}{query}"
 

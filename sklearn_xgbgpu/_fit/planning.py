@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from sklearn_xgbgpu_connectors.errors import MemoryPlanError, warn
 
 from .._backends.base import Worker
-from .._linear.fitting import LinearStart
+from .._data.kinds.categories import RankedCategory
+from .._linear.start import LinearStart
 from .._planning import buffers, parameters
 from .._planning.buffers import Layout, Shape, worker_buffers
 from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
 from .._planning.oom import read_oom
-from .profiling import DataSummary
-from .starting import Start
+from .dataset import Dataset
+from .origin import Start
 
 # With fewer training rows for each, a fit uses fewer workers, so that none can end up empty.
 _FEWEST_ROWS_A_RANK = 16
@@ -41,9 +42,7 @@ class Plan:
     most_rounds: int
 
 
-def linear_budget(
-    workers: list[Worker], data: DataSummary, start: Start, limit: float | None
-) -> int:
+def linear_budget(workers: list[Worker], data: Dataset, start: Start, limit: float | None) -> int:
     """Return the most tokens, and tokens x classes, that the linear start has room for.
 
     It first refuses a fit whose trees would not fit anyway, which saves fitting the linear start.
@@ -56,7 +55,7 @@ def linear_budget(
     return 2 ** int(math.log2(buffers.linear_budget(_free_on_hosts(workers))))
 
 
-def _needed(workers: list[Worker], data: DataSummary) -> list[Worker]:
+def _needed(workers: list[Worker], data: Dataset) -> list[Worker]:
     return workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
 
 
@@ -67,7 +66,7 @@ def _free_on_hosts(workers: list[Worker]) -> float:
 
 def make_plan(
     workers: list[Worker],
-    data: DataSummary,
+    data: Dataset,
     start: Start,
     limit: float | None,
     linear: LinearStart | None = None,
@@ -98,25 +97,29 @@ def make_plan(
     return Plan(memory, layout, shape.block_rows, budgets, most_rounds)
 
 
-def _bytes_a_row(data: DataSummary, linear: LinearStart) -> float:
-    """Of the columns that the linear start reads, in Arrow."""
-    table = data.tables[0]
-    profiles = list(table.profile.columns.values())
-    own = (profiles[position] for position in linear.model.positions)
-    return 1 + sum(8 + column.n_text_bytes / table.n_rows + 8 * column.width for column in own)
+def _bytes_a_row(data: Dataset, linear: LinearStart) -> float:
+    """Estimate a row's `Inputs`: a code for a category, and eight bytes for each other token."""
+    profiles, size = list(data.profile.columns.values()), 1.0
+    for column in (profiles[position] for position in linear.model.positions):
+        size += (
+            16
+            + 16 * column.new_share * column.n_text_bytes / data.profile.n_rows
+            + 8 * column.width
+        )
+    return size
 
 
-def _shape(data: DataSummary, start: Start, workers: list[Worker]) -> Shape:
+def _shape(data: Dataset, start: Start, workers: list[Worker]) -> Shape:
     schema, params = start.schema, start.params
     n_values = max(2, math.ceil(data.n_rows * data.density))
-    columns = [schema.columns[index] for index in schema.column_of_feature]
+    sizes = {position: len(column.categories) for position, column in schema.categories.items()}
     bins = [
-        min(params["max_bin"], len(c.categories) if c.categories else n_values)
-        for c in columns
-        if c.family or c.width
+        min(params["max_bin"], sizes.get(position, n_values))
+        for position in schema.column_of_feature
+        if schema.columns[position].family or schema.columns[position].derived_names
     ]
     typical_rounds = _ROUNDS_AFTER_A_LINEAR_START if start.linear else TYPICAL_ROUNDS
-    ranked = [len(c.categories or ()) for c in schema.columns if c.is_large]
+    ranked = [len(c.categories) for c in schema.columns if isinstance(c, RankedCategory)]
     return Shape(
         data.n_rows,
         data.n_val_rows,

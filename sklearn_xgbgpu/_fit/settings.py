@@ -14,7 +14,7 @@ from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._backends.base import Backend, Request
 from .._backends.choosing import BACKENDS
-from .._data.splitting import BY_GROUP, BY_TIME
+from .._data.keys import BY_GROUP, BY_TIME
 from .._planning import host, parameters
 from .._planning.sizes import parse_size
 from .._stopping.policies import Patience, PatienceUntilOverfit, StoppingPolicy, Tracked
@@ -185,11 +185,6 @@ class Settings:
             seed=int(state.randint(2**31) if hasattr(state, "randint") else (state or 0) % 2**31),
             verbose=bool(arguments["verbose"]),
         )
-
-    @property
-    def is_refit(self) -> bool:
-        """Whether these are for the second of `refit`'s fits, which holds nothing out."""
-        return not self.validation_fraction
 
     def holds_out(self, n_rows: int) -> bool:
         """Whether to hold rows out when there is no validation data."""

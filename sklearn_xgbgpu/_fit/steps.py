@@ -2,45 +2,38 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 from sklearn_xgbgpu_connectors.errors import WorkerLostError, warn
-from sklearn_xgbgpu_connectors.frames.engines import engine_of
+from sklearn_xgbgpu_connectors.views.view import View
 
-from .._backends.base import Request, Session
-from .._backends.choosing import choose_backend
+from .._backends.base import Backend, Session
+from .._backends.connection import Connection, connected
 from .._boosting.loop import TrainingState, TrainTask, best_round
-from .._data.inputs import Input, open_input
-from .._data.matching import matched
+from .._data.inputs import Input
 from .._model.model import Model
 from .._stopping.policies import Tracked
 from .._utils import xgboost_version
 from .._utils.progress import Reporter
-from .assembling import assemble
+from . import checkpoints as checkpointing
+from . import warm_start
 from .callbacks import Callbacks
 from .chance import warn_if_no_better_than_guessing
 from .checkpoints import Checkpoints
+from .dataset import make_dataset, screen
+from .inputs import Inputs
 from .linear_start import linear_start
-from .planning import explaining_oom, make_plan
-from .profiling import summarise
+from .origin import Origin
+from .planning import explaining_oom, linear_budget, make_plan
+from .preparation import Prepared, shared_in_sweep, starting_point
 from .ranks import load_ranks
-from .refitting import refit_settings, with_scores
-from .reviewing import calibrated, usual_values
-from .screening import screened
+from .result import assemble, with_scores
+from .review import calibrated, calibration_sample, drift_baseline
 from .settings import Settings
-from .starting import starting_point
+from .table import Table, split_table
 from .training import train_ranks, train_task
-from .validation import check_no_validation_rows
-
-
-class _StoppedError(Exception):
-    """A callback has ended the fit, in this state."""
-
-
-class _BusyError(Exception):
-    """This model awaits calibration, but the session's ranks train on until it is closed."""
 
 
 def fit(
@@ -51,161 +44,251 @@ def fit(
     callbacks: Callbacks,
     fitted: Callable[[Model], dict[str, Any]],
 ) -> Model:
-    """Train a model. `training` and `validation` are the user's X, y and weights."""
-    groups = settings.arguments["validation_by_group"]
-    codes = [*settings.categorical_features, *([] if groups is None else [groups])]
-    rows, held = open_input(*training, codes=codes), None
-    if earlier:
-        rows = matched(rows, earlier.schema)
-    if validation[0] is not None:
-        wanted = rows.roles.features if rows.source.is_named else None
-        held = open_input(*validation, suffix="_val", wanted=wanted)
-    return Fit(settings, rows, held, earlier, callbacks, fitted).run()
+    """Train a model, and with `refit` a second one on the same spool.
 
+    `training` and `validation` are the user's X, y and weights. `earlier` is a warm start's model,
+    and `fitted` gives a model's fitted attributes, for the callbacks.
+    """
+    xgboost_version.warn_if_untested()
+    checkpoints, reporter = Checkpoints(settings), Reporter(settings.verbose)
+    resumed = (checkpoints.origin or Origin()).schema
+    inputs = Inputs.open(
+        settings, training, validation, earlier.schema if earlier else None, resumed
+    )
+    given = list(filter(None, [inputs.training, inputs.validation]))
+    # Labels that are held apart can be joined only after the rows have been counted.
+    reads_twice = any(each.loose for each in given)
+    request = replace(
+        settings.request, sources=[each.source for each in given], reads_twice=reads_twice
+    )
+    fits = [_Fit(settings, earlier, checkpoints, reporter, callbacks, fitted)]
 
-class Fit:
-    def __init__(
-        self,
-        settings: Settings,
-        training: Input,
-        validation: Input | None,
-        earlier: Model | None,
-        callbacks: Callbacks,
-        fitted: Callable[[Model], dict[str, Any]],
-    ) -> None:
-        """`earlier` is a warm start's model. `fitted` gives a model's fitted attributes."""
-        self._settings, self._inputs, self._earlier = settings, (training, validation), earlier
-        if earlier:  # training goes on from its own margins
-            self._earlier = earlier.calibrated(None)
-        self._callbacks, self._fitted = callbacks, fitted
-        self._began = time.perf_counter()
-        self._backend, self._reason = choose_backend(
-            settings.backend, engine_of(training.source), settings.request
+    def run(connection: Connection, session: Session) -> Model | None:
+        """Go on with the fits. None asks for a new session."""
+        reading = _Reading(
+            session, connection.backend, connection.reason, inputs, checkpoints.groups_rows
         )
-        if validation:
-            check_no_validation_rows(settings)
-        self._checkpoints = self._checkpoints_named("checkpoint")
-        self._reporter = Reporter(settings.verbose)
+        if fits[0].model is None:
+            fits[0].run(reading)
+            if fits[0].has_busy_ranks and fits[0].needs_refit:
+                return None
+        if not fits[0].needs_refit:
+            return fits[0].model
+        fits[1:] = fits[1:] or [fits[0].refit()]
+        return with_scores(fits[1].run(reading), fits[0].model)
 
-    def _checkpoints_named(self, name: str) -> Checkpoints:
-        settings = self._settings
-        options = settings.arguments["checkpoint_storage_options"]
-        return Checkpoints(settings.checkpoint_dir, options, self._backend.max_restarts > 0, name)
-
-    def run(self) -> Model:
-        xgboost_version.warn_if_untested()
-        sources = [data.source for data in self._inputs if data]
-        request = replace(self._settings.request, sources=sources)
-        with self._reporter, self._backend.connect(request) as open_session:
-            model, request = self._with_restarts(open_session, request)
-            has_held_out = any(row["validation_rows"] for row in model.record.class_report)
-            if not (self._settings.refit and has_held_out):
-                return model
-            self._settings = refit_settings(self._settings, model)
-            # A first fit that resumes with more rounds may choose others, so they are in the name.
-            self._checkpoints = self._checkpoints_named(f"refit-{self._settings.n_estimators}")
-            return with_scores(self._with_restarts(open_session, request)[0], model)
-
-    def _with_restarts(
-        self, open_session: Callable[[Request], Any], request: Request
-    ) -> tuple[Model, Request]:
-        """The model, and the request that the workers who are left can meet."""
-        n_restarts = 0
+    n_restarts = 0
+    with reporter, connected(settings.backend, request) as connection:
         while True:
             try:
-                with open_session(request) as session:
-                    return self._steps(session), request
-            except _BusyError as busy:
-                with open_session(request) as session:
-                    data = summarise(session, self._settings, *self._inputs, self._earlier, False)
-                    return calibrated(session, data, busy.args[0]), request
+                if model := connection.run(partial(run, connection), request):
+                    return model
             except WorkerLostError as error:
-                if n_restarts == self._backend.max_restarts:
+                if n_restarts == connection.backend.max_restarts:
                     raise WorkerLostError(
                         f"{error} The fit gave up after {n_restarts} restart(s). The usual "
                         "cause is a worker that ran out of memory: see its log."
                     ) from error
-                n_restarts += 1
-                n_rounds = len((self._checkpoints.latest or TrainingState()).history)
+                n_rounds = len((fits[-1].checkpoints.origin or Origin()).state.history)
                 warn(f"{error} Restarting from round {n_rounds}.")
-                request = replace(request, accepts_fewer=True)
+                request, n_restarts = replace(request, accepts_fewer=True), n_restarts + 1
 
-    def _steps(self, session: Session) -> Model:
-        settings, backend, checkpoints = self._settings, self._backend, self._checkpoints
-        # 1. The workers check and count their rows. That gives strategy, schema and held-out split.
-        of_checkpoints = checkpoints.are_kept, checkpoints.held_out
-        data = summarise(session, settings, *self._inputs, self._earlier, *of_checkpoints)
-        # 2. Choose the defaults from a sample of the rows, unless a checkpoint has them.
-        relevance = screened(session, data)
-        start = starting_point(
-            settings, data, relevance, session.device, self._earlier, checkpoints
+
+@dataclass
+class _Reading:
+    """A session, and the training rows in it, which are read when they are first needed."""
+
+    session: Session
+    backend: Backend
+    reason: str
+    inputs: Inputs
+    merges_copies: bool
+
+    @cached_property
+    def staged(self) -> Input:
+        return self.inputs.staged(self.session)
+
+    @cached_property
+    def table(self) -> Table:
+        table = self.inputs.read(self.session, self.staged, self.backend.name == "local")
+        return table.without_copies(self.session) if self.merges_copies else table
+
+
+class _StoppedError(Exception):
+    """A callback has ended the fit."""
+
+
+@dataclass
+class _Fit:
+    """One fit, which `run` starts or takes up again. A refit has no `callbacks`."""
+
+    settings: Settings
+    earlier: Model | None
+    checkpoints: Checkpoints
+    reporter: Reporter
+    callbacks: Callbacks | None
+    fitted: Callable[[Model], dict[str, Any]]
+    began: float = field(default_factory=time.perf_counter)
+    model: Any = None
+    # After a callback's stop, a cluster's ranks train on until their session is closed.
+    has_busy_ranks: bool = False
+
+    @property
+    def needs_refit(self) -> bool:
+        report = self.model.record.class_report
+        return self.settings.refit and any(row["validation_rows"] for row in report)
+
+    def refit(self) -> "_Fit":
+        """Make the fit on all rows, with what this one chose on those that it held out."""
+        record, n_rounds = self.model.record, self.model.booster.num_boosted_rounds()
+        settings = replace(
+            self.settings,
+            n_estimators=n_rounds,
+            strategy=record.strategy,
+            prior_correction=record.prior_correction,
+            calibration=None,
+            stopping=None,
+            validation_fraction=0.0,
         )
-        # 3. Decide where the large buffers live, or refuse.
-        plan = make_plan(session.workers, data, start, settings.memory_limit)
-        # 4. Fit a linear model to text, vectors and categories, for the trees to go on from.
-        if linear := linear_start(session, settings, data, start, self._earlier):
-            start = start.with_linear(linear.model)
-            plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
-        start = start.with_working_rows(plan.layout.working_rows)
-        checkpoints.keep(start)
-        usual = usual_values(session, data, start, self._earlier)
-        self._reporter.start(
+        # A first fit that resumes with more rounds may choose others, so they are in the name.
+        checkpoints = Checkpoints(settings, f"refit-{n_rounds}")
+        checkpoints.groups_rows = self.checkpoints.groups_rows
+        return replace(self, settings=settings, checkpoints=checkpoints, callbacks=None)
+
+    def run(self, reading: _Reading) -> Model:
+        source, prepare = reading.staged.source, partial(self._prepare, reading)
+        is_plain = not (self.earlier or self.settings.checkpoint_dir or reading.inputs.validation)
+        if isinstance(source, View) and is_plain and reading.backend.name == "local":
+            self.model = self._train(reading, shared_in_sweep(source, self.settings, prepare))
+        else:
+            self.model = self._train(reading, prepare())
+        model: Model = self.model
+        return model
+
+    def _prepare(self, reading: _Reading) -> Prepared:
+        settings, checkpoints, session = self.settings, self.checkpoints, reading.session
+        # 1. The workers read, check and count their rows. Some are held out.
+        split = split_table(
+            session,
+            settings,
+            reading.table,
+            named_key=reading.inputs.key,
+            fraction=0 if reading.inputs.validation else settings.validation_fraction,
+            groups_rows=checkpoints.groups_rows,
+            was_held_out=checkpoints.held_out,
+        )
+        # 2. A checkpoint or a warm start settles the schema, and otherwise the rows do.
+        checkpoints.check_columns(split.table)
+        origin = checkpoints.origin or warm_start.origin_of(self.earlier, settings, split)
+        data = make_dataset(session, settings, reading.inputs, split, origin)
+        if settings.checkpoint_dir or reading.backend.max_restarts:
+            identity = checkpointing.identity_of(session, settings, data)
+            policy = settings.policy(data.n_val_rows > 0, len(data.schema.classes))
+            identity |= warm_start.identity_of(self.earlier)
+            checkpoints.check_identity(identity, settings.n_rounds(policy))
+        # 3. A sample shows which features matter, for the defaults to follow.
+        relevance = None if origin.params else screen(session, data)
+
+        # 4. A linear model of text, vectors and categories is fitted, for the trees to go on from.
+        def budget() -> int:
+            start = starting_point(settings, session.device, data, origin, relevance, None)
+            return linear_budget(session.workers, data, start, settings.memory_limit)
+
+        linear = linear_start(session, settings, data, origin, budget)
+        usual = drift_baseline(session, data, linear.model if linear else None, origin)
+        return Prepared(data=data, origin=origin, relevance=relevance, linear=linear, usual=usual)
+
+    def _train(self, reading: _Reading, prepared: Prepared) -> Model:
+        settings, session, backend = self.settings, reading.session, reading.backend
+        data, origin, linear = prepared.data, prepared.origin, prepared.linear
+        # 5. The plan decides where the large buffers live, or refuses.
+        model = prepared.linear_model
+        start = starting_point(settings, session.device, data, origin, prepared.relevance, model)
+        warm_start.check_rounds(origin, start.n_rounds)
+        plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
+        if size := plan.layout.working_rows:  # kept, so that it resumes alike whatever is free then
+            start = replace(start, params=start.params | {"working_rows": size})
+        self.checkpoints.begin(start, origin)
+        self.reporter.start(
             f"Training {start.strategy} on {plan.memory.n_workers} {session.device} worker(s) with "
-            f"the {backend.name} backend ({self._reason}): {data.n_rows:,} rows, "
+            f"the {backend.name} backend ({reading.reason}): {data.n_rows:,} rows, "
             f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}."
             + (f" The working set has {size:,} rows." if (size := plan.memory.working_rows) else "")
-            + (f" The linear start reads {linear.model.summary}." if linear else ""),
+            + (f" The linear start reads {model.summary}." if model else "")
+            + (
+                f" The values of {data.split.ids} are IDs, and not learned."
+                if data.split.ids
+                else ""
+            ),
             start.n_rounds,
             Tracked.of(start.policy).name,
         )
-        self._callbacks.begin_fit(max(1, start.n_rounds - len(start.state.history)))
+        if self.callbacks:
+            self.callbacks.begin_fit(max(1, start.n_rounds - len(start.state.history)))
+        sample = calibration_sample(session, data) if settings.calibration else []
 
         with explaining_oom(plan.memory):
-            # 5. Each rank reads and encodes its rows. Only when all have, do any join up.
-            ranks = load_ranks(session, backend, data, start, plan, linear)
-            # 6. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
-            seconds = time.perf_counter() - self._began + checkpoints.earlier_seconds
-            need_models = self._callbacks.need_models and not settings.is_refit
-            task = train_task(settings, data, start, plan, ranks, checkpoints, need_models, seconds)
-            to_model = partial(
-                assemble, settings, backend.name, data, start, plan, ranks, task, usual
+            # 6. Each rank encodes its rows. Only when all have, do any join up.
+            ranks = load_ranks(session, backend, data, plan, linear, settings.seed)
+            # 7. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
+            task = train_task(
+                settings,
+                data,
+                start,
+                plan,
+                ranks,
+                sends_checkpoints=bool(settings.checkpoint_dir or backend.max_restarts),
+                need_models=bool(self.callbacks and self.callbacks.need_models),
+                seconds_so_far=time.perf_counter() - self.began + self.checkpoints.earlier_seconds,
             )
-            is_busy = False
+            to_model = partial(
+                assemble,
+                settings=settings,
+                backend=backend.name,
+                prepared=prepared,
+                plan=plan,
+                ranks=ranks,
+                task=task,
+            )
             try:
                 state = train_ranks(
                     session, ranks, task, settings, partial(self._hear, task, to_model)
                 )
-            except _StoppedError as stop:
-                state = stop.args[0].up_to(best_round(task, stop.args[0]))
-                is_busy = backend.name != "local"
-            # 7. The best round's trees, the schema and the record of the fit become the model.
-            model = to_model(state)
+            except _StoppedError:
+                state = (self.checkpoints.origin or origin).state
+                state, self.has_busy_ranks = (
+                    state.up_to(best_round(task, state)),
+                    backend.name != "local",
+                )
+            # 8. The best round's trees, the schema and the record of the fit become the model.
+            result = to_model(state)
         if start.n_rounds > plan.most_rounds <= len(state.history):
             warn(
                 f"The fit ended after {len(state.history)} rounds, since more trees would pass "
                 "`memory_limit`. Raise it for more."
             )
-        warn_if_no_better_than_guessing(model, data, task)
-        if settings.calibration and is_busy:
-            raise _BusyError(model)
-        return calibrated(session, data, model) if settings.calibration else model
+        warn_if_no_better_than_guessing(result, data, task)
+        return calibrated(result, sample) if settings.calibration else result
 
     def _hear(
         self, task: TrainTask, to_model: Callable[[TrainingState], Model], message: Any
     ) -> None:
-        """From rank 0: a checkpoint, a line of progress, or a round's scores."""
+        """Take rank 0's message: a line of progress, a checkpoint, or a round's scores."""
         if isinstance(message, str):
-            self._reporter.note(message)
-            return
-        if isinstance(message, TrainingState):
-            self._checkpoints.save(message)
-            if task.sends_every_model and self._callbacks.after_round(
-                lambda: self._fitted(to_model(message.up_to(len(message.history) - 1)))
+            self.reporter.note(message)
+        elif isinstance(message, TrainingState):
+            self.checkpoints.save(message)
+            if (
+                self.callbacks
+                and task.sends_every_model
+                and self.callbacks.after_round(
+                    lambda: self.fitted(to_model(message.up_to(len(message.history) - 1)))
+                )
             ):
-                raise _StoppedError(message)
-            return
-        self._reporter.update(message)
-        if task.policy and (score := message.get(Tracked.of(task.policy).name)) is not None:
-            task.policy._on_driver(message["round"], score)
-        if not task.sends_every_model and not self._settings.is_refit:
-            self._callbacks.after_round(None)
+                raise _StoppedError
+        else:
+            self.reporter.update(message)
+            if task.policy and (score := message.get(Tracked.of(task.policy).name)) is not None:
+                task.policy._on_driver(message["round"], score)
+            if self.callbacks and not task.sends_every_model:
+                self.callbacks.after_round(None)

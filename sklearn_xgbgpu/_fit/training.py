@@ -11,12 +11,11 @@ from .._boosting import loop
 from .._boosting.loop import TrainingState, TrainTask
 from .._boosting.scoring import AUTO_CORRECTIONS, SMALLEST_SHARE, Scoring, correction_offsets
 from .._stopping.policies import Tracked
-from .checkpoints import Checkpoints
+from .dataset import Dataset
+from .origin import Start
 from .planning import Plan
-from .profiling import DataSummary
 from .ranks import Ranks
 from .settings import Settings
-from .starting import Start
 
 # OpenMP threads with less to do mostly wait for each other, and on a busy machine for very long.
 _FEWEST_VALUES_A_THREAD = 50_000
@@ -24,11 +23,12 @@ _FEWEST_VALUES_A_THREAD = 50_000
 
 def train_task(
     settings: Settings,
-    data: DataSummary,
+    data: Dataset,
     start: Start,
     plan: Plan,
     ranks: Ranks,
-    checkpoints: Checkpoints,
+    *,
+    sends_checkpoints: bool,
     need_models: bool,
     seconds_so_far: float,
 ) -> TrainTask:
@@ -59,7 +59,7 @@ def train_task(
         scoring=scoring,
         policy=start.policy,
         state=start.state,
-        sends_checkpoints=checkpoints.are_kept,
+        sends_checkpoints=sends_checkpoints,
         sends_every_model=need_models,
         sends_last_checkpoint=settings.checkpoint_dir is not None,
         seconds_so_far=seconds_so_far,

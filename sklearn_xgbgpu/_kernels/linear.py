@@ -21,6 +21,7 @@ def descend(
     rate: float,
     lead: float,
     dropout: float,
+    hidden: np.ndarray,
     seed: int,
 ) -> None:
     """A step of Adagrad on the log loss for each of `rows`, in their order.
@@ -32,6 +33,8 @@ def descend(
     squares : (tokens,), updated: the sum of a token's squared gradients over rows and classes
     lead : taken off the label's margin, so that a row is learned only once it wins by that much
     dropout : the share of a bag's tokens that a step does without, unless it has only one
+    hidden : (bags a row,), the chance that a step does without the whole bag; a negative one
+        follows the bag before, which is of the same column
     """
     edges, tokens, values, bags_of_rows = bags
     n_classes, state = len(intercept), np.uint64(seed)
@@ -44,8 +47,13 @@ def descend(
         longest = max(longest, size)
     seen, seen_values = np.zeros(longest + 3, np.uint32), np.empty(longest + 3, np.float32)
     for row in rows:
-        n_seen = 0
-        for bag in bags_of_rows[row]:
+        n_seen, is_hidden = 0, False
+        for term, bag in enumerate(bags_of_rows[row]):
+            if hidden[term] >= 0:
+                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+                is_hidden = bool((state >> np.uint64(32)) < hidden[term] * 2**32)
+            if is_hidden:
+                continue
             first, end = edges[bag], edges[bag + 1]
             kept = 1 - dropout if end - first > 1 else 1.0
             threshold, boost = np.uint64(kept * 2**32), np.float32(1 / kept)

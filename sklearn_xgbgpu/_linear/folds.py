@@ -6,8 +6,11 @@ from functools import reduce
 from operator import add
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize_scalar
+from scipy.stats import binom
 
+from .._data.block import uniform
 from .._kernels import linear as kernels
 from .._utils.threads import ordered_map
 from .bags import Bags
@@ -22,6 +25,8 @@ _FIRST_SQUARES, _LEAD, _DROPOUT = 2.0, 5.0, 0.5
 _RARITY_POWER = 0.5
 _SMALLEST_WEIGHT = 0.15
 _ROWS_A_CALL = 2**14
+# The chance that a column of noise seems to mark a class.
+_FALSE_ALARMS = 1e-3
 # Of rows x classes, on which the scale is fitted.
 _CELLS_FOR_THE_SCALE = 2**21
 
@@ -39,14 +44,16 @@ class Folds:
     of_rows : each row's fold
     weights : for each fold that was fitted, from the rows of the others, and times the scale
     gains : by term; their sum is the share of the class shares' log loss that the weights save
+    marks_a_class : whether they find most rows of some class, however little loss that saves
     """
 
     of_rows: np.ndarray
     weights: list[Weights]
     gains: tuple[float, ...]
+    marks_a_class: bool
 
     def mean(self, n_classes: int) -> Weights:
-        """In the precision of the model file."""
+        """Average the folds' weights, in the precision of the model file."""
         mean = reduce(add, (each.matrix(n_classes) for each in self.weights))
         mean.data /= len(self.weights)
         mean.data[np.abs(mean.data) < _SMALLEST_WEIGHT / 4] = 0
@@ -65,8 +72,7 @@ class Trainer:
     def fit(self, sample: Sample, bags: Bags, n_tokens: int, epochs: int, n_fitted: int) -> Folds:
         """Fit the first `n_fitted` folds, each on a thread, so that threads change no result."""
         labels, rng = sample.labels, np.random.default_rng(self.seed)
-        of_rows = np.empty(len(labels), np.int8)
-        of_rows[np.lexsort((rng.random(len(labels)), labels))] = np.arange(len(labels)) % N_FOLDS
+        of_rows = _fold_of_rows(labels, sample.keys)
         plain = _tempered(sample.weights.astype(float))
         sizes = np.bincount(labels, plain, self.n_classes)
         row_weights = plain * sizes[labels] ** -_RARITY_POWER
@@ -85,7 +91,7 @@ class Trainer:
                     self.raise_if_cancelled()
                     given = rows[start : start + _ROWS_A_CALL], labels, row_weights, intercept
                     rate = first_rate * (1 - (epoch + start / len(rows)) / epochs)
-                    how = rate, _LEAD, _DROPOUT, rng.integers(2**62)
+                    how = rate, _LEAD, _DROPOUT, sample.hidden, rng.integers(2**62)
                     kernels.descend(tuple(bags), *given, weights, squares, *how)
             return Weights(*kernels.pruned(weights, _SMALLEST_WEIGHT))
 
@@ -104,11 +110,28 @@ class Trainer:
         parts = np.maximum(np.diff(favour), 1e-9)
         for weights in fitted:
             weights.values[:] *= np.float32(scale)
-        return Folds(of_rows, fitted, tuple((max(gain, 0) * parts / parts.sum()).round(6).tolist()))
+        gains = tuple((max(gain, 0) * parts / parts.sum()).round(6).tolist())
+        return Folds(of_rows, fitted, gains, _marks_a_class(margins, labels[held]))
+
+
+def _fold_of_rows(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Cut each class's rows, in the order of their keys, into runs. Equal keys stay together."""
+    by_class = pd.Series(keys).groupby(labels)
+    places = (by_class.rank() - 0.5) / by_class.transform("count")
+    spread = uniform(np.arange(len(keys)))  # for rows without a key
+    return np.asarray(np.where(np.isnan(keys), spread, places) * N_FOLDS, np.int8)
+
+
+def _marks_a_class(margins: np.ndarray, labels: np.ndarray) -> bool:
+    n_classes, found = margins.shape[1], margins.argmax(axis=1)
+    rows, hits = (np.bincount(each, None, n_classes) for each in (labels, labels[found == labels]))
+    by_chance = np.bincount(found, None, n_classes) / max(len(labels), 1)
+    is_sure = binom.sf(hits - 1, rows, by_chance) < _FALSE_ALARMS / n_classes
+    return bool((is_sure & (hits > rows * np.maximum(0.5, 2 * by_chance))).any())
 
 
 def _tempered(weights: np.ndarray) -> np.ndarray:
-    """One huge gradient would stop Adagrad from ever moving that row's tokens again."""
+    """Cap weights, since one huge gradient would stop Adagrad from moving its tokens again."""
     capped = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
     return np.asarray(capped / capped.mean())
 

@@ -44,7 +44,7 @@ class LinearModel:
     ----------
     positions : of each term's column in the schema
     gains : of each term, its part in the share of the log loss that the model saves
-    sample : the most values that its sample could have, and a checksum of that sample
+    budget : the most tokens that its sample could have
     """
 
     terms: tuple[Term, ...]
@@ -52,7 +52,7 @@ class LinearModel:
     gains: tuple[float, ...]
     weights: Weights
     n_classes: int
-    sample: tuple[int, int]
+    budget: int
 
     @property
     def text_columns(self) -> list[str]:
@@ -109,7 +109,7 @@ class LinearModel:
                 for term, position, gain in zip(self.terms, self.positions, self.gains, strict=True)
             ],
             "weights": dict(zip(Weights._fields, stored, strict=True)),
-            "sample": self.sample,
+            "budget": self.budget,
         }
 
     @classmethod
@@ -125,8 +125,7 @@ class LinearModel:
             np.frombuffer(base64.b64decode(stored["weights"][name]), in_file).astype(in_memory)
             for name, (in_file, in_memory) in zip(Weights._fields, _TYPES, strict=True)
         )
-        sizes = len(schema.classes), tuple(stored["sample"])
-        return cls(terms, positions, gains, Weights(*arrays), *sizes)
+        return cls(terms, positions, gains, Weights(*arrays), len(schema.classes), stored["budget"])
 
 
 def first_tokens(terms: Sequence[Term]) -> list[int]:

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from sklearn_xgbgpu_connectors.errors import DataError
 
 from .._data import values, vectors
-from .._data.column import Column
+from .._data.kinds import categories
+from .._data.kinds.column import Column
 from .._kernels.text import hash_table, look_up
 from .._utils.threads import ordered_map
 from . import tokens
@@ -26,6 +27,8 @@ from .bags import Bags
 _FEWEST_ROWS_A_TOKEN = 2
 # In standard deviations, so that one wild number cannot decide a row.
 LARGEST_COMPONENT = 8
+# A vector this many times as far from the median as most are does not count for the moments.
+_WILD = 10
 # About that of one token of a short text. With more, rare categories are learned by heart.
 CATEGORY_VALUE = 0.25
 
@@ -42,6 +45,7 @@ class Text:
     kind: ClassVar[str] = "text"
     column: Column
     names: Sequence[str] = ()
+    tokeniser: int = tokens.VERSION
 
     def cells(self, array: pa.Array, where: str) -> pa.Array:
         name = self.column.name
@@ -67,7 +71,7 @@ class Text:
 
         def count(piece: slice) -> tuple[Any, ...]:
             """Tokens are numbered within the piece first, which threads can do side by side."""
-            found = tokens.tokenise(texts[piece])
+            found = tokens.tokenise(texts[piece], self.tokeniser)
             numbers, hashes = pd.factorize(found.hashes)
             rows = np.bincount(numbers, np.repeat(rows_of_texts[piece], np.diff(found.edges)))
             firsts = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
@@ -98,7 +102,7 @@ class Text:
         distinct = cells.dictionary_encode()
         texts, numbers, edges = distinct.dictionary, [], []
         for piece in tokens.pieces(texts):
-            found = tokens.tokenise(texts[piece])
+            found = tokens.tokenise(texts[piece], self.tokeniser)
             numbers.append(look_up(*self._table, found.hashes))
             edges.append(found.edges)
         return _text_bags(numbers, edges, distinct.indices.to_numpy())
@@ -107,13 +111,13 @@ class Text:
         """Whether most of a text's tokens are new, as in another language or a code."""
         texts, unseen = self.cells(array, where), []
         for piece in tokens.pieces(texts):
-            found = tokens.tokenise(texts[piece])
+            found = tokens.tokenise(texts[piece], self.tokeniser)
             known = np.flatnonzero(look_up(*self._table, found.hashes) >= 0)
             unseen.append(2 * np.diff(np.searchsorted(known, found.edges)) <= np.diff(found.edges))
         return np.concatenate(unseen)
 
     def to_json(self) -> dict[str, Any]:
-        return {"names": self.names}
+        return {"names": self.names, "tokeniser": self.tokeniser}
 
 
 def _text_bags(numbers: Sequence[np.ndarray], edges: Sequence[np.ndarray], of_rows: Any) -> Bags:
@@ -133,12 +137,11 @@ class Category:
     """One token for the whole value. `codes` are the column's, of the categories that have one."""
 
     kind: ClassVar[str] = "category"
-    column: Column
+    column: categories.Category
     codes: Sequence[int] = ()
 
     @property
     def names(self) -> Sequence[str]:
-        assert self.column.categories is not None
         return list(self.column.categories.take(pa.array(self.codes, pa.int64())).to_pylist())
 
     def cells(self, array: pa.Array, where: str) -> pa.Array:
@@ -152,7 +155,7 @@ class Category:
     @cached_property
     def _token_of_code(self) -> np.ndarray:
         """With one more entry at the end, for the code -1."""
-        table = np.full(len(self.column.categories or ()) + 1, -1, np.int32)
+        table = np.full(len(self.column.categories) + 1, -1, np.int32)
         table[list(self.codes)] = np.arange(len(self.codes))
         return table
 
@@ -190,6 +193,12 @@ class Vector:
     def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Vector", Bags]:
         few = self._matrix(cells)[:: 1 + len(cells) // 2**13].astype(np.float64)
         present = np.ma.masked_invalid(few)
+        distances = abs(present - np.ma.median(present[:: 1 + len(few) // 256], axis=0)).mean(
+            axis=1
+        )
+        present[(distances > _WILD * np.ma.median(distances[distances > 0])).filled(False)] = (
+            np.ma.masked
+        )
         means, spread = present.mean(axis=0).filled(0), present.std(axis=0).filled(0)
         # Encoders have components that hold only rounding errors.
         deviations = np.maximum(spread, max(1e-3 * np.median(spread), 1e-30))

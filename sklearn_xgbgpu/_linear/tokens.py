@@ -101,7 +101,7 @@ def pieces(texts: pa.Array) -> Iterator[slice]:
     return (slice(*span) for span in pairwise(ends))
 
 
-def tokenise(texts: pa.Array, version: int = 1) -> Tokens:
+def tokenise(texts: pa.Array, version: int) -> Tokens:
     """Find the tokens of `texts`, which are bytes. What is not UTF-8 parts words."""
     joined = b"".join([text.replace(b"\0", b" ") + b"\0" for text in texts.to_pylist()])
     normal = unicodedata.normalize("NFKC", joined.decode(errors="replace"))

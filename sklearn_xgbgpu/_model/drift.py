@@ -13,7 +13,8 @@ from sklearn_xgbgpu_connectors.errors import DriftWarning, warn
 
 from .._data import values, vectors
 from .._data.inputs import Roles
-from .._data.novelty import FEWEST_VALUES, all_new
+from .._data.kinds.categories import Category
+from .._data.kinds.column import Number
 from .._data.schema import Schema
 from .._linear.model import LinearModel
 from .._linear.terms import Text, Vector
@@ -26,6 +27,8 @@ MOST_LOOKUPS = 2048
 # when all flights are cancelled, so up to this many rows must lose all of theirs.
 _LEAST_LOSS, _ROWS_ALIKE = 0.25, 100
 _MOST_NAMED = 3
+# Fewer values may all be new by chance.
+FEWEST_VALUES = 50
 # What a model knows of a column if it was saved without these.
 UNKNOWN = dict.fromkeys(("unseen", "missing", "smallest", "largest"), math.nan)
 
@@ -55,9 +58,13 @@ class Counts:
 
     @property
     def shares(self) -> dict[str, float]:
-        """`missing` is of the rows, and `unseen` of the values that are there."""
-        unseen = self.unseen / max(self.rows - self.missing, 1)
-        return {"unseen": unseen, "missing": self.missing / max(self.rows, 1)}
+        """`missing` is of the rows, and the others of the values that are there."""
+        n_values = max(self.rows - self.missing, 1)
+        return {
+            "unseen": self.unseen / n_values,
+            "out_of_range": self.out_of_range / n_values,
+            "missing": self.missing / max(self.rows, 1),
+        }
 
 
 @dataclass
@@ -98,9 +105,9 @@ class Watch:
 
     def _count(self, at: int, array: pa.Array, where: str) -> Counts:
         column, term, counts = self.schema.columns[at], self._term(at), Counts(len(array))
-        if column.family and column.categories is None and term is None:
+        if column.family and at not in self.schema.categories and term is None:
             ends = np.array([self._usual(at)[end] for end in ("smallest", "largest")])
-            low, high = (ends - column.origin).astype(np.float32)
+            low, high = (ends - getattr(column, "origin", 0)).astype(np.float32)
             with np.errstate(over="ignore"):
                 numbers = column.encode(array, where).astype(np.float32, copy=False)
             counts.missing = int(np.count_nonzero(np.isnan(numbers)))
@@ -108,12 +115,12 @@ class Watch:
             return counts
         present = np.flatnonzero(_is_present(array))
         counts.missing = len(array) - len(present)
-        if not len(present) or not (term or column.categories):
+        if not len(present) or not (term or at in self.schema.categories):
             return counts
         few = present
         if self.most_lookups and len(present) > self.most_lookups:
             few = np.random.default_rng(0).choice(present, self.most_lookups, replace=False)
-        cells = values.taken(array, few)
+        cells = array.take(few)
         is_new = term.is_unseen(cells, where) if term else ~(column.encode(cells, where) >= 0)
         counts.looked_up, counts.unseen = len(few), float(is_new.mean() * len(present))
         if is_new.any():
@@ -121,11 +128,14 @@ class Watch:
         return counts
 
     def _drift(self, at: int) -> str | None:
-        """Which share has risen too far."""
+        """Name the share that has risen too far, if any has."""
         counts, usual = self.counts.get(at, Counts()), self._usual(at)
         is_closed, shares = at in self.schema.closed_columns, counts.shares
         if _has_lost(shares["missing"], usual["missing"], counts.rows):
             return "missing"
+        is_number = type(self.schema.columns[at]) is Number  # later dates are always out of range
+        if is_number and _has_lost(shares["out_of_range"], 0, counts.rows - counts.missing):
+            return "out_of_range"
         is_all_new = shares["unseen"] == 1 and counts.looked_up >= FEWEST_VALUES
         if is_closed and is_all_new and not usual["unseen"] > 0.5:  # also where that is unknown
             return "unseen"
@@ -135,12 +145,15 @@ class Watch:
     def _problems(self, where: str) -> Iterator[str]:
         for at in filter(self._drift, self.positions):
             column, counts, kind = self.schema.columns[at], self.counts[at], self._drift(at) or ""
-            share, usual = counts.shares[kind], self._usual(at)[kind]
+            share, usual = counts.shares[kind], self._usual(at).get(kind)
             start = f"Column {column.name!r} in {where}"
             if kind == "missing":
                 yield f"{start} is {share:.0%} missing, against {usual:.0%} in the fit."
+            elif kind == "out_of_range":
+                low, high = (self._usual(at)[end] for end in ("smallest", "largest"))
+                yield f"{start} has {share:.0%} of its values outside {low:g} to {high:g}."
             elif share == 1 and at in self.schema.closed_columns:
-                yield all_new(column, where, counts.example)
+                yield all_new(self.schema.closed_columns[at], where, counts.example)
             else:
                 yield (
                     f"{start} has {share:.0%} unseen values, against {usual:.0%} in the fit, such "
@@ -177,6 +190,13 @@ class Watch:
             )
         names = self.schema.names if self.schema.is_named else self.positions
         return pd.DataFrame(records, pd.Index(names, name="column"))
+
+
+def all_new(column: Category, where: str, example: str) -> str:
+    return (
+        f"Column {column.name!r} in {where} has no value that occurs in training, so it counts as "
+        f"missing. It has {example} where training has {values.first_value(column.categories)}."
+    )
 
 
 def _has_lost(share: float, usual: float, n_cells: int) -> bool:

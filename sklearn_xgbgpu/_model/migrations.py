@@ -9,7 +9,8 @@ def lifted(content: Content, kind: str, version: int) -> Content:
     """Bring the JSON of a "model" or "checkpoint" from its version to the present one."""
     if version < 3:  # version 2 only added keys, and not all of its writers knew all of them
         content = _model_to_3(content) if kind == "model" else _checkpoint_to_3(content)
-        content = {"linear": None} | content | {"schema": _schema_to_3(content["schema"])}
+        content["schema"] = _schema_to_3(content["schema"])
+        content["linear"] = _linear_to_3(content["linear"]) if content.get("linear") else None
     return content
 
 
@@ -22,7 +23,18 @@ def _model_to_3(model: Content) -> Content:
 def _checkpoint_to_3(checkpoint: Content) -> Content:
     later_parts = "categories or labels", "text_features"
     unchecked = [part for part in later_parts if part not in checkpoint["identity"]]
-    return checkpoint | {"unchecked": unchecked}
+    return checkpoint | {
+        "unchecked": [*unchecked, "the earlier model"],
+        "groups_rows": False,
+        "has_seen_rows": True,
+    }
+
+
+def _linear_to_3(linear: Content) -> Content:
+    terms = [
+        term | {"tokeniser": 1} if term["kind"] == "text" else term for term in linear["terms"]
+    ]
+    return linear | {"terms": terms, "budget": linear["sample"][0]}
 
 
 def _schema_to_3(schema: Content) -> Content:
@@ -36,11 +48,14 @@ def _schema_to_3(schema: Content) -> Content:
 def _column_to_3(column: Content) -> Content:
     added: Content = {
         "origin": 0.0,
-        "categories": None,
-        "ranks": None,
         "calendar_parts": [],
         "is_open": "ranks" in column,
         "has_rounded_names": "categories" in column and column["family"] != "text",
-        "width": 0,
     }
-    return added | column
+    if column.get("width") or column["family"] is None:
+        kind = "vector" if column.get("width") else "ignored"
+    elif "categories" in column:
+        kind = "ranked_category" if "ranks" in column else "category"
+    else:
+        kind = "date" if column["family"].startswith("a date") else "number"
+    return added | column | {"kind": kind}

@@ -1,13 +1,15 @@
 """`Schema.encode` as ONNX operators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .._data import values
-from .._data.column import Column
+from .._data.kinds.categories import Category, RankedCategory
+from .._data.kinds.column import Column, Ignored, Number
+from .._data.kinds.dates import Date
 from .._data.schema import Schema
 from .graph import DOUBLE, FLOAT, INT64, Graph, Value
 
@@ -27,17 +29,21 @@ def encode(graph: Graph, schema: Schema, widths: dict[int, int]) -> tuple[Value,
 
     `widths` are those of the linear start's vectors, which the trees may not read.
     """
-    if not schema.is_named and all(column.is_plain_number for column in schema.columns):
+    if not schema.is_named and schema.is_all_numbers:
         return _matrix(graph, "X", len(schema.columns)), {}
     own: dict[int, Value] = {}
     derived: list[Value] = []
     for position, column in enumerate(schema.columns):
-        if width := column.width or widths.get(position):
+        if width := widths.get(position):
             own[position] = _matrix(graph, column.name, width)
-            derived += [own[position]] if column.width else []
-        elif column.family is not None:
-            own[position] = (_numbers if column.categories is None else _codes)(graph, column)
-            derived += map(_as_feature, _derive(column, own[position]))
+            derived += [own[position]] if column.derived_names else []
+        elif not isinstance(column, Ignored):
+            if type(column) not in _FEATURES:
+                raise ValueError(
+                    f"Column {column.name!r} is a {column.kind}, which ONNX cannot read."
+                )
+            own[position], *more = _FEATURES[type(column)](graph, column)
+            derived += map(_as_feature, more)
     if not own:
         raise ValueError("The model reads none of its columns. Fit it on columns that have values.")
     n_rows = next(iter(own.values())).op("Shape", end=1)
@@ -59,13 +65,33 @@ def _floats(graph: Graph, column: Column) -> Value:
     return graph.input(column.name, np.float64, ["rows"], f"float64{unit}")
 
 
-def _numbers(graph: Graph, column: Column) -> Value:
-    numbers = _floats(graph, column)
-    return numbers / 86400 - column.origin if column.family in _DATES else numbers
+def _number(graph: Graph, column: Number) -> Iterator[Value]:
+    yield _floats(graph, column)
 
 
-def _codes(graph: Graph, column: Column) -> Value:
-    """In float32, with `column.missing` for a category that is missing or new."""
+def _date(graph: Graph, column: Date) -> Iterator[Value]:
+    yield (days := _floats(graph, column) / 86400 - column.origin)
+    parts = _calendar(days + column.origin) if column.calendar_parts else {}
+    yield from (parts[name] for name in column.calendar_parts)
+
+
+def _category(graph: Graph, column: Category) -> Iterator[Value]:
+    yield (codes := _codes(graph, column))
+    for table in column.rank_tables if isinstance(column, RankedCategory) else ():
+        yield graph.op("Gather", table, codes.cast(INT64))
+
+
+# For each kind, what gives its own feature and then the derived ones.
+_FEATURES: dict[type, Callable[[Graph, Any], Iterator[Value]]] = {
+    Number: _number,
+    Date: _date,
+    Category: _category,
+    RankedCategory: _category,
+}
+
+
+def _codes(graph: Graph, column: Category) -> Value:
+    """Look cells up, in float32, with `column.missing` for a category that is missing or new."""
     names, codes = list(column.code_of), np.arange(len(column.code_of))
     if column.family in (values.TEXT, values.BYTES) or _has_long_numbers(names):
         form = {values.TEXT: "", values.BYTES: ", in hexadecimal"}.get(
@@ -95,17 +121,8 @@ def _has_long_numbers(names: list[str]) -> bool:
     return bool(is_long.any()) or len(np.unique(numbers)) < len(names)
 
 
-def _derive(column: Column, encoded: Value) -> Iterator[Value]:
-    if column.calendar_parts:
-        parts = _calendar(encoded + column.origin)
-        yield from (parts[name] for name in column.calendar_parts)
-    for ranks in () if column.ranks is None else column.ranks:
-        table = np.append(ranks, -1).astype(np.float32)  # the code -1 takes the last
-        yield encoded.graph.op("Gather", table, encoded.cast(INT64))
-
-
 def _calendar(days: Value) -> dict[str, Value]:
-    """As `calendar.parts`. It stays in floats, so that NaN passes through."""
+    """As `calendar_parts`. It stays in floats, so that NaN passes through."""
     seconds = (days * 86400).op("Round")
     whole = seconds // 86400
     day = whole - _START_OF_A_CYCLE

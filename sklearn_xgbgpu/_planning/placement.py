@@ -1,6 +1,7 @@
 """Which rows each rank trains on, and which worker plays each rank."""
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,18 @@ def split_evenly(row_counts: Sequence[int], n_ranks: int) -> list[list[Piece]]:
             ]
         )
     return shards
+
+
+def assign_runs(
+    row_counts: Sequence[int | None], holders: Sequence[Collection[int]], n_workers: int
+) -> dict[int, slice]:
+    """Give each worker a run of whole partitions to read, of about equally many rows."""
+    sizes = np.array([1] * len(row_counts) if None in row_counts else row_counts, int)
+    targets = np.linspace(0, sizes.sum(), n_workers + 1)[1:-1]
+    ends = np.searchsorted(sizes.cumsum() - sizes / 2, targets, "right").tolist()
+    runs = [range(*span) for span in pairwise([0, *ends, len(sizes)])]
+    workers = match_workers([[Piece(at, 0, sizes[at]) for at in run] for run in runs], holders)
+    return {worker: slice(run.start, run.stop) for worker, run in zip(workers, runs, strict=True)}
 
 
 def match_workers(shards: list[list[Piece]], holders: Sequence[Collection[int]]) -> list[int]:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from sklearn_xgbgpu._boosting.shared import grower, working_set
 from sklearn_xgbgpu._boosting.shared.parts import Parts
-from sklearn_xgbgpu._data import calendar
+from sklearn_xgbgpu._data.kinds.dates import calendar_parts
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._trees.tree import Tree
 
@@ -185,9 +185,9 @@ def test_a_weekly_pattern_carries_over_to_later_dates(strategy):
 @given(st.lists(st.integers(-4 * 10**9, 4 * 10**9), min_size=1))
 def test_calendar_parts_are_those_of_pandas(seconds):
     times = pd.to_datetime(seconds, unit="s")
-    names = calendar.repeating_parts(span=1000, has_times=True)
+    names = "time_of_day", "weekday", "day_of_month", "month"
     expected = [(times - times.normalize()).seconds, times.day_of_week, times.day, times.month]
-    np.testing.assert_array_equal(list(calendar.parts(np.divide(seconds, 86400), names)), expected)
+    np.testing.assert_array_equal(list(calendar_parts(np.divide(seconds, 86400), names)), expected)
 
 
 def test_a_missing_value_is_told_from_both_ends_of_its_column():

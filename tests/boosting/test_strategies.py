@@ -76,7 +76,8 @@ def test_shared_leaves_match_a_plain_reference(text_features):
         warm_start=True,
     )
     if text_features:  # on more rows, so that these start from the margins that it predicts
-        model.set_params(n_estimators=1).fit(pd.concat([frame] * 2), "label", np.tile(weights, 2))
+        more = pd.concat([frame, frame.assign(c=frame["c"] + 1e-3)])
+        model.set_params(n_estimators=1).fit(more, "label", np.tile(weights, 2))
     model.set_params(n_estimators=4).fit(frame, "label", weights)
 
     onehot = pd.get_dummies(frame["label"]).to_numpy(float)

@@ -23,9 +23,7 @@ from sklearn.model_selection import (
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_xgbgpu import open_source
-from sklearn_xgbgpu._data.matrix import Matrices
-from sklearn_xgbgpu._data.rows import Shard
-from sklearn_xgbgpu._fit import profiling
+from sklearn_xgbgpu._fit.table import Table
 from sklearn_xgbgpu_connectors.views import cache
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(least populated|Recall is ill-defined)")
@@ -125,33 +123,17 @@ def test_cross_validation_gives_the_results_of_pandas(split):
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.fixture
-def work(monkeypatch):
-    counts = dict.fromkeys(("profile_input", "encoded", "build"), 0)
-
-    def count(owner, name):
-        original = getattr(owner, name)
-
-        def counting(*arguments, **options):
-            counts[name] += 1
-            return original(*arguments, **options)
-
-        monkeypatch.setattr(owner, name, counting)
-
-    for owner, name in zip((profiling, Shard, Matrices), counts, strict=True):
-        count(owner, name)
-    return counts
-
-
-def test_candidates_share_a_folds_profile_rows_and_matrix(lake, work, strategy, monkeypatch):
+def test_candidates_share_a_folds_prepared_table(lake, strategy, monkeypatch):
+    reads, read = [], Table.read
+    monkeypatch.setattr(Table, "read", lambda *given: reads.append(1) or read(*given))
     grid = {"colsample_bytree": [None, 0.5], "max_bin": [8, 64]}
     model = classifier(n_estimators=3, strategy=strategy, text_features=[])
     search = GridSearchCV(model, grid, cv=2, refit=False)
     shared = search.fit(*open_source(lake).split_label("label")).cv_results_["mean_test_score"]
-    assert work == {"profile_input": 2, "encoded": 2, "build": 4}
+    assert len(reads) == 2
     monkeypatch.setattr(cache, "MOST_BYTES", 0)
     apart = search.fit(*open_source(lake).split_label("label")).cv_results_["mean_test_score"]
-    assert work == {"profile_input": 10, "encoded": 10, "build": 12}
+    assert len(reads) == 10
     assert shared.tolist() == apart.tolist()
 
 

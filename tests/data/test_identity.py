@@ -18,8 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import load_model, open_source
-from sklearn_xgbgpu._data.column import Column
+from sklearn_xgbgpu._data.kinds.categories import Category
 from sklearn_xgbgpu._data.names import as_text
+from sklearn_xgbgpu._model import migrations
 
 ID = 7_100_000_000_000_000_001
 NOON = dt.datetime(2023, 5, 17, 12)
@@ -155,7 +156,8 @@ def test_a_fraction_is_found_again_after_a_change_of_precision():
 
 def test_an_older_model_finds_its_categories_under_their_rounded_names():
     older = {"name": "it", "family": "a date", "categories": ["19494", "19494.5"]}
-    for column in (Column.from_json(older), Column.from_json(Column.from_json(older).to_json())):
+    lifted = Category.from_json(migrations._column_to_3(older))
+    for column in (lifted, Category.from_json(lifted.to_json())):
         assert column.encode(pa.array([NOON, NOON.replace(hour=0)]), "X").tolist() == [1, 0]
 
 
@@ -217,7 +219,7 @@ def test_long_ids_survive_floats_and_nulls_beside_them(make):
 @pytest.mark.parametrize(("first", "kind"), [(ID, "float64"), (2**24, "float32")])
 def test_ids_that_were_rounded_before_we_saw_them_are_noticed(first, kind):
     X = pd.DataFrame({"id": first + TWO})
-    model = classifier(categorical_features=["id"]).fit(X, X["id"])
+    model = classifier(categorical_features=["id"]).fit(X, X["id"].tolist())
     rounded = X.astype(kind)
     with pytest.raises(ValueError, match=f"'id' in X holds floats.*{first // 10}. has become"):
         model.predict(rounded[1:2])

@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn_xgbgpu import DaskBackend, Patience, TimeBudget, XGBGPUClassifier, open_source
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._data import profile
-from sklearn_xgbgpu._fit import ranks
 
 FRAME = make_frame(300)
 X, Y = make_arrays(300)
@@ -155,19 +154,6 @@ def test_files_that_disagree_on_a_type_are_both_named(tmp_path):
 def test_a_missing_path_is_named_without_its_credentials():
     with pytest.raises(FileNotFoundError, match="no data files at 'memory://lake/none'"):
         classifier().fit("memory://key:secret@lake/none?token=secret", "label")
-
-
-def test_a_file_that_changes_during_the_fit_is_noticed(tmp_path, monkeypatch):
-    FRAME.to_parquet(tmp_path / "a.parquet")
-    load = ranks.load
-
-    def rewrite_then_load(*arguments):
-        FRAME[:100].to_parquet(tmp_path / "a.parquet")
-        return load(*arguments)
-
-    monkeypatch.setattr(ranks, "load", rewrite_then_load)
-    with pytest.raises(RuntimeError, match="a.parquet' changed between two reads"):
-        classifier().fit(tmp_path, "label")
 
 
 def test_an_id_as_the_label_and_too_many_columns():

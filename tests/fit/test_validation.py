@@ -5,16 +5,17 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from helpers import FailsAt, KeepLast, StopsAt, classifier, make_arrays, make_frame, write_files
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from scipy import sparse
 
 from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._backends.base import Request
 from sklearn_xgbgpu._backends.local import local_session
-from sklearn_xgbgpu._data import splitting
+from sklearn_xgbgpu._data import holdout
 from sklearn_xgbgpu._data.inputs import Input, Roles
-from sklearn_xgbgpu._data.splitting import BY_GROUP, BY_TIME, Key, find_cut
+from sklearn_xgbgpu._data.keys import BY_GROUP, BY_TIME, Key
+from sklearn_xgbgpu._fit.table import Table
 from sklearn_xgbgpu_connectors.source import Source, table_partitions
 
 # Sixty rows a day, in no order, so that a tenth is the last two days.
@@ -28,18 +29,16 @@ def assert_same(model, other):
 
 
 def held_out(keys, by, fraction=0.25, n_parts=1, seed=0):
-    table = pa.table({"key": keys, "row": np.arange(len(keys))})
+    table = pa.table({"key": keys, "row": np.arange(len(keys)), "y": np.zeros(len(keys), int)})
     parts = [table.take(rows) for rows in np.array_split(np.arange(len(table)), n_parts)]
     partitions = tuple(each for part in parts for each in table_partitions(part, "X"))
-    data = Input(Source("X", ("key", "row"), partitions), Roles(("row",), None))
+    data = Input(Source("X", ("key", "row", "y"), partitions), Roles(("row",), None, "y"))
     with local_session(Request()) as session:
-        cut = find_cut(session, data, Key(by, "key", Roles(("key",), None), seed), fraction)
-    kept, held = (
-        [row for p in side.source.partitions for b in p.batches(["row"]) for row in b["row"]]
-        for side in cut.sides(data)
-    )
-    assert sorted(row.as_py() for row in kept + held) == list(range(len(keys)))
-    return np.isin(np.arange(len(keys)), [row.as_py() for row in held])
+        spool = Table.read(session, data, categorical=(), also=["key"]).spool
+        sides = holdout.split_by_key(session, spool, Key(by, "key", seed), fraction)
+        [kept], [held] = (s.gather(session, lambda b: [np.array(b.column("row"))]) for s in sides)
+    assert sorted([*kept, *held]) == list(range(len(keys)))
+    return np.isin(np.arange(len(keys)), held)
 
 
 @given(
@@ -49,7 +48,11 @@ def held_out(keys, by, fraction=0.25, n_parts=1, seed=0):
     st.integers(2, 5),
 )
 def test_equal_values_stay_together_however_the_rows_are_divided(keys, by, fraction, n_parts):
-    held = held_out(keys, by, fraction)
+    try:
+        held = held_out(keys, by, fraction)
+    except ValueError as error:
+        assert "no split near" in str(error)
+        reject()
     np.testing.assert_array_equal(held_out(keys, by, fraction, n_parts), held)
     np.testing.assert_array_equal(held_out(keys[::-1], by, fraction), held[::-1])
     out, kept = ({k for k, h in zip(keys, held, strict=True) if h == side} for side in (1, 0))
@@ -61,7 +64,7 @@ def test_equal_values_stay_together_however_the_rows_are_divided(keys, by, fract
 
 
 def test_a_cut_from_a_sample_does_not_depend_on_the_partitions(monkeypatch):
-    monkeypatch.setattr(splitting, "_SAMPLED_ROWS", 200)
+    monkeypatch.setattr(holdout, "SAMPLED_ROWS", 200)
     keys = np.random.default_rng(0).random(3000)
     held = held_out(keys, BY_TIME)
     np.testing.assert_array_equal(held_out(keys, BY_TIME, n_parts=7), held)
@@ -95,7 +98,8 @@ def test_times_may_be_iso_text_and_other_columns_views():
 
 def test_the_group_is_no_feature():
     model = classifier(validation_by_group="card").fit(FRAME.drop(columns="label"), FRAME["label"])
-    assert "card" not in model.feature_names_in_
+    assert model.feature_importances_[model.feature_names_in_ == "card"] == [0]
+    np.testing.assert_array_equal(model.predict(FRAME.drop(columns="card")), model.predict(FRAME))
     assert sum(model.rows_per_worker_) == pytest.approx(1080, abs=10)
     X, y = make_arrays()
     X[:, 2] = y * 10 + np.arange(len(y)) % 10
@@ -175,7 +179,6 @@ def test_callbacks_follow_the_first_fit_only():
     [
         ({BY_TIME: "days"}, {}, "no column 'days'. Did you mean 'day'"),
         ({BY_TIME: "shop"}, {}, "'shop', which is text.*Convert it to dates"),
-        ({BY_TIME: 1}, {}, "must be the name of a column"),
         ({BY_TIME: ["day"]}, {}, "must be a column's name or position"),
         ({BY_GROUP: "label"}, {}, "is the label or the weights"),
         ({BY_GROUP: "c"}, {"X": FRAME.assign(c=1)}, "'c', which has too few different values"),

@@ -18,7 +18,7 @@ from emulation.pool import Pool
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sklearn_xgbgpu._data.profile import MAX_CLASSES
+from sklearn_xgbgpu._data.classes import MAX_CLASSES
 from sklearn_xgbgpu._kernels import cpu, forest, gpu
 from sklearn_xgbgpu._kernels import cuda as launching
 from sklearn_xgbgpu._trees import document

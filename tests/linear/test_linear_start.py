@@ -25,8 +25,8 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._data import profile
-from sklearn_xgbgpu._fit import linear_start
-from sklearn_xgbgpu._linear import fitting
+from sklearn_xgbgpu._linear import start
+from sklearn_xgbgpu._planning import buffers
 from sklearn_xgbgpu._utils import xgboost_version
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -74,9 +74,9 @@ def test_two_classes_start_from_the_text_too(strategy):
 
 def test_training_rows_get_margins_from_weights_that_never_saw_them(monkeypatch):
     """The text cannot tell the classes of a pair apart, except by heart."""
-    seen, margins = [], fitting.LinearStart.margins
+    seen, margins = [], start.LinearStart.margins
     monkeypatch.setattr(
-        fitting.LinearStart,
+        start.LinearStart,
         "margins",
         lambda *given: seen.append(margins(*given)) or seen[-1].copy(),
     )
@@ -170,11 +170,14 @@ def test_weights_count_and_one_heavy_row_undoes_nothing(heavy):
 
 
 def test_a_sample_serves_and_does_not_depend_on_files_or_threads(monkeypatch, tmp_path):
-    monkeypatch.setattr(linear_start, "_BUDGET", 30_000)
-    sizes, fit = [], fitting.fit
-    monkeypatch.setattr(fitting, "fit", lambda *given: sizes.append(len(given[2])) or fit(*given))
+    monkeypatch.setattr(buffers, "linear_budget", lambda _: 30_000)
+    sizes, fit = [], start.fit
+    monkeypatch.setattr(start, "fit", lambda *given: sizes.append(len(given[2])) or fit(*given))
     lake = write_files(NOTES, tmp_path, row_group_size=70)
-    one, two = classifier(n_jobs=1).fit(NOTES, "label"), classifier(n_jobs=2).fit(lake, "label")
+    one, two = (
+        classifier(n_jobs=n, memory_limit="4GiB").fit(X, "label")
+        for n, X in ((1, NOTES), (2, lake))
+    )
     assert sizes[0] == sizes[1] < len(NOTES) / 2 and accuracy(one) > 0.9
     np.testing.assert_allclose(one.predict_proba(NEW), two.predict_proba(NEW), atol=1e-5)
 
@@ -195,8 +198,8 @@ def test_going_on_equals_an_unbroken_fit(strategy, tmp_path):
 
 
 def test_a_sweep_fits_it_once_a_fold(monkeypatch, tmp_path):
-    calls, fit = [], fitting.fit
-    monkeypatch.setattr(fitting, "fit", lambda *given: calls.append(1) or fit(*given))
+    calls, fit = [], start.fit
+    monkeypatch.setattr(start, "fit", lambda *given: calls.append(1) or fit(*given))
     search = GridSearchCV(classifier(n_estimators=12), {"max_bin": [16, 16, 32]}, cv=2, refit=False)
     search.fit(*open_source(write_files(NOTES, tmp_path)).split_label("label"))
     scores = search.cv_results_["mean_test_score"]

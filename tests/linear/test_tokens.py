@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sklearn_xgbgpu._data.column import Column
-from sklearn_xgbgpu._data.drawing import class_rates
+from sklearn_xgbgpu._data.block import class_rates
+from sklearn_xgbgpu._data.kinds.column import Column
 from sklearn_xgbgpu._linear import tokens
 from sklearn_xgbgpu._linear.terms import Text
 

@@ -1,13 +1,11 @@
 """Which features are related to the class, and how many count."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import classifier, write_files
+from helpers import classifier
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sklearn_xgbgpu._fit import screening
 from sklearn_xgbgpu._planning.relevance import Relevance
 
 
@@ -72,17 +70,3 @@ def test_rows_of_no_weight_are_not_looked_at():
     has_weight = np.arange(len(y)) % 2
     X = np.column_stack([X, np.where(has_weight, np.random.default_rng(1).random(len(y)), -y)])
     assert classifier(n_estimators=1).fit(X, y, has_weight).params_["unrelated"] == [2]
-
-
-def test_a_large_table_is_screened_on_some_of_its_files(monkeypatch, tmp_path):
-    X, y = shifted(2)
-    frame = pd.DataFrame(X, columns=["a", "b"]).assign(c=0, label=y)
-    monkeypatch.setattr(screening, "_ROWS_TO_READ", 100)
-    monkeypatch.setattr(screening, "_FEWEST_PARTITIONS", 2)
-    sizes, of = [], Relevance.of
-    monkeypatch.setattr(Relevance, "of", lambda X, *more: sizes.append(len(X)) or of(X, *more))
-    model = classifier(n_estimators=1).fit(
-        write_files(frame, tmp_path, [0.25] * 4, len(y)), "label"
-    )
-    assert sizes == [len(y) // 2]
-    assert model.params_["unrelated"] == [2]

@@ -116,7 +116,7 @@ def test_arrays_are_reported_by_position_and_sparse_rows_refused():
 
 def test_a_warm_start_widens_the_range():
     model = classifier(n_estimators=2, warm_start=True).fit(FRAME, "label")
-    moved = FRAME.assign(amount=FRAME["amount"] + 100)
+    moved = FRAME.assign(amount=FRAME["amount"] + 100)[: len(FRAME) // 2]
     model.set_params(n_estimators=3).fit(moved, "label")
     assert not model.drift_report(pd.concat([FRAME, moved]))["out_of_range"].any()
 

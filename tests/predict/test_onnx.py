@@ -21,7 +21,7 @@ from sklearn.exceptions import NotFittedError
 
 from sklearn_xgbgpu import load_model
 from sklearn_xgbgpu._cli import main
-from sklearn_xgbgpu._data import calendar
+from sklearn_xgbgpu._data.kinds.dates import calendar_parts
 from sklearn_xgbgpu._data.names import as_rounded_text
 from sklearn_xgbgpu._onnx.columns import _calendar
 from sklearn_xgbgpu._onnx.graph import Graph
@@ -169,7 +169,7 @@ def test_categories_that_older_models_named_after_their_float32(cells):
     check(model, rows)
 
 
-PARTS = calendar.repeating_parts(np.inf, has_times=True)
+PARTS = "time_of_day", "weekday", "day_of_month", "month"
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +186,7 @@ def calendar_session():
 def test_the_calendar_is_numpys(calendar_session, second):
     days = np.append(second / 86400 + np.arange(1500), np.nan)
     found = calendar_session.run(PARTS, {"days": days})
-    np.testing.assert_array_equal(found, list(calendar.parts(days, PARTS)))
+    np.testing.assert_array_equal(found, list(calendar_parts(days, PARTS)))
 
 
 def test_what_is_lacking_is_named(monkeypatch):

@@ -72,15 +72,9 @@ class Shared:
         for stored in document.tree_documents(earlier.save_raw()):
             tree = Tree.from_document(stored)
             find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
-            is_lookup = self._lookups.is_due
             self._learn_from(tree)
-            sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
+            self._probabilities.update_and_sum(find_leaves, tree.n_leaves, len(self._trees))
             values = stored["leaf_weights"].reshape(tree.n_leaves, -1)
-            # Classes that a warm start has added have no values yet, and these sums give them some.
-            if (is_new := ~values.any(axis=0)).any():
-                step = self._schedule.step(self._probabilities.mean_residual, is_lookup)
-                fitted = self._device.to_host(leaf_values(sums, tree, step, self._device))
-                values = np.where(is_new, fitted, values)
             self._apply(tree, find_leaves, self._device.xp.asarray(values))
 
     def _learn_from(self, tree: Tree) -> None:

@@ -1,6 +1,5 @@
 """XGBoost's part of a shared tree: the bins and the splits."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,8 +57,7 @@ class Grower:
             host.return_freed_memory()  # the last matrix, and the rows that were dropped
         importance, self._importance = self._importance, None
         importance *= np.float32(working.n_rows / inputs.device.sum_of_rows(importance))
-        build = partial(self._matrix, importance)
-        matrix = inputs.matrices.first(build, working.size) if self._n_binnings == 1 else build()
+        matrix = self._matrix(importance)
         ours = {*_NOT_FOR_XGBOOST, *(name for name, v in self._params.items() if v == "auto")}
         params = {name: value for name, value in self._params.items() if name not in ours}
         params["min_child_weight"] /= working.mean_weight

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._data.kinds.categories import RankedCategory
 from ..._data.schema import Schema
 from ..._trees.tree import Tree
 from ..collective import summed
@@ -22,7 +23,7 @@ class Lookups:
 
     def __init__(self, schema: Schema, most_leaves: int) -> None:
         self._schema, self._most_leaves = schema, most_leaves
-        self._is_large = np.array([column.is_large for column in schema.columns])
+        self._is_large = np.array([isinstance(column, RankedCategory) for column in schema.columns])
         self._credit = np.zeros(len(schema.columns))
 
     @property
@@ -43,8 +44,7 @@ class Lookups:
         The three arrays are (rows,). `gradient` and `hessian` only give the splits their gains.
         """
         index = int(self._credit.argmax())
-        categories = self._schema.columns[index].categories
-        assert categories is not None
+        categories = self._schema.categories[index].categories
         device, per_row = rows.device, (importance, gradient, hessian)
         # The first features are the columns. Codes are shifted by one, for the -1 of the missing.
         slots = device.xp.concatenate(

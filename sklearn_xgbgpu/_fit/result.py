@@ -1,35 +1,35 @@
-"""From the ranks' result to the model."""
+"""From the ranks' result to the model, and what a refit adds to it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from .._boosting.loop import TrainingState, TrainTask
 from .._boosting.scoring import correction_offsets
+from .._data.classes import codes_of
 from .._model import saved_arguments
 from .._model.model import Model
 from .._model.record import FitRecord
 from .planning import Plan
-from .profiling import DataSummary
+from .preparation import Prepared
 from .ranks import Ranks
 from .settings import Settings
-from .starting import Start
 
 
 def assemble(
+    state: TrainingState,
+    *,
     settings: Settings,
     backend: str,
-    data: DataSummary,
-    start: Start,
+    prepared: Prepared,
     plan: Plan,
     ranks: Ranks,
     task: TrainTask,
-    usual: list[dict[str, float]],
-    state: TrainingState,
 ) -> Model:
-    """`state` ends at the best round. Its prior correction goes into the booster's intercept."""
-    booster, scoring = state.booster, task.scoring
+    """Make the model of a state that ends at its best round, with the prior correction in it."""
+    booster, scoring, data = state.booster, task.scoring, prepared.data
     assert booster is not None
     best = booster.num_boosted_rounds() - 1
     report = {"training_rows": task.class_rows[0], "validation_rows": task.class_rows[1]}
@@ -47,7 +47,7 @@ def assemble(
         backend=backend,
         rows_per_worker=[int(each.class_rows[0].sum()) for each in ranks.loaded],
         memory_plan=plan.memory,
-        report_labels=data.tables[-1].reader.classes,
+        report_labels=(data.validation or data.training).classes,
         arguments=saved_arguments.to_json(settings.arguments, task.schema.classes),
         strategy=task.strategy,
         device=task.params["device"],
@@ -57,6 +57,29 @@ def assemble(
         best_score=score if math.isfinite(score) else None,
         history=state.history,
         class_report=pd.DataFrame(report).to_dict("records"),
-        usual=usual,
+        usual=prepared.usual,
+        class_weights=data.weighing.class_weights.tolist(),
+        is_split_at_random=data.is_split_at_random,
+        fingerprint=data.split.fingerprint,
     )
-    return Model.new(booster, task.schema, record, start.linear)
+    return Model.new(booster, task.schema, record, prepared.linear_model)
+
+
+def with_scores(refitted: Model, validated: Model) -> Model:
+    """Give a refitted model what the first fit measured, since it has seen all rows itself."""
+    first, second = validated.record, refitted.record
+    places = codes_of(second.report_labels, first.report_labels)
+    report = [
+        first.class_report[place] | {"training_rows": own["training_rows"]}
+        for own, place in zip(second.class_report, places, strict=True)
+    ]
+    usual = [
+        own | {share: held_out[share] for share in ("unseen", "missing")}
+        for own, held_out in zip(second.usual, first.usual, strict=True)
+    ]
+    record = replace(
+        second, best_score=first.best_score, history=first.history, class_report=report, usual=usual
+    )
+    record = replace(record, is_split_at_random=first.is_split_at_random)
+    model = Model.new(refitted.booster, refitted.schema, record, refitted.linear)
+    return model.calibrated(first.calibration_factor)

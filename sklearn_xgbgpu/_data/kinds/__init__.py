@@ -1,0 +1,28 @@
+"""The kinds of column. To add one, subclass `Column` in a file here and list it in `KINDS`."""
+
+from typing import Any
+
+from ..profile import ColumnProfile
+from .categories import Category, RankedCategory
+from .column import Column, Groups, Ignored, Number, Text, Vector
+from .dates import Date
+
+# A column is of the first kind that claims it.
+KINDS: tuple[type[Column], ...] = (
+    Vector,
+    Date,
+    Text,
+    Category,
+    RankedCategory,
+    Number,
+    Ignored,
+    Groups,
+)
+
+
+def column_for(name: str, profile: ColumnProfile) -> Column:
+    return next(filter(None, (kind.claim(name, profile) for kind in KINDS)))
+
+
+def column_from_json(stored: dict[str, Any]) -> Column:
+    return next(kind for kind in KINDS if kind.kind == stored["kind"]).from_json(stored)

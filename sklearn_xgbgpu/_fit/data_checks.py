@@ -1,0 +1,110 @@
+"""The errors and warnings that a table's profile can give before any training."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, DriftWarning, warn
+
+from .._data import classes, values
+from .._data.keys import Key
+from .._data.names import KEEP_EXACT
+from .._data.profile import Profile, too_many_categories
+from .._data.schema import Schema
+from .._model.drift import FEWEST_VALUES, all_new
+from .table import Table
+
+
+def check_training_rows(table: Table, texts: list[str]) -> None:
+    """Check that the columns are what the arguments call them, and that none was mangled."""
+    profile, where = table.profile, table.source.name
+    for name, column in profile.columns.items():
+        if column.named_as == "text" and column.family not in (values.TEXT, None):
+            raise ArgumentError(
+                f"`text_features` has column {name!r}, which is {column.family}. Convert it to "
+                "text, or name it in `categorical_features`."
+            )
+        if column.named_as == "categories" and column.family == values.VECTOR:
+            raise ArgumentError(
+                f"`categorical_features` has column {name!r}, which is a vector. Leave it out."
+            )
+        if column.is_uncounted and not (name in texts or column.is_date):
+            raise too_many_categories(name)
+        if column.has_printed_vector:
+            warn(
+                f"Column {name!r} holds vectors that were turned into text, as a CSV file and "
+                "Dask do to lists. Store them as lists, in Parquet or with "
+                "pandas.ArrowDtype(pyarrow.list_(pyarrow.float32()))."
+            )
+    columns = {f"Column {name!r}": column for name, column in profile.columns.items()}
+    for what, column in {profile.roles.label_name: profile.label, **columns}.items():
+        if column.has_long_floats:
+            warn(
+                f"{what} in {where} holds floats so large that different values may have been "
+                f"rounded to one. {KEEP_EXACT}"
+            )
+
+
+def compare_with_schema(table: Table, schema: Schema, goes_on: bool) -> None:
+    """Warn of columns that a frozen schema makes little of. `goes_on` is for training rows."""
+    for position, found in enumerate(table.profile.columns.values()):
+        column = schema.closed_columns.get(position)
+        if not column or column.has_rounded_names or not found.categories:
+            continue
+        names, counts = found.categories.sorted()
+        is_new = found.family == column.family and not pc.is_in(names, column.categories).true_count
+        if is_new and counts.sum() >= FEWEST_VALUES:
+            problem = all_new(column, table.source.name, values.first_value(names))
+            warn(f"{problem} Write the values as in training, or fit afresh.", DriftWarning)
+    kept = [
+        f"column {column.name!r} as {column.family} and not as categories"
+        for at, (column, found) in enumerate(
+            zip(schema.columns, table.profile.columns.values(), strict=False)
+        )
+        if found.family == column.family and found.categories and at not in schema.categories
+    ]
+    if schema.is_sparse and not table.source.is_sparse:
+        kept.append("zeros as missing, since the earlier rows were sparse")
+    if kept and goes_on:
+        warn(f"`warm_start` goes on reading {'; '.join(kept)}. Fit afresh to change that.")
+
+
+def validation_weights(key: Key | None) -> str:
+    return "sample_weight (among the held-out rows)" if key else "sample_weight_val"
+
+
+def validation_labels(scored: Table, known: pa.Array, key: Key | None) -> pa.Array:
+    """Give the classes, followed by the labels that only the validation rows have."""
+    note = ""
+    if key:
+        note = (
+            f" They were held out by column {key.name!r}. Only with `refit` does the model learn "
+            "such a class."
+        )
+    labels = classes.with_unseen(known, scored.spool.classes, note)
+    if not classes.ClassTotals.of(scored.profile.blocks, labels).weight[: len(known)].any():
+        raise DataError(f"{validation_weights(key)} is zero on every row of a known class.")
+    return labels
+
+
+def warn_if_untransformed(training: Profile, validation: Profile) -> None:
+    """Notice a Pipeline that scales X and passes X_val on as it is."""
+    compared, apart = 0, []
+    for (name, before), now in zip(
+        training.columns.items(), validation.columns.values(), strict=False
+    ):
+        counts, sums, squares = np.transpose([before.moments, now.moments])
+        if counts.min() < 30:
+            continue
+        means = sums / counts
+        spreads = np.sqrt(np.maximum(squares / counts - means**2, 0))
+        if spreads.min() > 0:
+            compared += 1
+            if np.ptp(means) > 4 * spreads.min() or spreads.max() > 8 * spreads.min():
+                apart.append(name)
+    if len(apart) > compared / 2:
+        warn(
+            f"The validation columns {apart[:5]} are on another scale than in training. In a "
+            "Pipeline, `X_val` is transformed only with metadata routing on and "
+            "transform_input=['X_val']; eval_set never is."
+        )

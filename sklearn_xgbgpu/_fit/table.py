@@ -1,0 +1,173 @@
+"""The user's rows on the workers: read once, with copies merged, and split for validation."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+
+from sklearn_xgbgpu_connectors.errors import DataError, warn
+from sklearn_xgbgpu_connectors.source import Source
+
+from .._backends.base import Session
+from .._data.block import HASH, Block
+from .._data.classes import ClassTotals, check_training_classes, distinct_labels
+from .._data.copies import merge_copies, row_hashes
+from .._data.holdout import Holdout, split_by_key
+from .._data.inputs import Input
+from .._data.keys import Key, find_ids
+from .._data.profile import Profile
+from .._data.spool import Spool, read_once
+from .._planning import parameters
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows and their profile. `categorical` are the columns that were named as categories."""
+
+    source: Source
+    spool: Spool
+    profile: Profile
+    categorical: Collection[str]
+
+    @classmethod
+    def read(
+        cls,
+        session: Session,
+        staged: Input,
+        categorical: Collection[str],
+        also: Sequence[str] = (),
+        outlasts_session: bool = False,
+    ) -> "Table":
+        """Spool and profile the input. `also` names columns to keep that have no role."""
+        source, roles = staged.source, staged.roles
+        exact = {*categorical, *also, str(roles.label)}
+
+        def inspect(block: Block) -> tuple[pa.RecordBatch, Profile]:
+            profile = Profile.of(block, categorical)
+            return block.stored.append_column(HASH, pa.array(row_hashes(block, exact))), profile
+
+        columns = list(dict.fromkeys([*roles.columns, *also]))
+        spool, profile = read_once(
+            session, staged, columns, inspect, Profile.merged, outlasts_session
+        )
+        if profile is None:
+            raise DataError(f"{source.name} has no rows (0 samples).")
+        classes = distinct_labels(profile.blocks, roles)
+        return cls(source, replace(spool, classes=classes), profile, categorical)
+
+    def of_rows(self, session: Session, spool: Spool) -> "Table":
+        """Profile a selection of its rows."""
+        profile = spool.reduce(
+            session, partial(Profile.of, categorical=self.categorical), Profile.merged
+        )
+        classes = distinct_labels(profile.blocks, spool.roles)
+        return replace(self, spool=replace(spool, classes=classes), profile=profile)
+
+    def without_copies(self, session: Session) -> "Table":
+        has_numbers = any(column.n_numbers for column in self.profile.columns.values())
+        merged = merge_copies(session, self.spool, has_numbers)
+        return self if merged is self.spool else self.of_rows(session, merged)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """The rows to train on, and any that are held out of them.
+
+    Attributes
+    ----------
+    table : what the schema and the weights follow; rows that are held out at random are in it
+    held_at_random, held_by_key : at most one of the two
+    class_rows : (classes,), of `training`
+    key : which rows go together
+    ids : the columns whose values repeat only among such rows
+    fingerprint : equal for equal training rows, in any order
+    """
+
+    table: Table
+    training: Spool
+    held_at_random: Spool | None
+    held_by_key: Table | None
+    class_rows: np.ndarray
+    key: Key
+    ids: list[str]
+    fingerprint: str
+
+
+def split_table(
+    session: Session,
+    settings: Settings,
+    table: Table,
+    *,
+    fraction: float,
+    named_key: Key | None = None,
+    groups_rows: bool = True,
+    was_held_out: Callable[[int], bool] = lambda _: False,
+) -> Split:
+    """Hold out about `fraction` of the rows: by the key that the user named, or of each class.
+
+    `groups_rows` and `was_held_out` come from the `Checkpoints`, whose split a fit must keep.
+    """
+    by_key = at_random = None
+    if named_key and fraction:
+        training, held = split_by_key(session, table.spool, named_key, fraction)
+        table, by_key = table.of_rows(session, training), table.of_rows(session, held)
+    training, profile = table.spool, table.profile
+    check_training_classes(training.classes, len(training), training.roles)
+    key = named_key or Key.found_in(profile)
+    ids = find_ids(session, training, profile, key) if groups_rows else []
+    if ids and key.name is None:
+        warn(
+            f"Column {ids[0]!r} repeats its values only in neighbouring rows, as an invoice number "
+            "does, so the model will not learn them. If later rows will have the same values, "
+            "name it in `categorical_features`."
+        )
+    class_rows = ClassTotals.of(profile.blocks, training.classes).rows
+    holdout = fraction and not named_key and _holdout(settings, class_rows, was_held_out)
+    if holdout and ids:
+        training, at_random = holdout.split_by_id(session, training, ids[0])
+    elif holdout:
+        training, at_random = holdout.split(session, training, profile)
+
+    def totals(block: Block) -> np.ndarray:
+        rows = np.bincount(block.codes, minlength=len(class_rows)).astype(np.uint64)
+        return np.append(rows, block.hashes.sum())
+
+    *rows, fingerprint = training.reduce(session, totals, add)
+    return Split(
+        table=table,
+        training=training,
+        held_at_random=at_random or None,
+        held_by_key=by_key,
+        class_rows=np.array(rows, np.int64),
+        key=key,
+        ids=ids,
+        fingerprint=f"{fingerprint:016x}",
+    )
+
+
+def _holdout(
+    settings: Settings, class_rows: np.ndarray, was_held_out: Callable[[int], bool]
+) -> Holdout | None:
+    if not settings.holds_out(n_rows := int(class_rows.sum())):
+        return None
+    fraction, most = settings.validation_fraction, parameters.most_held_rows(len(class_rows))
+    holdout = Holdout.of(class_rows, fraction, settings.seed, most)
+    # A checkpoint goes on with its split. Older formats had no cap, or lowered all shares alike.
+    older = (Holdout.of(class_rows, each, settings.seed) for each in (fraction, most / n_rows))
+    for each in (holdout, *older):
+        if each.held_rows.any() and was_held_out(int(each.held_rows.sum())):
+            return each
+    is_needed = settings.prior_correction == "auto" or settings.calibration
+    if settings.stopping == "auto" and not is_needed:
+        return holdout if holdout.is_representative else None
+    if not holdout.held_rows.any():
+        raise DataError(
+            f"Every class is too small to hold out {fraction:.0%} of its rows. Pass `X_val` and "
+            "`y_val`, raise `validation_fraction`, or do without early stopping, `calibration` "
+            "and `prior_correction='auto'`."
+        )
+    return holdout

@@ -1,0 +1,103 @@
+"""`warm_start`: going on from a fitted model, where that can learn what the rows hold.
+
+More trees cannot change a model's classes, categories or words, and they mend few of its mistakes.
+So rows that include the earlier ones and bring anything new are trained on afresh.
+"""
+
+import zlib
+
+import numpy as np
+
+from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, warn
+
+from .._boosting.loop import TrainingState
+from .._data.classes import codes_of
+from .._model.model import Model
+from .._model.saved_arguments import plain
+from .._planning import parameters
+from .._trees import document
+from .origin import Origin
+from .settings import Settings
+from .table import Split
+
+# With this share of the earlier fit's rows, class by class, the rows are taken to include them.
+_MOST_EARLIER_ROWS = 0.8
+_READING = ("text_features", "categorical_features")
+_PASS_ALL = "Pass the earlier rows together with the new ones."
+
+
+def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin:
+    """Decide between going on from `earlier` and training afresh, and say what that loses."""
+    if earlier is None:
+        return Origin()
+    record, classes = earlier.record, split.training.classes
+    is_same = record.fingerprint == split.fingerprint
+    changed = [
+        name
+        for name in _READING
+        if plain(settings.arguments[name]) != record.arguments.get(name, "auto")
+    ]
+    before = np.array([row["training_rows"] for row in record.class_report[: len(earlier.classes)]])
+    places = codes_of(earlier.schema.classes, classes)
+    now = np.where(places < 0, 0, split.class_rows[places])
+    absent = earlier.classes[(now == 0) & (before > 0)].tolist()
+    lost = f"It has no rows of {len(absent)} earlier class(es), such as {absent[:3]}"
+    if (changed or not is_same) and np.minimum(
+        before, now
+    ).sum() >= _MOST_EARLIER_ROWS * before.sum():
+        cause = f"`{changed[0]}` has changed" if changed else "these are not the rows that it had"
+        warn(
+            f"`warm_start` trains afresh on these rows alone, since {cause}. More trees would "
+            "learn less, and `n_estimators` counts from 0."
+            + f" {lost}, and drops them."
+            * bool(absent)
+        )
+        return Origin()
+    if changed:
+        raise ArgumentError(f"`warm_start` cannot change `{changed[0]}` on few rows. {_PASS_ALL}")
+    if len(new := classes.filter(codes_of(classes, earlier.schema.classes) < 0)):
+        raise DataError(
+            f"`warm_start` cannot add the classes {new[:3].to_pylist()} without the rows of the "
+            f"others. {_PASS_ALL}"
+        )
+    if absent:
+        warn(f"`warm_start` goes on with few rows. {lost}, and will unlearn them. {_PASS_ALL}")
+    elif not is_same and (earlier.linear or earlier.schema.categories):
+        warn(f"`warm_start` on new rows alone learns no new category or word. {_PASS_ALL}")
+    cannot_honour = record.strategy == "shared" and parameters.beyond_shared(settings.given)
+    if settings.strategy not in ("auto", record.strategy) or cannot_honour:
+        raise ArgumentError(
+            f"`warm_start` must go on with `strategy={record.strategy!r}`. Fit afresh."
+        )
+    model, n_kept = earlier.for_training(), earlier.booster.num_boosted_rounds()
+    return Origin(
+        strategy=record.strategy,
+        schema=model.schema,
+        linear=model.linear,
+        intercept=record.intercept,
+        state=TrainingState(model.booster, record.history[:n_kept], {}, n_kept - 1),
+        has_seen_rows=is_same,
+        usual=record.usual,
+    )
+
+
+def identity_of(earlier: Model | None) -> dict[str, int]:
+    """Tell the models that fits go on from apart, for their checkpoints."""
+    if earlier is None:
+        return {"warm_start": 0, "the earlier model": 0}
+    last = document.tree_documents(
+        earlier.booster[earlier.booster.num_boosted_rounds() - 1].save_raw()
+    )[-1]
+    checksum = zlib.crc32(np.asarray(last.get("leaf_weights", last["split_conditions"])).tobytes())
+    return {"warm_start": earlier.booster.num_boosted_rounds(), "the earlier model": checksum}
+
+
+def check_rounds(origin: Origin, n_rounds: int) -> None:
+    """Refuse fewer rounds than a warm start has, and say so if it can add none."""
+    n_kept = 0 if origin.params else len(origin.state.history)  # a checkpoint may be complete
+    if n_rounds < n_kept:
+        raise ArgumentError(
+            f"With `warm_start`, `n_estimators` must be at least the {n_kept} rounds so far."
+        )
+    if n_rounds == n_kept:
+        warn(f"`warm_start` learns nothing unless `n_estimators` is above {n_kept}.")
