@@ -84,6 +84,7 @@ def test_a_filter_on_codes_compares_their_spelling(saved):
 def test_dotted_codes_do_not_rescale_their_neighbours(saved, codes):
     text = f"kg,account\n1.250,{codes[0]}\n2.500,{codes[1]}\n"
     assert columns_of(open_source(saved(text)))["kg"] == [1.25, 2.5]
+    assert open_source(saved(text.replace(",", "\t"))).split_label("kg")[1].tolist() == [1.25, 2.5]
     with pytest.raises(ValueError, match="'kg'.*decimals or thousands, such as '1.250' on line 2"):
         columns_of(open_source(saved(text.replace(",", ";"))))
 

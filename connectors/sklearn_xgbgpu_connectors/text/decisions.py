@@ -68,6 +68,13 @@ def with_codes(source: Source, names: Collection[str]) -> Source:
     return retyped(source, codes) if codes else source
 
 
+def is_measurement(column: TextColumn) -> bool:
+    """Whether it holds fractions with three decimals, such as 1.250, which codes seldom have."""
+    counts, form = column.evidence.counts, column.format
+    mark = "." if counts[Trait.UNCLEAR_POINT] else ","
+    return bool(counts[Trait.UNCLEAR]) and (form.kind, form.decimal) == ("number", mark)
+
+
 def decided(columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
     """Give each column its format. What one shows of marks and orders settles the others'."""
     kinds = {name: _kind(column) for name, column in columns.items()}
@@ -183,7 +190,8 @@ def _decimal(column: TextColumn, trained: Format, marks: set[str]) -> str | None
         if trained.separator == column.separator:
             return trained.decimal
         votes = {trained.decimal}
-    if column.separator == "," and counts[Trait.UNCLEAR_POINT]:
+    favours_point = column.separator == "," or (column.separator == "\t" and not votes)
+    if favours_point and counts[Trait.UNCLEAR_POINT]:
         votes = votes | {"."}
     return next(iter(votes)) if len(votes) == 1 else None
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..errors import DataError
 from ..source import LABEL, PARTITION_ROWS, Partition, Source, read_table, to_bytes
-from ..text.decisions import with_codes
+from ..text.decisions import is_measurement, text_columns, with_codes
 from .cache import Cache
 from .labels import read_labels
 
@@ -45,7 +45,8 @@ class OpenedSource(Source):
             The label of each row.
         """
         self.require([label])
-        source = with_codes(self, [label])
+        column = text_columns(self).get(label)
+        source = self if column and is_measurement(column) else with_codes(self, [label])
         partitions, labels = read_labels(source, label)
         columns = tuple(name for name in self.columns if name != label)
         formats = {LABEL if name == label else name: form for name, form in source.formats.items()}
