@@ -133,6 +133,17 @@ def test_what_a_later_file_shows_outweighs_the_formats_of_training(model, saved)
         model.predict(typed.assign(day="01/13/2024"))
 
 
+def test_a_column_that_is_as_it_was_does_not_overrule_another(saved):
+    header = "ours;theirs;kg;price;label\n"
+    model = fit(
+        saved(header + "13/01/2024;01/13/2024;0,5;0.5;a\n14/03/2024;03/14/2024;2,5;2.5;b\n" * 9)
+    )
+    later = saved(header + "01/02/2024;01/13/2024;1,250;0.5;1.10\n")
+    days = {"ours": [pd.Timestamp("2024-02-01")], "theirs": [pd.Timestamp("2024-01-13")]}
+    typed = pd.DataFrame(days).assign(kg=1.25, price=0.5)
+    assert encoded(model, open_source(later)) == encoded(model, typed)
+
+
 def test_a_model_without_formats_does_not_guess(model, saved):
     older = pickle.loads(pickle.dumps(model))
     older._model = replace(older._model, schema=replace(older._model.schema, formats={}))

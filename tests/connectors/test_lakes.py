@@ -258,6 +258,12 @@ def test_a_value_need_not_have_the_exact_type(tmp_path, keys, value):
         assert read(tmp_path, filters=filters) == [expected]
 
 
+def test_keys_that_are_integers_are_never_compared_as_text(tmp_path):
+    for k in (6, 10):
+        put(tmp_path / f"k={k}" / "a.parquet", n=[k])
+    assert read(tmp_path, filters=[("k", ">", "7")]) == [10]
+
+
 def test_odd_filters(tmp_path):
     put(tmp_path / "k=1" / "a.parquet", n=[0, 1, 2], x=[1.0, np.nan, None])
     assert read(tmp_path, filters=[("x", "!=", 2)]) == [0]

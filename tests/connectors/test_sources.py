@@ -110,6 +110,12 @@ def test_every_kind_of_source_splits_off_its_label(kind, tmp_path):
         open_source(X).split_label("shop")
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_source_counts_its_rows_without_a_column(kind, tmp_path):
+    partitions = open_source(KINDS[kind](FRAME[:50], tmp_path)).partitions
+    assert sum(len(batch) for partition in partitions for batch in partition.batches([])) == 50
+
+
 def test_the_example_of_open_source():
     [example] = doctest.DocTestFinder().find(open_source)
     failed, attempted = doctest.DocTestRunner().run(example)

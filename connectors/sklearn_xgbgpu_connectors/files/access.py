@@ -26,7 +26,8 @@ _Result = TypeVar("_Result")
 
 RETRY_PAUSES = (0.1, 0.5, 2.0)
 _LASTING = FileNotFoundError, ImportError, TypeError, ValueError
-_OF_DECODERS = OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error
+_OF_ARCHIVES = EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
+_OF_DECODERS = OSError, UnicodeError, pa.ArrowException, *_OF_ARCHIVES
 # What stores call the version of a file.
 _VERSIONS = "generation", "ETag", "etag", "mtime", "created"
 
@@ -58,7 +59,7 @@ def patiently(
                 raise
             if is_denied(error):
                 reason = f"access is denied ({reason_of(error.__cause__ or error)})"
-                raise StoreError(f"{failure}: {reason}. Check the credentials.") from error
+                raise StoreError(f"{failure}: {reason}. Check the permissions.") from error
             is_lasting = isinstance(error, _LASTING) or getattr(error, "errno", 0) == errno.EMFILE
             if is_lasting or (pause := next(pauses, None)) is None:
                 reason = "it is gone" if isinstance(error, FileNotFoundError) else reason_of(error)

@@ -28,7 +28,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class Listing:
     filesystem: fsspec.AbstractFileSystem
     paths: list[str]
-    # Each key's value for each file. Those of loose files are text.
+    # Each key's value for each file. Those of loose files are plain integers or text.
     hive_keys: dict[str, pa.Array]
     # A Delta table's. Loose files have only their own.
     schema: pa.Schema | None = None
@@ -57,8 +57,13 @@ def list_files(urls: Sequence[str | os.PathLike], storage_options: Mapping[str, 
         seen += its_seen
     refuse_tables(filesystems[0], [] if all(map(is_text, keys)) else starts, seen)
     names = dict.fromkeys(name for of_file in keys.values() for name in of_file)
-    values = {name: pa.array([own.get(name) for own in keys.values()], "string") for name in names}
+    values = {name: _as_array([own.get(name) for own in keys.values()]) for name in names}
     return Listing(filesystems[0], list(keys), values)
+
+
+def _as_array(values: list[str | None]) -> pa.Array:
+    are_integers = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", v) for v in values if v is not None)
+    return pa.array(values, pa.string()).cast(pa.int64() if are_integers else pa.string())
 
 
 def _keys_of(folder: str) -> dict[str, str | None]:

@@ -32,8 +32,8 @@ class RowGroups:
 
     def batches(self, columns: list[str], n_threads: int) -> Iterator[pa.RecordBatch]:
         """Decode the columns. Text that repeats comes as a dictionary."""
+        footer = _footer(self.file)
         with self.file.opened() as handle, ThreadPoolExecutor(n_threads) as pool:
-            footer = _footer(self.file)
             if too_wide := [name for name in columns if name in footer.too_wide]:
                 raise pa.ArrowNotImplementedError(
                     f"column {too_wide[0]!r} has 128-bit integers, which must be written as text "

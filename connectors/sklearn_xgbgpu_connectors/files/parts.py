@@ -118,7 +118,8 @@ def with_empty_rows(source: Source) -> Source:
 
 
 def _n_empty(partition: Partition) -> int:
-    return getattr(getattr(partition.content, "rows", None), "n_empty", 0)
+    part = partition.content
+    return part.rows.n_empty if isinstance(part, FilePart) and isinstance(part.rows, Span) else 0
 
 
 def _partition(part: FilePart) -> Partition:
@@ -185,7 +186,7 @@ def _key_columns(listing: Listing, of_each_file: Sequence[Sequence[Rows]]) -> di
     for key, values in listing.hive_keys.items():
         if not all(key in parts[0].stored for parts in of_each_file):
             columns[key] = TextColumn(key, options=options, is_code=True)
-            columns[key].evidence.add(values, options)
+            columns[key].evidence.add(values.cast(pa.string()), options)
     return columns
 
 

@@ -50,7 +50,8 @@ def _read_blocks(references: list[Any], columns: Sequence[str]) -> Iterator[pa.R
     import ray
 
     if len(frame := side_by_side(ray.get(references))):
-        yield from read_table(memory.to_table(frame, columns), columns)
+        # A table without any column would not know its length.
+        yield from read_table(memory.to_table(frame, columns or [str(frame.columns[0])]), columns)
 
 
 def with_modin_column(frame: Any, name: str, values: Any, what: str) -> Any:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from operator import eq
 from typing import Any
 
 import pyarrow as pa
@@ -69,7 +70,8 @@ def _csv_block(lines: Lines, dialect: Dialect, keeps_empty: bool) -> Block:
         number, is_bare = lines.number, '"' not in line and not dialect.escape
         row = line.rstrip("\r\n").split(separator) if is_bare else _quoted_row(line, lines, dialect)
         if len(row) != width or row[0].strip(_PADDING) in ("", names[0]):
-            if width > 1 and tuple(normal_name(c.strip(_PADDING)) for c in row) == names:
+            as_names = (normal_name(cell.strip(_PADDING)) for cell in row)
+            if len(row) == width > 1 and all(map(eq, as_names, names)):
                 continue
             if not "".join(row).strip():
                 # A blank line is a row only where a row needs no separator.

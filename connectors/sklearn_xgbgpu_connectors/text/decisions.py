@@ -37,7 +37,7 @@ class TextColumn:
     format: Format = field(default_factory=Format)
 
     def __call__(self, cells: pa.Array) -> pa.Array:
-        if cells.type not in (pa.string(), pa.large_string()):  # it has a type already
+        if cells.type not in (pa.string(), pa.large_string(), pa.int64()):  # keys may be integers
             return cells
         cells = cells.cast(pa.string())
         values = read_cells(cells, self.name, self.format, self.trained is not None)
@@ -78,21 +78,36 @@ def is_measurement(column: TextColumn) -> bool:
 def decided(columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
     """Give each column its format. What one shows of marks and orders settles the others'."""
     kinds = {name: _kind(column) for name, column in columns.items()}
-    marks, orders = set(), set()
-    # A column that the model does not use may be a code, such as its label.
-    for name in [name for name, column in columns.items() if column.trained] or columns:
-        counts = columns[name].evidence.counts
-        if (
-            kinds[name] == "number"
-            and counts[Trait.COMMA] + counts[Trait.POINT] > counts[Trait.DOT_GROUPS]
-        ):
-            marks.add(_shown(columns[name], _MARKS))
+    marks, orders = _Votes(), _Votes()
+    for name, column in columns.items():
+        counts, trained = column.evidence.counts, column.trained or Format()
+        # 1.200.300 alone shows nothing, since it may be a code.
+        has_mark = counts[Trait.COMMA] + counts[Trait.POINT] > counts[Trait.DOT_GROUPS]
+        if kinds[name] == "number" and has_mark:
+            marks.add(_shown(column, _MARKS), trained.decimal)
         elif kinds[name] == "date":
-            orders.add(_shown(columns[name], _ORDERS))
+            orders.add(_shown(column, _ORDERS), trained.is_day_first)
     return {
-        name: replace(column, format=_format(column, kinds[name], marks, orders - {None}))
+        name: replace(column, format=_format(column, kinds[name], marks, orders))
         for name, column in columns.items()
     }
+
+
+@dataclass
+class _Votes:
+    """The decimal marks, or the orders of day and month, that a source's columns show."""
+
+    shown: set[Any] = field(default_factory=set)
+    # Those of columns that had the other one in training.
+    changed: set[Any] = field(default_factory=set)
+
+    def add(self, shown: Any, trained: Any) -> None:
+        self.shown |= {shown} - {None}
+        self.changed |= {shown} - {None, trained} if trained is not None else set()
+
+    def given(self, trained: Any) -> set[Any]:
+        """Say what a column has that shows nothing itself."""
+        return self.shown if trained is None else self.changed or {trained}
 
 
 def _shown(column: TextColumn, spellings: Mapping[Trait, Any]) -> Any:
@@ -100,6 +115,10 @@ def _shown(column: TextColumn, spellings: Mapping[Trait, Any]) -> Any:
     counts = column.evidence.counts
     commonest = max(spellings, key=counts.__getitem__)
     return spellings[commonest] if counts[commonest] else None
+
+
+def _only(votes: set[Any]) -> Any:
+    return next(iter(votes)) if len(votes) == 1 else None
 
 
 def _kind(column: TextColumn) -> Kind:
@@ -149,7 +168,7 @@ def _holds_codes(evidence: Evidence) -> bool:
     return n_numbers - counts[Trait.INTEGER] <= n_values - n_numbers
 
 
-def _format(column: TextColumn, kind: Kind, marks: set[str], orders: set[bool]) -> Format:
+def _format(column: TextColumn, kind: Kind, marks: _Votes, orders: _Votes) -> Format:
     """Options come first, then what the cells show, and then what those of training showed."""
     options, counts, trained = column.options, column.evidence.counts, column.trained or Format()
     missing = trained.missing_values if options.missing_values is None else options.missing_values
@@ -167,8 +186,8 @@ def _format(column: TextColumn, kind: Kind, marks: set[str], orders: set[bool]) 
         )
     if kind != "date":
         return form
-    others = next(iter(orders)) if len(orders) == 1 else None
-    found = _order_of(options.date_format), _shown(column, _ORDERS), others, trained.is_day_first
+    others = _only(orders.given(trained.is_day_first))
+    found = _order_of(options.date_format), _shown(column, _ORDERS), others
     is_day_first = next((order for order in found if order is not None), None)
     is_kept = not options.date_format and _order_of(trained.date_format) in (None, is_day_first)
     is_unread = is_kept and trained.date_format is not None  # the evidence was taken without it
@@ -181,19 +200,16 @@ def _format(column: TextColumn, kind: Kind, marks: set[str], orders: set[bool]) 
     )
 
 
-def _decimal(column: TextColumn, trained: Format, marks: set[str]) -> str | None:
+def _decimal(column: TextColumn, trained: Format, marks: _Votes) -> str | None:
     own, counts = _shown(column, _MARKS), column.evidence.counts
     if own and (own == trained.decimal or not counts[Trait.UNCLEAR]):
         return str(own)
-    votes = marks | ({own} if own else set())
-    if not own and trained.decimal and len(votes) != 1:
-        if trained.separator == column.separator:
-            return trained.decimal
-        votes = {trained.decimal}
+    votes = marks.given(trained.decimal) | ({own} - {None})
+    is_as_trained = trained.decimal and trained.separator == column.separator
     favours_point = column.separator == "," or (column.separator == "\t" and not votes)
-    if favours_point and counts[Trait.UNCLEAR_POINT]:
-        votes = votes | {"."}
-    return next(iter(votes)) if len(votes) == 1 else None
+    if favours_point and counts[Trait.UNCLEAR_POINT] and not is_as_trained:
+        votes.add(".")
+    return _only(votes)
 
 
 def _order_of(date_format: str | None) -> bool | None:

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from ..source import normal_name
@@ -30,13 +31,14 @@ class Dialect:
 
     def reader(self, lines: Iterable[str], strict: bool, is_padded: bool = True) -> Any:
         """Make a parser. If it `is_padded`, spaces may come before an opening quote."""
-        return csv.reader(
-            lines,
-            delimiter=self.separator,
-            escapechar=self.escape,
-            skipinitialspace=is_padded and self.separator != " ",
-            strict=strict,
-        )
+        is_padded = is_padded and self.separator != " "
+        return csv.reader(lines, _compiled(self.separator, self.escape, is_padded, strict))
+
+
+@cache
+def _compiled(separator: str, escape: str | None, is_padded: bool, strict: bool) -> Any:
+    options: Any = {"escapechar": escape, "skipinitialspace": is_padded, "strict": strict}
+    return csv.reader([], delimiter=separator, **options).dialect
 
 
 def detect_dialect(head: list[str], options: TextOptions) -> Dialect:
