@@ -33,7 +33,8 @@ class PersistenceMixin(BaseEstimator):
         Returns
         -------
         xgboost.Booster
-            A softprob booster, and not a copy. It takes rows as `to_dmatrix` encodes them.
+            A softprob booster, and not a copy. It takes rows as `to_dmatrix` encodes them. With
+            a linear start it has a feature more than the columns give, and so refuses other rows.
         """
         check_is_fitted(self)
         return self._model.booster

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import xgboost
+from scipy import sparse
 
 from .._data.classes import as_numpy
 from .._data.inputs import Roles
@@ -17,7 +18,7 @@ from .._linear.model import LinearModel
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from .._trees import ubjson
-from .._trees.document import Document, intercept_of
+from .._trees.document import Document, intercept_of, with_n_features
 from .._trees.nodes import Nodes, read_nodes
 from .._utils.threads import openmp_limit, ordered_map
 from . import calibration, drift, storage
@@ -25,6 +26,9 @@ from .record import FitRecord
 
 # At most this many rows x classes exist at once during prediction.
 _CELLS_AT_ONCE = {"cpu": 2**22, "cuda": CELLS_AT_ONCE_ON_A_GPU}
+# With a linear start, the trees alone mean little. The booster then has one more feature, which
+# no tree reads, so that stock XGBoost refuses rows that did not come from `to_dmatrix`.
+_GUARD = "base_margin from to_dmatrix"
 
 
 @dataclass(eq=False)
@@ -38,7 +42,11 @@ class Model:
     def new(
         cls, booster: xgboost.Booster, schema: Schema, record: FitRecord, linear: LinearModel | None
     ) -> "Model":
-        booster.feature_names, booster.feature_types = schema.feature_names, schema.feature_types
+        names, types = schema.feature_names, schema.feature_types
+        if linear:
+            names, types = [*_feature_names(schema), _GUARD], [*types, "q"]
+        booster = with_n_features(booster, len(types))
+        booster.feature_names, booster.feature_types = names, types
         booster.set_param({"nthread": 0})  # the training machine's count means nothing elsewhere
         content = {"schema": schema.to_json(), "linear": linear and linear.json}
         storage.label(booster, "model", content | record.to_json())
@@ -57,11 +65,11 @@ class Model:
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As the saved format, which unlike XGBoost's pickle opens in its other versions."""
+        """Pickle as the saved format, which unlike XGBoost's pickle opens in its other versions."""
         return Model.from_bytes, (storage.sealed(self.booster),)
 
     def calibrated(self, factor: float | None) -> "Model":
-        """With this factor in place of its own. None gives the margins that training had."""
+        """Apply this factor in place of its own. None gives the margins that training had."""
         if factor == self.record.calibration_factor:
             return self
         change = (factor or 1) / (self.record.calibration_factor or 1)
@@ -73,16 +81,17 @@ class Model:
 
     def for_training(self) -> "Model":
         """Give the model as training left it, for a warm start to go on from."""
-        return self.calibrated(None)
+        model = self.calibrated(None)
+        return replace(model, booster=with_n_features(model.booster, self.schema.n_features))
 
     @cached_property
     def _watched(self) -> list[int]:
-        """Without the fit's shares, only categories that are all new can be noticed."""
+        """Choose the columns to watch. With no usual shares, only all-new categories can show."""
         mattering = drift.mattering(self.importances())
         return [at for at in mattering if self.record.usual or at in self.schema.closed_columns]
 
     def watch(self, whole: bool = False) -> drift.Watch:
-        """A sample of the columns that matter, or else every cell."""
+        """Start to count drift: in a sample of the columns that matter, or in every cell."""
         parts = self.schema, self.linear, self.record.usual
         if whole:
             return drift.Watch(*parts, range(len(self.schema.columns)))
@@ -116,29 +125,38 @@ class Model:
 
     @cached_property
     def _intercept(self) -> np.ndarray:
-        """With the prior correction."""
+        """Read the intercept, which includes the prior correction."""
         return intercept_of(self.booster)
 
     def base_margin(self, arrays: Sequence[pa.Array], where: str) -> np.ndarray:
-        """Rows x classes that the trees add to, from the columns of the linear start."""
+        """Compute the rows x classes that the trees add to, from the linear start's columns."""
         assert self.linear is not None
         margins = self.linear.margins(arrays, where)
         margins += self._intercept
         return margins
 
     def encode(self, batch: pa.RecordBatch, roles: Roles, where: str) -> tuple[Any, Any]:
-        """The features, and the base margins or None."""
+        """Give the features, and the base margins or None."""
         features, linear = self.schema.encode(batch, roles, where), self.linear
         return features, linear and self.base_margin(linear.arrays(batch, roles), where)
+
+    def padded(self, features: Any) -> Any:
+        """Add the guard's feature, if the booster has it."""
+        if self.booster.num_features() == features.shape[1]:
+            return features
+        guard = np.zeros((features.shape[0], 1), np.float32)
+        if sparse.issparse(features):
+            return sparse.hstack([features, guard], "csr")
+        return np.hstack([features, guard])
 
     def output(
         self, features: Any, base_margin: Any, probabilities: bool, on_gpu: bool = False
     ) -> np.ndarray:
-        """Class codes or probabilities."""
+        """Predict class codes or probabilities."""
         if self._has_forest:
             forest = self._gpu_forest if on_gpu else self._forest
             return forest.outputs(features, probabilities, base_margin)
-        booster = self.booster
+        booster, features = self.booster, self.padded(features)
         if on_gpu:
             import cupy
 
@@ -158,7 +176,7 @@ class Model:
         watch: drift.Watch | None = None,
         on_gpu: bool = False,
     ) -> Iterator[tuple[pa.RecordBatch, Roles, str]]:
-        """The arguments of `encode`, for as many rows at a time as memory allows."""
+        """Cut batches into arguments of `encode`, for as many rows at a time as memory allows."""
         schema = self.schema
         most_rows = _CELLS_AT_ONCE["cuda" if on_gpu else "cpu"] // len(schema.classes)
         most_rows = min(most_rows, self.linear.most_rows) if self.linear else most_rows
@@ -175,7 +193,7 @@ class Model:
         device: str,
         watch: drift.Watch | None = None,
     ) -> Iterator[np.ndarray]:
-        """`output`, for a few rows at a time. Each batch comes with the name of its partition."""
+        """Predict a few rows at a time. Each batch comes with the name of its partition."""
         on_gpu = device == "cuda" and not self.schema.is_sparse
         pieces = self.pieces(batches, roles, watch, on_gpu)
         # Encoding is most of the host's work where there is a card or a linear start.
@@ -184,15 +202,18 @@ class Model:
             yield self.output(*encoded, probabilities, on_gpu)
 
     def importances(self) -> np.ndarray:
-        """The splits' gains share what a linear start leaves of the log loss."""
+        """Give each column's share. The splits share what a linear start leaves of the log loss."""
         gains = self.booster.get_score(importance_type="total_gain")
-        names = self.schema.feature_names or [f"f{i}" for i in range(self.schema.n_features)]
-        by_feature = [gains.get(name, 0.0) for name in names]
+        by_feature = [gains.get(name, 0.0) for name in _feature_names(self.schema)]
         by_column = np.bincount(self.schema.column_of_feature, by_feature)
         if self.linear:
             by_column *= (1 - sum(self.linear.gains)) / (by_column.sum() or 1)
             by_column += np.bincount(self.linear.positions, self.linear.gains, len(by_column))
         return np.asarray(by_column / (by_column.sum() or 1))
+
+
+def _feature_names(schema: Schema) -> list[str]:
+    return schema.feature_names or [f"f{index}" for index in range(schema.n_features)]
 
 
 def label_text(label: object) -> str:

@@ -137,7 +137,7 @@ class Predictor:
         rows = sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks)
         margins = [margin for _, margin in encoded if margin is not None]
         return xgboost.DMatrix(
-            data.source.in_given_order(rows),
+            model.padded(data.source.in_given_order(rows)),
             base_margin=data.source.in_given_order(np.concatenate(margins)) if margins else None,
             feature_names=model.booster.feature_names,
             feature_types=model.booster.feature_types,

@@ -117,6 +117,14 @@ def intercept_of(booster: xgboost.Booster) -> np.ndarray:
     return Document(json.loads(booster.save_config())).intercept
 
 
+def with_n_features(booster: xgboost.Booster, n_features: int) -> xgboost.Booster:
+    if booster.num_features() == n_features:
+        return booster
+    document = Document.read(booster.save_raw())
+    document.set_n_features(n_features)
+    return document.to_booster()
+
+
 def read_forest(model: bytearray) -> tuple[list[Tree], np.ndarray, np.ndarray]:
     document = Document.read(model)
     return forest_of(document.trees, document.intercept)

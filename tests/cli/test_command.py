@@ -543,3 +543,25 @@ def test_fit_holds_out_by_time_or_group_and_refits():
     both = run(f"{FIT} -o new.ubj --validation-by-time day --validation-by-group card", 2)
     assert "--validation-by-time or --validation-by-group" in both.output
     assert "--drop" in run(f"{FIT} -o new.ubj --validation-by-time day --drop day", 2).output
+
+
+@pytest.mark.filterwarnings("ignore:.*never occur in training")
+@pytest.mark.parametrize(
+    ("flags", "is_said"),
+    [
+        ("--early-stopping", True),
+        ("--early-stopping --refit", True),
+        ("--early-stopping --drop day", False),
+        ("--early-stopping --validation-by-time day", False),
+        ("--validation rows.parquet", False),
+        ("", False),
+    ],
+)
+def test_a_random_split_of_dated_rows_is_said_to_flatter(flags, is_said):
+    said = run(f"{FIT} -o new.ubj {flags}").stdout
+    assert (
+        bool(re.search("later rows will score lower.*--validation-by-time 'day'", said)) == is_said
+    )
+    if "refit" in flags:
+        run("evaluate new.ubj rows.parquet --label label --report r.html")
+        assert "later rows will score lower" in Path("r.html").read_text("utf-8")

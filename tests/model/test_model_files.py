@@ -16,7 +16,15 @@ import pytest
 import xgboost
 from clusters import s3_server
 from fsspec.implementations.local import LocalFileOpener
-from helpers import FailsAt, KeepLast, classifier, make_arrays, make_frame, resumable_sampling
+from helpers import (
+    FailsAt,
+    KeepLast,
+    classifier,
+    make_arrays,
+    make_frame,
+    make_notes,
+    resumable_sampling,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -72,6 +80,25 @@ numpy.save("p.npy", booster.predict(xgboost.DMatrix(numpy.load("X.npy"))))
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     np.testing.assert_allclose(np.load(tmp_path / "p.npy"), model.predict_proba(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("calibration", [None, "temperature"])
+@pytest.mark.parametrize("is_named", [True, False])
+def test_stock_xgboost_needs_a_linear_starts_margins(strategy, is_named, calibration, tmp_path):
+    X = make_notes(300, 4)
+    X, y = X.drop(columns="label") if is_named else X.to_numpy()[:, :2], X["label"]
+    model = classifier(strategy=strategy, n_estimators=2, calibration=calibration).fit(X, y)
+    model.save_model(tmp_path / "model.json")
+    stock, raw = xgboost.Booster(model_file=tmp_path / "model.json"), np.zeros((5, 2))
+    with pytest.raises(ValueError, match="Feature shape mismatch"):
+        stock.inplace_predict(raw)
+    with pytest.raises(ValueError, match="base_margin from to_dmatrix"):
+        stock.predict(xgboost.DMatrix(raw))
+    loaded = load_model(tmp_path / "model.json")
+    for found in (stock.predict(loaded.to_dmatrix(X)), loaded.predict_proba(X)):
+        np.testing.assert_allclose(found, model.predict_proba(X), atol=1e-6)
+    loaded.set_params(warm_start=True, n_estimators=3, early_stopping=False).fit(X, y)
+    assert loaded.get_booster().num_features() == 3 and loaded.score(X, y) > 0.9
 
 
 @pytest.mark.skipif(xgboost_version.VERSION < (3, 4), reason="3.2 has no SHAP for vector leaves")
@@ -262,6 +289,8 @@ def test_files_of_every_format_version_open(version, strategy, tmp_path):
     rows, expected = pd.read_parquet(folder / "rows.parquet"), np.load(folder / f"{strategy}.npy")
     model = load_model(folder / f"{strategy}.ubj")
     np.testing.assert_allclose(model.predict_proba(rows[:20]), expected, atol=1e-6)
+    stock = xgboost.Booster(model_file=folder / f"{strategy}.ubj")
+    np.testing.assert_allclose(stock.predict(model.to_dmatrix(rows[:20])), expected, atol=1e-6)
     assert model.classes_.tolist() == sorted(set(rows["label"]))
     assert len(model.history_) == 2
 

@@ -33,9 +33,10 @@ def test_top_k_has_the_corrected_order_and_the_plain_probabilities(model, n_rows
 
 
 @pytest.mark.parametrize("calibration", [None, "temperature"])
-def test_a_rare_class_is_right_as_often_as_top_k_says(calibration):
+@pytest.mark.parametrize("tilt", [{"prior_correction": 1}, {"class_weight": "balanced"}])
+def test_a_rare_class_is_right_as_often_as_top_k_says(calibration, tilt):
     X, y = np.repeat([[0], [1]], 2000, axis=0), np.r_[np.zeros(3800, int), np.ones(200, int)]
-    model = classifier(prior_correction=1.0, calibration=calibration, n_estimators=20).fit(X, y)
+    model = classifier(calibration=calibration, n_estimators=20, **tilt).fit(X, y)
     assert model.predict_top_k([[1]], 1).iloc[0].tolist() == pytest.approx([1, 0.1], abs=0.02)
     assert model.coverage_curve(X, y)["coverage"][200] == 0.5
 
