@@ -25,11 +25,12 @@ def completed(X: Any, schema: Schema) -> Any:
         return X
     if not rows:
         return pd.DataFrame(columns=schema.names) if schema.is_named else X
-    # A frame's columns may have been numbers, and MLflow wraps each cell in an array.
-    if any(type(key) is not str or type(cell) is np.ndarray for key, cell in rows[0].items()):
-        rows = [{str(key): _unwrapped(cell) for key, cell in row.items()} for row in rows]
+    if any(type(cell) is np.ndarray for cell in rows[0].values()):  # MLflow wraps each cell
+        rows = [{key: _unwrapped(cell) for key, cell in row.items()} for row in rows]
     if not schema.is_named:
         return rows
+    if any(type(key) is not str for key in rows[0]):  # a frame's columns may have been numbers
+        rows = [{str(key): cell for key, cell in row.items()} for row in rows]
     names = set(schema.names)
     if (unknown := next(filter(names.isdisjoint, rows), None)) is not None:
         has = f"the key {next(iter(unknown))!r} and" if unknown else "an empty record, with"
