@@ -77,11 +77,12 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
         XGBoost's spelling of `early_stopping=Patience(rounds)`.
     validation_fraction : float, default=0.1
         The share of the rows to hold out when there is no validation data: by default, at random
-        from each class, and then no more than 2**26 / classes rows, or 25 a class.
+        from each class. Of a very large table, the largest classes give less.
     validation_by_time : str or int, optional
         Hold out the latest rows by this column of dates or numbers. It stays a feature.
     validation_by_group : str or int, optional
-        Hold out whole groups of the rows that share a value in this column. It is not a feature.
+        Hold out whole groups of the rows that share a value in this column. The model does
+        not read it, and `predict` does not need it.
     refit : bool, default=False
         Once the rounds and the correction are chosen, train again with the held-out rows too.
     categorical_features : "auto" or list of column names or positions, default="auto"
@@ -104,8 +105,9 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
     checkpoint_dir : path or URL, optional
         A fit with the same data and settings resumes from the checkpoint kept here.
     warm_start : bool, default=False
-        Go on from the fitted model, up to `n_estimators` rounds in all. The rows may bring new
-        classes and categories.
+        On the same rows, go on from the fitted model up to `n_estimators` rounds in all. Given the
+        earlier rows with new ones, train afresh and say so. Given only new rows, add trees, which
+        learn no new class, category or word.
     random_state : int or RandomState, optional
         The seed of the held-out split and of all sampling. None is 0, so fits repeat.
     verbose : bool, default=False

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 
-from .._data.values import DATE, ZONED_DATE
+from .._data.kinds.dates import Date
 from .._estimator import XGBGPUClassifier
 from .._predict.evaluation import Evaluation
 from .._utils.text import format_rows, format_share, visible
@@ -68,7 +68,7 @@ def _summary(estimator: XGBGPUClassifier, found: Evaluation) -> str:
 def caveats(estimator: XGBGPUClassifier) -> list[str]:
     """Say why new rows may score lower than the fit's validation rows did."""
     model = estimator._model
-    dates = [column.name for column in model.schema.columns if column.family in (DATE, ZONED_DATE)]
+    dates = [column.name for column in model.schema.columns if isinstance(column, Date)]
     if not (dates and model.record.is_split_at_random):
         return []
     return [
