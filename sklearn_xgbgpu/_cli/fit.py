@@ -13,6 +13,7 @@ from sklearn_xgbgpu_connectors.urls import shown
 
 from .._backends.dask import DaskBackend
 from .._backends.ray import RayBackend
+from .._data.kinds.column import Groups
 from .._estimator import XGBGPUClassifier
 from .._fit.settings import Settings
 from .._model.record import records_to_json
@@ -93,10 +94,12 @@ def _arguments(
 def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcome:
     best = estimator.history_.iloc[estimator.best_iteration_]
     scores = {name: float(best[name]) for name in METRICS if name in best}
+    columns = estimator._model.schema.columns
+    features = [column.name for column in columns if not isinstance(column, Groups)]
     facts = {
         "n_rows": sum(estimator.rows_per_worker_),
         "n_classes": len(estimator.classes_),
-        "features": estimator.feature_names_in_.tolist(),
+        "features": features,
         "text_features": estimator.text_features_,
         "n_rounds": estimator.best_iteration_ + 1,
         "strategy": estimator.strategy_,
@@ -109,7 +112,7 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
     }
     lines = [
         f"Saved {shown(output)}: {facts['n_rounds']:,} rounds of {estimator.strategy_}, "
-        f"{estimator.n_features_in_:,} column(s), {facts['n_classes']:,} classes, {seconds:.1f} s."
+        f"{len(features):,} column(s), {facts['n_classes']:,} classes, {seconds:.1f} s."
     ]
     if scores:
         lines.append(

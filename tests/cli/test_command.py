@@ -310,7 +310,7 @@ def test_plan_from_numbers_and_from_data():
     assert (found["fits"], found["min_workers"]) == (False, 2)
     assert "Pass --memory-per-worker for a verdict" in run(job).stdout
     found = facts("plan rows.parquet --label label --n-rows 1e4")
-    n_features = MODEL.get_booster().num_features()
+    n_features = MODEL._model.schema.n_features
     assert [found[name] for name in list(numbers)[:3]] == [10_000, n_features, 12]
 
 
@@ -333,7 +333,7 @@ def test_a_plan_counts_the_features_of_its_strategy(strategy):
     rows.to_parquet("rows.parquet")
     model = classifier(n_estimators=1, strategy=strategy).fit(rows, "label")
     found = facts(f"plan rows.parquet --label label --strategy {strategy}")
-    assert found["n_features"] == model.get_booster().num_features()
+    assert found["n_features"] == model._model.schema.n_features
 
 
 @pytest.mark.parametrize(
