@@ -31,7 +31,7 @@ def together(*decorators: Decorator) -> Decorator:
 def repeated(
     *names: str, parse: Callable[[str], Any] = str, into: type = list, **settings: Any
 ) -> Decorator:
-    """An option that may be given many times. It is None if it is never given."""
+    """Make an option that may be given many times. It is None if it is never given."""
 
     def gather(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Any:
         return into(map(parse, texts)) if texts else None
@@ -40,7 +40,7 @@ def repeated(
 
 
 def _literal(text: str) -> Any:
-    """JSON, Python's booleans, or else text."""
+    """Parse JSON, Python's booleans, or else text."""
     try:
         return json.loads(text.lower() if text in ("True", "False") else text)
     except ValueError:
@@ -65,7 +65,7 @@ def _column_type(text: str) -> tuple[str, str]:
 
 
 def _storage_option(text: str) -> tuple[str, Any]:
-    """A key of digits is still text, and `anon=False` must not count as true."""
+    """Parse only booleans and objects: a key of digits is text, and `anon=False` is not."""
     name, value = _pair(text, str.partition)
     parsed = _literal(value)
     return name, parsed if isinstance(parsed, bool | dict) else value
@@ -92,7 +92,7 @@ def _condition(text: str) -> tuple[str, str, Any]:
 
 
 def number_or_text(text: str) -> float | str:
-    """For values such as 0.5, inf, auto and 22GiB, which the package goes on to check."""
+    """Parse values such as 0.5, inf, auto and 22GiB, which the package goes on to check."""
     try:
         return float(text)
     except ValueError:
@@ -100,7 +100,7 @@ def number_or_text(text: str) -> float | str:
 
 
 def whole(text: str) -> int:
-    """Row counts are long, so 5e6 and 5,000,000 will do."""
+    """Parse a count, which may be written as 5e6 or 5,000,000."""
     number = float(re.sub(r",(?=\d{3}\b)", "", text))
     if not number.is_integer():
         raise ArgumentError(f"{text} is not a whole number.")

@@ -71,7 +71,7 @@ class Group(click.Group):
         return list(self.commands)
 
     def invoke(self, context: click.Context) -> Any:
-        """Click would put three lines of usage before the error."""
+        """Say a usage error in one line, where Click would put three before it."""
         try:
             return super().invoke(context)
         except click.UsageError as error:
@@ -113,7 +113,7 @@ def _plain_warnings() -> Iterator[None]:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """So that a job that a scheduler ends still removes its partial files and its workers."""
+    """Turn SIGTERM into an exit, so that the job still removes its partial files and workers."""
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

@@ -110,7 +110,7 @@ class PersistenceMixin(BaseEstimator):
         >>> exported.graph.input[0].name
         'sepal length (cm)'
         """
-        from .._onnx.model import to_onnx
+        from .._onnx.conversion import to_onnx
 
         check_is_fitted(self)
         return to_onnx(self._model)

@@ -122,7 +122,7 @@ class PredictionMixin(ClassifierMixin):
         return self._predictor().drift_report(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, as for every scikit-learn classifier. It is counted where the rows lie.
+        """Compute the accuracy, as every scikit-learn classifier does, where the rows lie.
 
         Parameters
         ----------

@@ -104,7 +104,7 @@ def find_tokens(chars: np.ndarray, n_texts: int) -> tuple[np.ndarray, np.ndarray
 
 @kernel
 def hash_spans(chars: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """FNV-1a in 64 bits. No file holds these."""
+    """Hash each span with FNV-1a in 64 bits. No file holds these."""
     hashes = np.empty(len(spans), np.uint64)
     for index in range(len(spans)):
         bits = np.uint64(0xCBF29CE484222325)
@@ -116,7 +116,7 @@ def hash_spans(chars: np.ndarray, spans: np.ndarray) -> np.ndarray:
 
 @kernel
 def first_in_text(hashes: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The mask of the tokens that their text has not had before."""
+    """Mark the tokens that their text has not had before."""
     longest = 1
     for text in range(len(edges) - 1):
         longest = max(longest, edges[text + 1] - edges[text])
@@ -132,7 +132,7 @@ def first_in_text(hashes: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 @kernel
 def hash_table(known: np.ndarray) -> np.ndarray:
-    """Positions in `known`, for `look_up`. Its size is a power of two, and -1 is free."""
+    """Index `known` for `look_up`. The table's size is a power of two, and -1 is free."""
     table = np.full(4 << int(np.log2(len(known) + 1)), -1, np.int32)
     for index in range(len(known)):
         table[_slot(table, known, known[index], 0)] = index
@@ -141,7 +141,7 @@ def hash_table(known: np.ndarray) -> np.ndarray:
 
 @kernel
 def look_up(table: np.ndarray, known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """The position of each in `known`, or -1."""
+    """Find the position of each in `known`, or -1."""
     found = np.empty(len(hashes), np.int32)
     for index in range(len(hashes)):
         found[index] = table[_slot(table, known, hashes[index], 0)]
@@ -150,7 +150,7 @@ def look_up(table: np.ndarray, known: np.ndarray, hashes: np.ndarray) -> np.ndar
 
 @kernel
 def _slot(table: np.ndarray, known: np.ndarray, wanted: np.uint64, first: int) -> int:
-    """Where its position is in the table, or would be. Those below `first` count as free."""
+    """Find where its position is in the table, or would be. Those below `first` are free."""
     slot = np.int64(wanted >> np.uint64(1)) & (len(table) - 1)
     while table[slot] >= first and known[table[slot]] != wanted:
         slot = (slot + 1) & (len(table) - 1)

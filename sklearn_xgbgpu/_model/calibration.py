@@ -15,7 +15,7 @@ _PULL_TO_ONE = 2.0
 
 
 def losses(probabilities: np.ndarray, correction: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """`FACTORS` x rows: the log loss, once `correction` (classes,) is taken out of the margins."""
+    """Compute the log loss, `FACTORS` x rows, with `correction` (classes,) out of the margins."""
     margins = np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
     margins -= correction
     margins -= margins.max(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ _MOST_COUNT = 2.0**62  # what int64 holds, with a bit for the sign
 
 
 def steps_per_unit(n_trees: int) -> int:
-    """A leaf moves by half a step at most, so by 1/512, and a sum over all trees by 1/2.
+    """Choose the grid on which a leaf moves by 1/512 at most, and a sum over all trees by 1/2.
 
     With a power of two, float32 holds every rounded value exactly, and a finer grid has all the
     points of a coarser one. So rounding again changes nothing, even after more trees were added.
@@ -41,7 +41,7 @@ def unpacked(body: bytes | bytearray) -> bytearray:
 
 
 def _to_planes(counts: np.ndarray) -> list[np.ndarray]:
-    """Every number's lowest byte, then the next, as far as any has one.
+    """Gather every number's lowest byte, then the next, as far as any has one.
 
     The sign goes into the lowest bit. Small numbers then leave the higher planes at zero, which
     compresses to nearly nothing.

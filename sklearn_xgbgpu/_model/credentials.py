@@ -35,7 +35,7 @@ class _Options(dict[str, Any]):
 
 
 def guarded(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A value that is guarded already stays the same object, as `clone` demands."""
+    """Wrap the secret values. One that is wrapped stays the same object, as `clone` demands."""
     folder, options = arguments.get("checkpoint_dir"), arguments.get("checkpoint_storage_options")
     arguments = dict(arguments)
     if isinstance(folder, str | os.PathLike) and not isinstance(folder, SecretUrl):
@@ -48,7 +48,7 @@ def guarded(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_usable(folder: str | None, options: Any) -> None:
-    """After a pickle, going on with the environment's credentials could reach another account."""
+    """Refuse credentials that a pickle hid. The environment's could reach another account."""
     name = "checkpoint_storage_options"
     if options is not None and not isinstance(options, Mapping):
         raise ArgumentError(f"`{name}` must be a dict, not a {type(options).__name__}.")

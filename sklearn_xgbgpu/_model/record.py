@@ -61,7 +61,7 @@ class FitRecord:
 
 
 def records_to_json(records: list[dict[str, float]]) -> list[dict[str, float | None]]:
-    """JSON has no NaN."""
+    """Write None for NaN and infinity, which JSON lacks."""
     return [{k: v if math.isfinite(v) else None for k, v in record.items()} for record in records]
 
 

@@ -53,7 +53,7 @@ def from_json(stored: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """With NumPy's numbers and any kind of sequence as JSON's own."""
+    """Turn NumPy's numbers and any kind of sequence into JSON's own."""
     return json.loads(
         json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else list(v))
     )

@@ -84,7 +84,7 @@ class Graph:
         return Value(self, name)
 
     def op(self, kind: str, *operands: Any, **attributes: Any) -> Value:
-        """Operands that are no `Value` become constants, and arrays as attributes tensors."""
+        """Add a node. Operands that are no `Value` become constants, and arrays tensors."""
         names = [(x if isinstance(x, Value) else self.constant(x)).name for x in operands]
         for key, given in attributes.items():
             if isinstance(given, np.ndarray):

@@ -9,7 +9,7 @@ _BELOW, _MEMBER = 1, 6  # TreeEnsemble's modes
 
 
 def add_trees(nodes: Nodes, features: Value, start: Value) -> Value:
-    """The margins, rows x classes, from those that the trees start from."""
+    """Add the trees to `start`, the margins of rows x classes."""
     is_leaf, n_classes = nodes.children[:, 0] < 0, len(nodes.intercept)
     tree = np.searchsorted(nodes.roots, np.flatnonzero(is_leaf), "right") - 1
     if not nodes.is_shared:
@@ -29,7 +29,7 @@ def add_trees(nodes: Nodes, features: Value, start: Value) -> Value:
 
 
 def _ensemble(nodes: Nodes, features: Value, targets: np.ndarray, weights: np.ndarray) -> Value:
-    """Rows x targets: the sums of the weights of the leaves that each row reaches."""
+    """Sum the weights of the leaves that each row reaches, into rows x targets."""
     is_leaf = nodes.children[:, 0] < 0
     # ONNX numbers splits apart from leaves. A tree of one leaf needs a split that leads only there.
     splits = np.union1d(np.flatnonzero(~is_leaf), nodes.roots)

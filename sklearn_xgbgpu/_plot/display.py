@@ -64,7 +64,7 @@ class Display(ABC):
 
 
 def grid_and_legend(ax: Any) -> None:
-    """The legend goes above: inside the axes, no corner is free of data for every model."""
+    """Add a grid, and a legend above the axes, since no corner inside is always free."""
     ax.grid(axis="y", alpha=0.3)
     ax.legend(
         loc="lower left",
@@ -78,7 +78,7 @@ def grid_and_legend(ax: Any) -> None:
 
 
 def bars(ax: Any, names: list[str], lengths: Any, notes: list[str], colours: Any = BLUE) -> None:
-    """From the top down, each with its note at its end."""
+    """Draw bars from the top down, each with its note at its end."""
     drawn = ax.barh(range(len(names)), lengths, color=colours, height=0.7)
     ax.bar_label(drawn, notes, padding=3, fontsize="small")
     # The names may be users' labels, in which `$` starts no formula.

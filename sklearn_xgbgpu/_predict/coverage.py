@@ -7,12 +7,12 @@ THRESHOLDS = np.arange(1001) / 1000
 
 
 def steps_of(probabilities: np.ndarray) -> np.ndarray:
-    """The position of the highest threshold that each passes, compared in float32."""
+    """Find the highest threshold that each passes, compared in float32."""
     return np.searchsorted(THRESHOLDS.astype(np.float32), probabilities, "right") - 1
 
 
 def curve(cells: pd.DataFrame) -> pd.DataFrame:
-    """`cells` has the `weight` and the `hits` of each `label` and `step` that occur together."""
+    """Build the curve from the `weight` and `hits` of each `label` and `step` that occur."""
     cells = cells[cells["weight"] > 0].sort_values("step", ascending=False)
     passing = cells.groupby("label")[["hits", "weight"]].cumsum()
     recall = passing["hits"] / passing["weight"]

@@ -55,7 +55,7 @@ class Evaluation:
         return pd.DataFrame(columns, pd.Index(self.labels, name="class"))
 
     def mistakes(self) -> pd.DataFrame:
-        """Every confused pair, from the most rows down. `share` is of the true label's rows."""
+        """List the confused pairs, commonest first. `share` is of the true label's rows."""
         wrong = self.confusion.query("true != predicted and rows > 0")
         wrong = wrong.sort_values(["rows", "true", "predicted"], ascending=[False, True, True])
         names = {side: self.labels[wrong[side]] for side in ("true", "predicted")}

@@ -57,7 +57,7 @@ def _explain(
     roles: Roles,
     where: str,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows x explained classes x (columns + 1), and those classes' codes."""
+    """Compute rows x explained classes x (columns + 1), and those classes' codes."""
     schema, linear = model.schema, model.linear
     features, base_margin = model.encode(batch, roles, where)
     if asked is None:

@@ -53,7 +53,7 @@ class Tree:
         covers: np.ndarray,
         n_features: int,
     ) -> "Tree":
-        """A balanced tree with a leaf between each two edges. The sums there give its gains."""
+        """Build a balanced tree with a leaf between each two edges. Their sums give its gains."""
         levels = [np.array([[0, len(covers)]])]
         while len(wide := levels[-1][np.ptp(levels[-1], axis=1) > 1]):
             middle = wide.sum(axis=1) // 2
@@ -92,12 +92,12 @@ class Tree:
 
     @property
     def checksum(self) -> int:
-        """Of all that decides a row's leaf."""
+        """Hash all that decides a row's leaf."""
         names = "left_children", "split_indices", "split_conditions", "default_left"
         return zlib.crc32(b"".join(self.nodes[name].tobytes() for name in names))
 
     def walking_tables(self) -> tuple[Any, ...]:
-        """The arguments of `cpu.walk` that describe this tree."""
+        """Give the arguments of `cpu.walk` that describe this tree."""
         left = self.nodes["left_children"]
         children = np.column_stack([left, left + 1, left + 1 - self.nodes["default_left"]])
         children[self.is_leaf] = np.flatnonzero(self.is_leaf)[:, None]
@@ -110,7 +110,7 @@ class Tree:
         )
 
     def to_document(self, leaf_values: np.ndarray) -> dict[str, Any]:
-        """The tree with these values (leaves x outputs), as XGBoost stores it.
+        """Write the tree with these values (leaves x outputs), as XGBoost stores it.
 
         With vector leaves, `base_weights` has two numbers a node, as XGBoost's own trees have for a
         gradient that is reduced to two. Prediction never reads it, and one per class would triple
@@ -148,7 +148,7 @@ class Tree:
 
 
 def levels_of(left_children: np.ndarray) -> list[np.ndarray]:
-    """The nodes at each depth, from the root down."""
+    """List the nodes at each depth, from the root down."""
     levels = [np.zeros(1, np.int32)]
     while len(left := (below := left_children[levels[-1]])[below >= 0]):
         levels.append(np.concatenate([left, left + 1]))
@@ -156,6 +156,6 @@ def levels_of(left_children: np.ndarray) -> list[np.ndarray]:
 
 
 def first_nodes_and_leaves(trees: Sequence[Tree]) -> np.ndarray:
-    """Trees x 2: where each starts, when all their nodes and all their leaves are in one array."""
+    """Give trees x 2: where each starts, in one array of all nodes and in one of all leaves."""
     sizes = [(0, 0), *((len(each.is_leaf), each.n_leaves) for each in trees[:-1])]
     return np.cumsum(sizes, axis=0)

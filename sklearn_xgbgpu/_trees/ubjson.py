@@ -66,7 +66,7 @@ def loads(encoded: bytes | bytearray, as_views: str | None = None) -> Any:
 
 
 def is_ubjson(model: bytes | bytearray) -> bool:
-    """Its first key begins with a length, where JSON's begins with a quote."""
+    """Tell it from JSON, whose first key begins with a quote and not a length."""
     return model.startswith(b"{L")
 
 

@@ -54,7 +54,7 @@ def _check_expressible(model: Model) -> None:
 def _linear_margins(
     graph: Graph, linear: LinearModel, columns: dict[int, Value]
 ) -> Iterator[Value]:
-    """Term by term, as their `bags` and `add_margins` give them."""
+    """Compute each term's margins, as its `bags` and `add_margins` do."""
     weights, edges = linear.weights.matrix(linear.n_classes), linear.first_tokens
     for index, (term, position) in enumerate(zip(linear.terms, linear.positions, strict=True)):
         own, cells = weights[edges[index] : edges[index + 1]].tocoo(), columns[position]
@@ -74,7 +74,7 @@ def _linear_margins(
 
 
 def _table(graph: Graph, weights: sparse.coo_array) -> Value:
-    """Sparse and in float16, as in our own file. A runtime makes it dense when it loads."""
+    """Store weights sparse and in float16. A runtime makes it dense when it loads."""
     size, places = int(np.prod(weights.shape)), np.ravel_multi_index(weights.coords, weights.shape)
     indices = graph.constant(places.astype(np.min_scalar_type(size))).cast(INT64)
     stored = graph.constant(weights.data.astype(np.float16)).cast(FLOAT)
@@ -83,7 +83,7 @@ def _table(graph: Graph, weights: sparse.coo_array) -> Value:
 
 
 def _labels(classes: pa.Array) -> np.ndarray:
-    """Numbers and booleans keep their type. Any other label is its text."""
+    """Keep the type of numbers and booleans, and write any other label as text."""
     classes = values.decoded(classes)
     kind = classes.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
