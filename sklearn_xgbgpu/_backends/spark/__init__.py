@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
 from sklearn_xgbgpu_connectors.frames import spark_frames
+from sklearn_xgbgpu_connectors.frames.streams import read_spooled
 from sklearn_xgbgpu_connectors.source import Partition, Source, to_bytes
 
 from ..._planning import host
@@ -162,9 +163,7 @@ class _SparkSession(ClusterSession):
 
     def stage(self, source: Source, columns: Sequence[str]) -> Source:
         keyed = (
-            replace(p, content=p.content[1], read=spark_frames.read_spooled)
-            if p.home == "spark"
-            else p
+            replace(p, content=p.content[1], read=read_spooled) if p.home == "spark" else p
             for p in source.partitions
         )
         return super().stage(replace(source, partitions=tuple(keyed)), columns)
@@ -190,7 +189,7 @@ class _SparkSession(ClusterSession):
 
     def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
         self._tasks[self.workers[worker].name].put(key := uuid4().hex, to_bytes(table))
-        return replace(partition, content=key, read=spark_frames.read_spooled, home="spark")
+        return replace(partition, content=key, read=read_spooled, home="spark")
 
     def _ask(self, name: str, method: str, *arguments: Any) -> Future[Any]:
         return self._tasks[name].ask(method, *arguments)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.frames.spark_frames import Spool
+from sklearn_xgbgpu_connectors.scratch import Spool
 
 from ..._planning import host
 from ..agent import Agent, Failure
@@ -69,7 +69,8 @@ def play_rank(invitation: Invitation, batches: Iterable[pa.RecordBatch]) -> Iter
             for key, data in zip(batch["key"], batch["data"], strict=True):
                 if key.is_valid:
                     spool.put(key.as_py(), data.as_buffer())
-        arguments = invitation, task.partitionId(), spool
+        # A pickled spool would carry its parcels. The new process inherits their file.
+        arguments = invitation, task.partitionId(), spool.descriptor, spool.places
         if invitation.on_gpus:
             # Spark reuses this process, but CUDA chooses its devices once and keeps its memory.
             own = {"CUDA_VISIBLE_DEVICES": _own_gpu(task, invitation.local_gpus)}
@@ -95,7 +96,7 @@ def _own_gpu(task: Any, local_gpus: Sequence[str]) -> str:
     return {str(index): entry for index, entry in enumerate(visible)}.get(address, address)
 
 
-def _serve(invitation: Invitation, index: int, spool: Spool) -> Agent:
+def _serve(invitation: Invitation, index: int, descriptor: int, places: dict) -> Agent:
     """Answer the driver until it hangs up."""
     try:
         link = socket.create_connection(invitation.driver, invitation.timeout)
@@ -105,7 +106,7 @@ def _serve(invitation: Invitation, index: int, spool: Spool) -> Agent:
             "executors, and pass it as SparkBackend(driver_port=...)."
         ) from error
     with closing(Channel(link, invitation.secret, False, invitation.timeout)) as channel:
-        agent = _SparkAgent(spool, channel.own_address)
+        agent = _SparkAgent(Spool(descriptor, places), channel.own_address)
         with closing(agent), suppress(EOFError, OSError):
             channel.send(index)
             while True:
