@@ -187,16 +187,11 @@ class Session(ABC):
         return [()] * len(partitions)
 
     def map(
-        self,
-        function: Callable[..., list[Any]],
-        partitions: Sequence[Partition],
-        *arguments: Any,
-        notes: Sequence[Any] | None = None,
+        self, function: Callable[..., list[Any]], partitions: Sequence[Partition], *arguments: Any
     ) -> list[Any]:
-        """One result a partition, in order. Each worker gets the arguments once.
+        """Call `function(workspace, its partitions, its threads, *arguments)` on each worker.
 
-        The function takes the workspace, the worker's partitions, its threads, those partitions'
-        `notes` if there are any, and the arguments.
+        It gives a result for each of its partitions, and all of those are returned in order.
         """
         by_worker: dict[int, list[int]] = {}
         for index, holders in enumerate(self.holders(partitions)):
@@ -204,8 +199,7 @@ class Session(ABC):
             by_worker.setdefault(worker, []).append(index)
         jobs = []
         for worker, indices in by_worker.items():
-            own_notes = [] if notes is None else [[notes[index] for index in indices]]
-            given = (self.workers[worker].threads, *own_notes, *arguments)
+            given = self.workers[worker].threads, *arguments
             jobs.append(Job(worker, function, [partitions[index] for index in indices], given))
         results: dict[int, Any] = {}
         for indices, of_worker in zip(by_worker.values(), self.run(jobs), strict=True):

@@ -15,7 +15,7 @@ import xgboost
 
 from sklearn_xgbgpu_connectors.source import Partition
 
-from .._backends.base import Handle, Workspace
+from .._backends.base import Workspace
 from .._kernels import gpu
 from .._utils.threads import openmp_limit, openmp_threads
 
@@ -49,7 +49,8 @@ except Exception as error:
     print(json.dumps(" ".join(str(error).partition("Stack trace")[0].split())), flush=True)
 os._exit(0)
 """
-_RABIT_BY_TASK = {"dmlc_communicator": "rabit", "sortby": 1}
+# Ranks go by their task ids, and the tracker waits for them for ever.
+_TRACKER_SETTINGS = {"dmlc_communicator": "rabit", "sortby": 1, "timeout": 0}
 # XGBoost's timeout for every message. A short one would kill healthy jobs, and the driver watches
 # for frozen ranks. But in NCCL a rank cannot see that its peer has gone, and holds its card.
 _TIMEOUT_ON_CPUS, _TIMEOUT_ON_GPUS = 1800, 300
@@ -69,18 +70,8 @@ def start_tracker(
     workspace: Workspace, _: Sequence[Partition], tracker: Tracker, timeout: float
 ) -> dict[str, Any]:
     """Start the tracker on this worker, and return what the ranks need to join it."""
-    return tracker_address(workspace, _, tracker, launch_tracker(workspace, tracker), timeout)
-
-
-def launch_tracker(workspace: Workspace, tracker: Tracker) -> Handle[subprocess.Popen]:
-    """Returns at once, so that the tracker starts while the rows load."""
-    config = {
-        "host": tracker.host,
-        "port": tracker.port,
-        "n_workers": tracker.n_ranks,
-        "timeout": 0,
-    }
-    arguments = xgboost.libpath.find_lib_path()[0], json.dumps(config | _RABIT_BY_TASK)
+    config = {"host": tracker.host, "port": tracker.port, "n_workers": tracker.n_ranks}
+    arguments = xgboost.libpath.find_lib_path()[0], json.dumps(config | _TRACKER_SETTINGS)
     process = subprocess.Popen(
         [sys.executable, "-IS", "-c", _TRACKER, *arguments],
         stdin=subprocess.PIPE,
@@ -91,13 +82,7 @@ def launch_tracker(workspace: Workspace, tracker: Tracker) -> Handle[subprocess.
     # Leaving the `Popen` context closes its input and waits for it.
     reaper = threading.Thread(target=process.__exit__, args=(None,) * 3, daemon=True)
     workspace.cleanup.callback(reaper.start)
-    return workspace.hold(process)
-
-
-def tracker_address(
-    workspace: Workspace, _: Sequence[Partition], tracker: Tracker, launched: Handle, timeout: float
-) -> dict[str, Any]:
-    process, address = workspace.take(launched), f"{tracker.host}:{tracker.port or 'any port'}"
+    assert process.stdout is not None
     with ThreadPoolExecutor(1) as pool:
         try:
             answer = json.loads(pool.submit(process.stdout.readline).result(timeout) or '"it died"')
@@ -105,6 +90,7 @@ def tracker_address(
             process.kill()
             answer = f"it was not up after {timeout:g} s"
     if isinstance(answer, str):
+        address = f"{tracker.host}:{tracker.port or 'any port'}"
         raise ConnectionError(
             f"XGBoost's tracker cannot listen on {address}. tracker_host must be an address of "
             f"this worker's machine, and tracker_port must be free. Cause: {answer}"

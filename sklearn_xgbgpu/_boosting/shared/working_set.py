@@ -157,7 +157,9 @@ class WorkingSet:
             positions, rates = np.zeros(1, np.int64), np.full(1, np.inf, np.float32)
         self._ids, self._upweights = xp.asarray(positions + self._first_id), xp.asarray(1 / rates)
         weights = self._all.weights[positions] / rates
-        self.rows = self._device.adopt(self._all.take(positions, weights))
+        # Each thread holds a block's margins, for which a fit on the host has no room.
+        threads = self._device.threads if self._device.is_gpu else 1
+        self.rows = self._device.adopt(self._all.take(positions, weights, threads))
 
     def draw(self, rates: Any, purpose: str, occasion: int) -> Any:
         """The positions in the set of rows drawn, each at its rate. No rank is left with none."""
