@@ -24,7 +24,7 @@ SEVERAL_GPUS = "there are several GPUs"
 def choose_backend(
     asked: str | Backend, input_engine: str | None, request: Request
 ) -> tuple[Backend, str]:
-    """The backend, and the reason for it."""
+    """Choose the backend, and give the reason for it."""
     if isinstance(asked, Backend):
         return asked, "as asked"
     name, reason = (asked, "as asked") if asked != "auto" else _automatic(input_engine, request)

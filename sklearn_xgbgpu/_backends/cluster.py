@@ -53,7 +53,7 @@ class ClusterBackend(Backend):
         super().__setattr__(name, SecretUrl(value) if is_secret else value)
 
     def __deepcopy__(self, memo: dict) -> Self:
-        """scikit-learn's `clone` deep-copies parameters, and a live client cannot be copied."""
+        """Copy only the top level for scikit-learn's `clone`: a live client cannot be copied."""
         return replace(self)
 
 

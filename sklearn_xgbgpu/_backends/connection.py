@@ -46,29 +46,33 @@ class Connection:
 def connected(asked: str | Backend, request: Request) -> Iterator[Connection]:
     """Choose the backend for the request's first source, and find or start its cluster."""
     backend, reason = choose_backend(asked, engine_of(request.sources[0]), request)
-    others = [RayBackend()] if reason == SEVERAL_GPUS else []
-    failures = ""
     with ExitStack() as stack:
-        for each in (backend, *others):
-            try:
-                connection = Connection(each, reason, stack.enter_context(each.connect(request)))
-                break
-            except Exception as error:
-                if not others:
-                    raise
-                failures += f"\n{each.name.title()}: {one_line(error)}"
+        if reason == SEVERAL_GPUS:
+            yield _first_that_starts([backend, RayBackend()], request, stack)
         else:
-            if request.device == "cuda" and request.n_workers:
-                raise RuntimeError(f"`n_workers={request.n_workers}` needs a cluster.{failures}")
-            connection = Connection(LocalBackend(), "no cluster could start", _on_one_card)
+            yield Connection(backend, reason, stack.enter_context(backend.connect(request)))
+
+
+def _first_that_starts(backends: list[Backend], request: Request, stack: ExitStack) -> Connection:
+    """Start a cluster for several GPUs, which `stack` closes, or else make do with one GPU."""
+    failures = ""
+    for backend in backends:
+        try:
+            open_session = stack.enter_context(backend.connect(request))
+        except Exception as error:
+            failures += f"\n{backend.name.title()}: {one_line(error)}"
+            continue
         if failures:
-            used = "one GPU" if connection.backend.name == "local" else "Ray"
-            warn(f"Using {used}, since a cluster for several GPUs could not start.{failures}")
-        yield connection
-
-
-def _on_one_card(request: Request) -> AbstractContextManager[Session]:
-    return local_session(replace(request, n_workers=None))
+            warn(f"Using {backend.name.title()} for the GPUs.{failures}")
+        return Connection(backend, SEVERAL_GPUS, open_session)
+    if request.device == "cuda" and request.n_workers:
+        raise RuntimeError(f"`n_workers={request.n_workers}` needs a cluster.{failures}")
+    warn(f"Using one GPU, since no cluster could start.{failures}")
+    return Connection(
+        LocalBackend(),
+        "no cluster could start",
+        open_session=lambda request: local_session(replace(request, n_workers=None)),
+    )
 
 
 def _check_gpus(session: Session, request: Request) -> None:

@@ -69,7 +69,7 @@ class DaskBackend(ClusterBackend):
     client: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A client does not pickle; its scheduler's address stands in."""
+        """Pickle the scheduler's address in place of a client, which does not pickle."""
         scheduler = getattr(self.client, "scheduler", None)
         address = (
             self.client if isinstance(self.client, str) else getattr(scheduler, "address", None)

@@ -23,7 +23,7 @@ if sys.platform != "win32":
 
 
 def is_inherited(engine: str, connection: Any = True) -> bool:
-    """`connection` is Dask's client. Ray has one session a process."""
+    """Whether this Dask client, or Ray's one session, is the parent process's."""
     return connection is not None and _inherited.get(engine) is connection
 
 

@@ -38,14 +38,14 @@ def spawning_without_the_script() -> Iterator[None]:
 
 
 def in_ray_worker() -> bool:
-    """The public `get_task_id` logs a warning in a driver."""
+    """Whether this is a Ray task or actor. The public `get_task_id` logs a warning in a driver."""
     ray = sys.modules.get("ray._private.worker")
     return ray is not None and ray.global_worker.mode == ray.WORKER_MODE
 
 
 @contextmanager
 def ray_on_one_machine() -> Iterator[None]:
-    """Ray has no argument for this mode, and has read its variable at import."""
+    """Keep Ray on loopback. It has no argument for that, and has read its variable at import."""
     from ray._private import ray_constants
 
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
@@ -62,5 +62,5 @@ def spark_slots(context: Any) -> int:
 
 
 def spark_running_tasks(context: Any) -> list[int]:
-    """On each executor, and on the driver. PySpark 4.1's own `statusTracker` lacks the method."""
+    """Count the tasks on each executor and the driver, as PySpark 4.1's `statusTracker` cannot."""
     return [each.numRunningTasks() for each in context._jsc.statusTracker().getExecutorInfos()]

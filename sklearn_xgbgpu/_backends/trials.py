@@ -33,7 +33,7 @@ def in_trial() -> bool:
 
 
 def _dask_worker() -> Any:
-    """The worker, in the thread of one of its tasks."""
+    """Find the Dask worker whose task this thread runs, if any."""
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             return distributed.get_worker()
@@ -45,7 +45,7 @@ def _has_own_process() -> bool:
 
 
 def thread_share() -> int | None:
-    """None outside a trial. loky and Ray state a process's share; any other trial is one slot."""
+    """A trial's threads, or None outside one. loky and Ray state them; others get one."""
     if not in_trial():
         return None
     return openmp_limit() if _has_own_process() and "OMP_NUM_THREADS" in os.environ else 1
@@ -75,7 +75,7 @@ def turn(may_use_gpu: bool, needs_dask_tasks: bool) -> Iterator[None]:
 
 @contextmanager
 def outside_dask_slot() -> Iterator[None]:
-    """Trials that held every slot while they waited for Dask tasks would wait for ever."""
+    """Give up this task's slot meanwhile. Trials in every slot would wait for tasks for ever."""
     if not internals.holds_dask_slot():
         yield
         return
@@ -99,7 +99,7 @@ def _claim(gpus: Sequence[str]) -> str:
 
 
 def _lock(name: str, **options: Any) -> Any:
-    """Between this user's threads and processes. The system frees it if its holder dies."""
+    """Make a lock for this user's threads and processes, which its holder's death frees."""
     # A container's user may have only a number, for which getpass raises.
     user = quote(psutil.Process().username(), safe="")
     path = os.path.join(tempfile.gettempdir(), f"sklearn_xgbgpu-{user}-{name}.lock")

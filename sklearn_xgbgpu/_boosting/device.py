@@ -50,7 +50,7 @@ class Device:
             self.xp.get_default_memory_pool().free_all_blocks()
 
     def adopt(self, rows: Rows) -> Rows:
-        """These rows as the kernels need them. Use only the result from then on."""
+        """Move the rows to where the kernels run. Use only the result from then on."""
         if not self.is_gpu or not len(rows):
             return rows
         xp = self.xp
@@ -75,7 +75,7 @@ class Device:
         return self.xp.asarray(collective.summed(self.to_host(array)))
 
     def sum_of_rows(self, values: Any) -> np.float64:
-        """Over the rows of all ranks."""
+        """Add up a number for each row, over the rows of all ranks."""
         return np.float64(collective.summed(self.to_host(values.sum(dtype=float)).reshape(1))[0])
 
     def in_parallel(self, work: Callable[[range], Any], n_rows: int) -> list[Any]:

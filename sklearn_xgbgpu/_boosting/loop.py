@@ -54,7 +54,7 @@ class TrainingState:
         return pd.DataFrame(self.history[self.first_round :], dtype=float)
 
     def up_to(self, last_round: int) -> "TrainingState":
-        """With a booster of its own, which ends at that round."""
+        """Copy the state, with a booster of its own that ends at that round."""
         assert self.booster is not None
         return self.copy(self.booster[: last_round + 1])
 
@@ -101,7 +101,7 @@ def train(
     threads: int,
     gpu: devices.Gpu | None,
 ) -> TrainingState | None:
-    """Rank 0 reports each round, and returns the model cut at its best round."""
+    """Run one rank's loop. Rank 0 reports each round, and returns the model at its best one."""
     began = time.perf_counter() - task.seconds_so_far
     require_threads(threads)
     with ExitStack() as stack:
@@ -195,7 +195,7 @@ class _Loop:
         return state
 
     def _compare_trees(self, round_index: int) -> None:
-        """In every round, so that no checkpoint or model has trees that the ranks disagree on."""
+        """Raise if the ranks disagree on the last trees, before a checkpoint or model has them."""
         if self._task.tracker is None:
             return
         checksums, sizes = collective.gathered(collective.alone(self._strategy.digest)).T
@@ -235,7 +235,7 @@ class _Loop:
             self._workspace.report(record)
 
     def _usage(self) -> dict[str, float]:
-        """Of the worker that used the most memory so far, sampled after each round."""
+        """Sample the memory in use, and give the peaks of the worker that used the most."""
         gpu_bytes, gpu_busy = self._meter() if self._meter else (0, 0)
         self._peak = np.maximum(self._peak, [host.resident_memory(), gpu_bytes])
         of_ranks = collective.gathered([*self._peak, gpu_busy])

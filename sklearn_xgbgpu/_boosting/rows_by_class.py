@@ -31,7 +31,7 @@ class RowsByClass:
     """
 
     def __init__(self, rows: Rows, device: Device, start: np.ndarray, budget: float) -> None:
-        """`rows` are from `device.adopt`, and get `start`. Past `budget` bytes, disk is used.
+        """Give `start` to rows from `device.adopt`. Past `budget` bytes, disk is used.
 
         Rows with margins give them up, and `start` is added to them in place.
         """
@@ -83,7 +83,7 @@ class RowsByClass:
         )
 
     def add_tree(self, finder: LeafFinder, leaf_values: Any) -> None:
-        """`leaf_values` is leaves x classes."""
+        """Add each row's leaf's values, which are leaves x classes, to its own."""
 
         def add(block: int, within: slice, span: slice) -> None:
             finder(self.features[block][within], leaves := self.leaves[span])

@@ -42,7 +42,7 @@ def _trains() -> None:
 
 
 def _gpu(with_cupy: bool) -> None:
-    """The checks that a fit makes."""
+    """Make the checks that a fit makes."""
     _imports("xgboost", "sklearn_xgbgpu._estimator")
     from .._planning import devices
 

@@ -8,7 +8,7 @@ from numba import njit
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compiled at its first call, and kept on disk if there is a folder to write to."""
+    """Compile a function at its first call, and keep it on disk if there is a folder for that."""
     compiled = partial(njit, function, nogil=True, error_model="numpy", **options)
     try:
         return compiled(cache=True)

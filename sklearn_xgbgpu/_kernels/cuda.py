@@ -27,7 +27,7 @@ def source() -> str:
 
 
 def _packed(tree: Tree, first_node: int = 0, first_leaf: int = 0) -> np.ndarray:
-    """Nodes x 4, as the kernels' `Node`."""
+    """Pack a tree into nodes x 4, as the kernels' `Node`."""
     nodes = tree.nodes
     left = nodes["left_children"] + first_node
     fields = (
@@ -130,7 +130,7 @@ class Kernels:
     def upload_forest(
         self, trees: Sequence[Tree], values: np.ndarray, intercept: np.ndarray
     ) -> tuple[Any, ...]:
-        """`values` is all the trees' leaves x classes."""
+        """Copy trees to the card, for `predict`. `values` is all their leaves x classes."""
         roots, first_leaves = first_nodes_and_leaves(trees).T
         nodes = np.concatenate(list(map(_packed, trees, roots, first_leaves)))
         return tuple(map(self.xp.asarray, (nodes, roots.astype(np.int32), values, intercept)))

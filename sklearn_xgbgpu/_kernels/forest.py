@@ -72,7 +72,7 @@ def flattened(trees: Sequence[Tree], values: np.ndarray, intercept: np.ndarray) 
 
 
 def rough_probabilities(features: np.ndarray, trees: tuple, start: np.ndarray | None) -> np.ndarray:
-    """For training: several times as fast as XGBoost's softmax, and equal to it only to 1e-6."""
+    """Predict rows x classes for a scan: up to four times as fast, and right to only 1e-6."""
     proba = np.empty((len(features), len(trees[-1])), np.float32)
     _fill_roughly(features, proba[:0] if start is None else start, trees, proba)
     return proba
@@ -100,7 +100,7 @@ def _fill_roughly(
 def _fill(
     features: np.ndarray, starts: np.ndarray, trees: tuple, codes: np.ndarray, proba: np.ndarray
 ) -> None:
-    """`starts` may have no rows, and `proba` has no columns if only the codes are wanted."""
+    """Write `codes`, and `proba` if it has columns. `starts` may have no rows."""
     intercept = trees[-1]
     margins = np.empty((min(len(features), _ROWS_AT_ONCE), len(intercept)), np.float32)
     no_offset = np.zeros_like(intercept)

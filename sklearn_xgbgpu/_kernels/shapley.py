@@ -50,7 +50,7 @@ def _walk(
     points: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """`features` and the result have a column for each row. `outputs` are columns of the values."""
+    """Walk the trees. Rows are the columns of `features` and the result; `outputs` pick values."""
     (n_features, n_rows), n_points, depth = features.shape, len(points), nodes.depth
     found = np.zeros((n_features + 1, n_rows))
     # By level of the current path. `share` and `follows` are of the split that leads there.

@@ -99,7 +99,7 @@ def _own_memory(handle: Any) -> Any:
 
 
 def _in_cudas_order(handles: list[Any]) -> list[Any]:
-    """NVML goes by the bus. CUDA does so only among equal cards, and puts the fastest first."""
+    """Sort the cards as CUDA does: by the bus among equals, and otherwise the fastest first."""
     are_alike = len(set(map(pynvml.nvmlDeviceGetName, handles))) < 2
     if are_alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return handles
@@ -117,7 +117,7 @@ def _fastest_first() -> list[str]:
 
 
 def _visible_handles() -> list[Any]:
-    """Of MIG slices, a process gets only the first, and then no whole card."""
+    """List the visible cards. If any has MIG slices, CUDA sees only the first slice."""
     cards = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed and listed.startswith("MIG-"):
@@ -146,7 +146,7 @@ def _mig_slices(card: Any) -> Iterator[Any]:
 
 @contextmanager
 def gpu_meter(uuid: str) -> Iterator[Callable[[], tuple[float, float]]]:
-    """Yields a function that gives the card's bytes in use and its busy share."""
+    """Yield a function that gives the card's bytes in use and its busy share."""
     with _nvml():
         handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
 

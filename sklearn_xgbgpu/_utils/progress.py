@@ -31,7 +31,7 @@ class Reporter:
             self._console.print(self._unprinted, soft_wrap=True)
 
     def start(self, summary: str, total: int | None, metric: str = "") -> None:
-        """`total` counts the rounds of a fit, or the rows of a prediction."""
+        """Show the summary and start the bar. `total` is a fit's rounds or a prediction's rows."""
         self._metric = metric
         _logger.info(summary)
         if not self._console:
@@ -52,7 +52,7 @@ class Reporter:
         self._show(record["round"] + 1, score, line)
 
     def note(self, line: str) -> None:
-        """Of a step between two rounds. Unlike theirs, its line is never left out."""
+        """Show a step between two rounds. Unlike theirs, its line is never left out."""
         self._next_line = 0.0
         self._show(None, line, line)
 

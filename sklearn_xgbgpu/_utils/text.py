@@ -2,7 +2,7 @@
 
 
 def visible(value: object) -> str:
-    """With control and other unprintable characters spelt out, so that none of them acts."""
+    """Spell out control and other unprintable characters, so that none of them acts."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
@@ -15,7 +15,7 @@ def shortened(value: object, width: int) -> str:
 
 
 def format_rows(rows: float) -> str:
-    """Weighted rows need not be whole."""
+    """Format a number of rows, which with weights need not be whole."""
     return f"{rows:,.0f}" if rows >= 100 else f"{rows:.3g}"
 
 

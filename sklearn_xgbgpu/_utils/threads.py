@@ -25,7 +25,7 @@ def _openmp() -> Any:
 
 
 def _end_idle_openmp_threads() -> None:
-    """A forked child would wait for ever for GNU OpenMP's threads, which only its parent has.
+    """End GNU OpenMP's idle threads, which a forked child would wait for for ever.
 
     Ended before the fork, they start anew on either side when they are next needed.
     """
@@ -38,7 +38,7 @@ if sys.platform != "win32":
 
 
 def openmp_threads(count: int | None) -> AbstractContextManager[Any]:
-    """XGBoost caps `nthread` at OpenMP's limit, which Dask and Ray set to 1 on their workers."""
+    """Set OpenMP's limit meanwhile. It caps XGBoost's `nthread`, and Dask and Ray set it to 1."""
     limiter: AbstractContextManager[Any] = _openmp().limit(limits=count)
     return limiter
 

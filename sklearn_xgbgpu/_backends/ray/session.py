@@ -91,7 +91,7 @@ def _bundles(request: Request) -> list[dict[str, float]]:
 
 
 def _free_cpus() -> float:
-    """Counts the CPUs of other fits, which will come free, and not those of the calling task."""
+    """Count the free CPUs, with those that other fits will free but not the calling task's."""
     total = float(ray.cluster_resources().get("CPU", 0))
     for _ in range(50):  # Ray's count lags behind a release
         free = float(ray.available_resources().get("CPU", 0))

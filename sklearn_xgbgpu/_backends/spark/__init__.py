@@ -181,7 +181,7 @@ class _SparkSession(ClusterSession):
         return super().run(jobs, on_message)
 
     def _fetch(self, key: str) -> Any:
-        """For uploads, and for a fit on fewer ranks than there are tasks. Spark routed the rest."""
+        """Get a parcel from the task that has it, for a worker that Spark did not route it to."""
         for task in self._tasks.values():
             if key in task.keys:
                 return task.call("get", key)

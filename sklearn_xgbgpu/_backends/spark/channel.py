@@ -12,7 +12,7 @@ import cloudpickle
 
 class Channel:
     def __init__(self, link: socket.socket, secret: bytes, accepted: bool, timeout: float) -> None:
-        """Nothing is unpickled before the other end has passed the challenge."""
+        """Exchange challenges. Nothing is unpickled before the other end has passed."""
         link.setblocking(True)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.own_address: str = link.getsockname()[0]
@@ -39,6 +39,6 @@ class Channel:
         return self._connection.recv_bytes()
 
     def close(self) -> None:
-        """A thread that is waiting in `send` or `receive` gets an error."""
+        """Hang up. A thread that is waiting in `send` or `receive` gets an error."""
         with suppress(OSError), self._link:
             self._link.shutdown(socket.SHUT_RDWR)

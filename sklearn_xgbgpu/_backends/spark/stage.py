@@ -46,7 +46,7 @@ def _cores(context: Any) -> int:
 
 
 def size_for(context: Any, request: Request, timeout: float) -> Size:
-    """Left to itself, Spark takes ten minutes to give up on a barrier that is too wide."""
+    """Size the stage and wait for its slots. Spark would take ten minutes to give up on them."""
     if _is_local(context):
         return _local_size(context, request)
     deadline = time.monotonic() + timeout
@@ -102,7 +102,7 @@ def _cluster_size(context: Any, request: Request) -> tuple[Size, int]:
 def barrier_stage(
     spark: Any, size: Size, sources: Sequence[Source], port: int, backend: ClusterBackend
 ) -> Iterator[list[Channel]]:
-    """Yields a channel to each task. Leaving ends the stage."""
+    """Start the stage, and yield a channel to each task. Leaving ends it."""
     from pyspark import InheritableThread
 
     context, tag, secret = spark.sparkContext, uuid.uuid4().hex, secrets.token_bytes(32)
@@ -171,7 +171,7 @@ def _routed(spark: Any, sources: Sequence[Source], n_tasks: int) -> Any:
 
 
 def _profile(context: Any, size: Size) -> Any:
-    """Reserves a rank's cores and GPU whatever spark.task.cpus is. Local mode has no such thing."""
+    """Reserve a rank's cores and GPU, whatever spark.task.cpus is. Local mode cannot."""
     from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
 
     if _is_local(context):
@@ -185,7 +185,7 @@ def _profile(context: Any, size: Size) -> Any:
 def _callers(
     server: socket.socket, secret: bytes, context: Any, ended: Future[None], backend: ClusterBackend
 ) -> Iterator[Channel]:
-    """The tasks, as they call. Any other caller is dropped."""
+    """Accept the tasks as they call, and drop any other caller."""
     server.settimeout(0.5)
     began = last_busy = time.monotonic()
     while not ended.done():

@@ -40,7 +40,7 @@ class Invitation:
 
 
 class _SparkAgent(Agent):
-    """The driver calls its public methods."""
+    """An agent with a task's parcels. The driver calls its public methods."""
 
     def __init__(self, spool: Spool, address: str) -> None:
         super().__init__(lease=math.inf)  # it is closed when the driver's connection is

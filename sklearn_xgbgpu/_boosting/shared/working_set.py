@@ -34,7 +34,8 @@ _FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND = 8, 0.25
 
 
 class WorkingSet:
-    """
+    """The rows that the next trees are fitted to.
+
     Attributes
     ----------
     rows : this rank's rows in the set, with their present weights
@@ -95,7 +96,7 @@ class WorkingSet:
         return is_large and round_index >= self._next_round
 
     def shed(self, residuals: Any, mean_residual: float, round_index: int) -> Any:
-        """The positions of the rows that stay, or None if too few would go."""
+        """Drop learned rows. Returns the positions of the rest, or None if too few would go."""
         self._next_round = round_index + 1 + round_index // 8
         safe = min(_SAFE_RESIDUAL, _SAFE_TIMES_THE_MEAN * mean_residual) * self.mean_weight
         least = np.maximum(_FEWEST_ROWS_A_CLASS / self._class_rows, 1 / _LARGEST_UPWEIGHT)
@@ -162,7 +163,7 @@ class WorkingSet:
         self.rows = self._device.adopt(self._all.take(positions, weights, threads))
 
     def draw(self, rates: Any, purpose: str, occasion: int) -> Any:
-        """The positions in the set of rows drawn, each at its rate. No rank is left with none."""
+        """Draw each of the set's rows at its rate, but never none. Returns their positions."""
         is_drawn = _uniform(self._ids ^ self._salt(purpose, occasion)) < rates
         drawn = self._device.xp.flatnonzero(is_drawn)
         return drawn if len(drawn) else rates.argmax(keepdims=True)
