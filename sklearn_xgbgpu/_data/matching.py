@@ -14,7 +14,7 @@ from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.source import LABEL, CellError, Conversion, Source, normal_name
 from sklearn_xgbgpu_connectors.text.decisions import TextColumn, retyped
-from sklearn_xgbgpu_connectors.text.formats import Format, Kind, normal_texts
+from sklearn_xgbgpu_connectors.text.formats import Format, Kind, normal_texts, read_cells
 
 from . import names, values
 from .inputs import Input
@@ -98,6 +98,7 @@ def _with_names(source: Source, wanted: list[str]) -> Source:
 
 
 def _as_in_training(data: Input, schema: Schema) -> Input:
+    """Give each column the conversion that makes of it what training saw."""
     source, texts, conversions = data.source, {}, {}
     trained = {
         name: (column.family, getattr(column, "categories", None), schema.formats.get(column.name))
@@ -108,20 +109,14 @@ def _as_in_training(data: Input, schema: Schema) -> Input:
         trained[data.roles.label] = family, schema.classes, schema.formats.get(LABEL)
     for name, (family, categories, stored) in trained.items():
         own, known = source.conversion(name), categories if family == values.TEXT else None
-        if isinstance(own.convert, TextColumn):
-            if family in _KINDS:
-                form = _format(family, stored)
-                texts[name] = replace(own.convert, trained=form, known=_if_padded(known))
+        if isinstance(own.convert, TextColumn) and family in _KINDS:
+            # Only training on a frame leaves spaces around categories.
+            is_padded = known and stored is None and known != normal_texts(known)
+            form, padded = _format(family, stored), known if is_padded else None
+            texts[name] = replace(own.convert, trained=form, known=padded)
         elif stored is not None and family in _KINDS:
-            form = _format(family, stored)
-            # A batch does not show whether later ones have fractions, or times of day.
-            form = replace(
-                form, kind="number" if form.kind == "integer" else form.kind, has_clock=True
-            )
-            column = TextColumn(name, trained=form, known=_if_padded(known), format=form)
-            conversions[name] = Conversion(
-                own.stored, partial(_as_in_file, column, known, own.convert)
-            )
+            convert = partial(_as_in_file, name, _format(family, stored), known, own.convert)
+            conversions[name] = Conversion(own.stored, convert)
         elif family in (values.TEXT, None):
             conversions[name] = Conversion(own.stored, bytes_as_text)
         elif name in source.conversions and family in (values.NUMBER, values.DATE, values.BYTES):
@@ -137,24 +132,23 @@ def _format(family: str | None, stored: Mapping[str, Any] | None) -> Format:
     return form if kind == _KINDS[family] else Format(_KINDS[family])
 
 
-def _if_padded(known: pa.Array | None) -> pa.Array | None:
-    return None if known is None or known.equals(normal_texts(known)) else known
-
-
 def _as_in_file(
-    column: TextColumn, known: pa.Array | None, first: Any, cells: pa.Array
+    name: str, form: Format, known: pa.Array | None, own_conversion: Any, cells: pa.Array
 ) -> pa.Array:
     """Read a frame's column as the training file's was read, though pandas may have typed it."""
-    cells, form = bytes_as_text(first(cells)), column.format
+    cells = bytes_as_text(own_conversion(cells))
     cells = cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
-    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        return column(cells)
-    if form.missing_values:
-        missing = pd.to_numeric(list(form.missing_values), errors="coerce")
-        cells = pc.if_else(np.isin(values.as_numbers(cells), missing), None, cells)
-    if form.date_format:
-        return column(names.as_text(cells))
-    return cells if known is None else _as_codes(cells, known, column.name)
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        if form.missing_values:
+            missing = pd.to_numeric(list(form.missing_values), errors="coerce")
+            cells = pc.if_else(np.isin(values.as_numbers(cells), missing), None, cells)
+        if not form.date_format:
+            return cells if known is None else _as_codes(cells, known, name)
+    elif cells.type not in (pa.string(), pa.large_string()):
+        return cells
+    # A batch does not show whether later ones have fractions, or times of day.
+    form = replace(form, kind="number" if form.kind == "integer" else form.kind, has_clock=True)
+    return read_cells(names.as_text(cells).cast(pa.string()), name, form, is_trained=True)
 
 
 def _as_codes(cells: pa.Array, known: pa.Array, name: str) -> pa.Array:

@@ -16,7 +16,7 @@ KEEP_EXACT = "Store them as text or as integers, such as pandas' Int64, which ma
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    """3, 3.0 and Decimal("3.00") are one, as are True and 1. Dates and times count seconds."""
+    """Name each value. 3, 3.0 and Decimal("3.00") are one, as are True and 1. Times are seconds."""
     array = array if array.type == _TEXT else values.decoded(array)
     kind = array.type
     if kind == _TEXT:
@@ -36,7 +36,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def _valid(text: pa.Array) -> pa.Array:
-    """Arrow reads Parquet's strings unchecked. Bytes that are not UTF-8 become escapes."""
+    """Escape the bytes that are not UTF-8. Arrow reads Parquet's strings unchecked."""
     try:
         text.validate(full=True)
     except pa.ArrowInvalid:
@@ -54,7 +54,7 @@ def _seconds(times: pa.Array) -> pa.Array:
 
 
 def _of_floats(floats: pa.Array) -> pa.Array:
-    """A fraction has the fewest digits that give it back, so 1.2 is one in either precision."""
+    """Give a fraction the fewest digits that restore it, so 1.2 is one in either precision."""
     numbers = values.as_numbers(floats)
     is_whole = (numbers == np.floor(numbers)) & np.isfinite(numbers)
     is_long = is_whole & (np.abs(numbers) >= 2**63)
@@ -71,7 +71,7 @@ def _without_exponent(text: pa.Array) -> pa.Array:
 
 
 def as_rounded_text(array: pa.Array) -> pa.Array:
-    """For models that were trained with such names: all but integers and text become floats."""
+    """Name values as older models did: all but integers and text by their float32."""
     array = values.decoded(array)
     if array.type in (_TEXT, pa.large_binary()) or pa.types.is_integer(array.type):
         return as_text(array)
@@ -83,7 +83,7 @@ def as_rounded_text(array: pa.Array) -> pa.Array:
 
 
 def long_floats(array: pa.Array) -> np.ndarray:
-    """Those of the array's floats that several integers round to."""
+    """Pick the array's floats that several integers round to."""
     if not pa.types.is_floating(getattr(array.type, "value_type", array.type)):
         return np.zeros(0)
     numbers = values.as_numbers(array)

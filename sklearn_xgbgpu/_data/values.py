@@ -33,7 +33,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def decoded(array: pa.Array) -> pa.Array:
-    """Without dictionary or view encoding, and with NaN as null."""
+    """Undo dictionary and view encoding, and put null for NaN."""
     if isinstance(array.type, pa.UuidType):
         array = array.storage
     if pa.types.is_dictionary(array.type):
@@ -65,7 +65,7 @@ def _type_family(kind: pa.DataType) -> str | None:
 
 
 def family_of(array: pa.Array, what: str) -> str | None:
-    """Types in one family stand in for each other. An empty column has none and fits them all."""
+    """Name the family of types that stand in for each other. An empty column fits them all."""
     if array.null_count == len(array):
         return None
     # A file stores an empty column of pandas as NaN. The first row nearly always settles it.
@@ -86,10 +86,6 @@ def is_vectors(array: pa.Array) -> bool:
     return _type_family(array.type) == VECTOR
 
 
-def taken(array: pa.Array, at: np.ndarray) -> pa.Array:
-    return array.take(at)
-
-
 def first_value(array: pa.Array) -> str:
     first = decoded(array).drop_null()[0]
     is_text = first.type == pa.large_string()
@@ -99,7 +95,7 @@ def first_value(array: pa.Array) -> str:
 
 
 def as_numbers(array: pa.Array) -> np.ndarray:
-    """Floats, with NaN for missing. Dates count days since 1970; durations and times, seconds."""
+    """Convert to floats and NaN. Dates count days since 1970; durations and times, seconds."""
     if array.type.id in _PLAIN_NUMBERS:
         numbers: np.ndarray = array.to_numpy(zero_copy_only=False)
         return numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
@@ -117,7 +113,7 @@ def as_numbers(array: pa.Array) -> np.ndarray:
 
 
 def as_dates(text: pa.Array, family: str) -> pa.Array | None:
-    """From ISO 8601, as JSON has them, if all are dates of this family."""
+    """Read ISO 8601 text, as JSON has it, if all are dates of this family."""
     zone = "UTC" if family == ZONED_DATE else None
     for unit in ("us", "ns"):  # one reaches further, the other is finer
         with suppress(pa.ArrowInvalid):
@@ -125,22 +121,8 @@ def as_dates(text: pa.Array, family: str) -> pa.Array | None:
     return None
 
 
-def not_dates_error(text: pa.Array, family: str, column: str, where: str) -> ValueError:
-    """It shows the first text that `as_dates` refuses."""
-    while len(text) > 1:
-        half = len(text) // 2
-        text = text[:half] if as_dates(text[:half], family) is None else text[half:]
-    form = "with a zone: 2024-03-01T09:30:00Z"
-    if family == DATE:
-        form = "without a zone: 2024-03-01 or 2024-03-01T09:30:00"
-    return DataError(
-        f"Column {column!r} was {family} in training but is text in {where}, such as "
-        f"{first_value(text)}. Convert it to the type of training, or write it in ISO 8601 {form}."
-    )
-
-
 def first_infinite(numbers: np.ndarray) -> int | None:
-    """The flat position of the first value that float32 cannot hold."""
+    """Find the flat position of the first value that float32 cannot hold."""
     if numbers.dtype.kind != "f":
         return None
     is_infinite = np.abs(numbers) > _LARGEST

@@ -113,6 +113,11 @@ def test_scikit_learn_can_score_the_labels_of_a_lake(tmp_path, labels):
     assert scores.tolist() == [1, 1]
 
 
+def test_whole_decimals_give_the_classes_of_integers():
+    labels = pa.array([Decimal(int(n)) for n in Y], pa.decimal128(38, 0))
+    assert fit(pa.table({"x": Y + 0.5, "y": labels})).classes_.dtype == np.int64
+
+
 @pytest.mark.parametrize("kind", [pl.String, pl.Categorical, pl.Binary], ids=str)
 def test_a_sweep_over_the_views_that_polars_writes(tmp_path, kind):
     pl.DataFrame({"shop": SHOPS, "y": Y}).cast({"shop": kind}).write_ipc(tmp_path / "a.arrow")

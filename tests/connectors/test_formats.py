@@ -173,6 +173,8 @@ def test_a_model_reads_the_frame_of_its_file_as_it_read_the_file(saved, text, op
     assert encoded(model, frame) == encoded(model, path)
     assert encoded(model, path) == encoded(model, open_source(path, **options))
     assert model.score(frame, "label") == model.score(frame.iloc[:, :1], frame["label"]) == 1
+    one_by_one = [model.predict_proba(frame[row : row + 1])[0] for row in range(3)]
+    np.testing.assert_allclose(one_by_one, model.predict_proba(path)[:3], atol=1e-6)
 
 
 def test_a_number_that_two_codes_would_give_is_refused(saved):

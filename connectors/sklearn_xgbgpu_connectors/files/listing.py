@@ -79,7 +79,7 @@ def _expand(
     Then the folders above which nothing was listed, and all that was seen in visible folders.
     """
     base, entries = path, {}
-    if filesystem.isfile(path):
+    if fsspec.AbstractFileSystem.isfile(filesystem, path):  # HTTP's own would start a download
         return {path: ""}, [posixpath.dirname(path)], [path]
     folders = [path]
     if has_magic(plain_name(path)) and not filesystem.isdir(path):

@@ -4,8 +4,8 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +19,12 @@ from .access import StoredFile
 from .filters import Dnf, prune_row_groups
 
 _FEWEST_ROWS_A_DICTIONARY = 2**13
-_KEY_TYPES: dict[str, ColumnType] = {"unicode": "text", "float32": "number", "float64": "number"}
+_LONGEST_KEPT_FOOTER = 2**14
+_HIDDEN_SCHEMA = b"ARROW:unseen"
+_KEY_TYPES: dict[str, ColumnType] = {
+    **dict.fromkeys(("unicode", "str", "string"), "text"),
+    **dict.fromkeys(("float32", "float64"), "number"),
+}
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
@@ -27,26 +32,32 @@ _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 class RowGroups:
     file: StoredFile
     stored: tuple[str, ...]
+    footer: bytes | None = field(repr=False)
     indices: Sequence[int]
     n_rows: int
 
+    def parsed_footer(self) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.footer or _read_footer(self.file)))
+
     def batches(self, columns: list[str], n_threads: int) -> Iterator[pa.RecordBatch]:
         """Decode the columns. Text that repeats comes as a dictionary."""
-        footer = _footer(self.file)
+        footer = self.parsed_footer()
         with self.file.opened() as handle, ThreadPoolExecutor(n_threads) as pool:
-            if too_wide := [name for name in columns if name in footer.too_wide]:
-                raise pa.ArrowNotImplementedError(
-                    f"column {too_wide[0]!r} has 128-bit integers, which must be written as text "
-                    "or as 64-bit ones"
-                )
-            groups = [footer.parquet.metadata.row_group(index) for index in self.indices]
-            n_rows = batch_rows(_width(footer.parquet.schema, groups, columns))
+            has_wide_integers = _HIDDEN_SCHEMA in (footer.metadata.metadata or {})
+            for column in footer.schema_arrow if has_wide_integers else ():
+                if column.type == pa.binary(16) and column.name in columns:
+                    raise pa.ArrowNotImplementedError(
+                        f"column {column.name!r} has 128-bit integers, which must be written as "
+                        "text or as 64-bit ones"
+                    )
+            groups = [footer.metadata.row_group(index) for index in self.indices]
+            n_rows = batch_rows(_width(footer.schema, groups, columns))
             is_local = isinstance(handle, pa.NativeFile)
             reader = partial(
                 pq.ParquetFile,
                 handle if is_local else pa.PythonFile(handle, "r"),
-                metadata=footer.parquet.metadata,
-                read_dictionary=_repetitive_text(footer.parquet.schema, groups, n_rows),
+                metadata=footer.metadata,
+                read_dictionary=_repetitive_text(footer.schema, groups, n_rows),
                 pre_buffer=not is_local,
                 buffer_size=2**18,
                 page_checksum_verification=True,
@@ -71,56 +82,46 @@ class RowGroups:
 
 def split(file: StoredFile, dnf: Dnf) -> tuple[list[RowGroups], dict[str, Conversion]]:
     """Cut up the row groups that may pass the filters, and find the columns to convert."""
-    footer = _footer(file)
-    parquet, parts, indices, n_rows = footer.parquet, [], [], 0
-    stored = without_index(parquet.schema_arrow)
-    for index in prune_row_groups(footer.data, dnf) if dnf else range(parquet.num_row_groups):
+    footer = _read_footer(file)
+    parquet = pq.ParquetFile(pa.BufferReader(footer))
+    metadata, stored = parquet.metadata, without_index(parquet.schema_arrow)
+    # The driver could not hold the long footers of many small files.
+    is_kept = metadata.num_rows > PARTITION_ROWS or len(footer) <= _LONGEST_KEPT_FOOTER
+    part = partial(RowGroups, file, stored, footer if is_kept else None)
+    parts, indices, n_rows = [], [], 0
+    for index in prune_row_groups(footer, dnf) if dnf else range(metadata.num_row_groups):
         indices.append(index)
-        if (n_rows := n_rows + parquet.metadata.row_group(index).num_rows) >= PARTITION_ROWS:
-            parts.append(RowGroups(file, stored, indices, n_rows))
+        if (n_rows := n_rows + metadata.row_group(index).num_rows) >= PARTITION_ROWS:
+            parts.append(part(indices, n_rows))
             indices, n_rows = [], 0
-    return [*parts, RowGroups(file, stored, indices, n_rows)], _writers_types(parquet)
+    return [*parts, part(indices, n_rows)], _writers_types(parquet)
 
 
-@dataclass(frozen=True)
-class _Footer:
-    data: bytes
-    parquet: pq.ParquetFile
-    # The columns of 128-bit integers.
-    too_wide: Sequence[str] = ()
-
-
-@lru_cache(maxsize=16)
-def _footer(file: StoredFile) -> _Footer:
-    """Read exactly the footer, once for all of a file's parts. Arrow would take 64 KiB or more."""
+def _read_footer(file: StoredFile) -> bytes:
+    """Fetch exactly the footer, as a file without rows. Arrow would fetch 64 KiB or more."""
     with file.opened() as handle:
-        end = max(handle.seek(0, os.SEEK_END) - 8, 0)
-        handle.seek(end)
-        data = handle.read(8)
-        if data.endswith(b"PAR1") and (size := int.from_bytes(data[:4], "little")) <= end:
+        handle.seek(end := max(handle.seek(0, os.SEEK_END) - 8, 0))
+        footer = handle.read(8)
+        if footer.endswith(b"PAR1") and (size := int.from_bytes(footer[:4], "little")) <= end:
             handle.seek(end - size)
-            data = b"PAR1" + handle.read(size) + data
+            footer = b"PAR1" + handle.read(size) + footer
         try:
-            return _Footer(data, pq.ParquetFile(pa.BufferReader(data)))
+            pq.read_metadata(pa.BufferReader(footer))
         except pa.ArrowNotImplementedError as error:
             if "more than 64 bits" not in str(error):
                 raise
-        # Arrow refuses a whole file in which Polars has noted that type.
-        data = data.replace(b"ARROW:schema", b"ARROW:unseen")
-        parquet = pq.ParquetFile(pa.BufferReader(data))
-        return _Footer(
-            data, parquet, [c.name for c in parquet.schema_arrow if c.type == pa.binary(16)]
-        )
+            # Arrow refuses a whole file in which Polars has noted 128-bit integers.
+            return bytes(footer.replace(b"ARROW:schema", _HIDDEN_SCHEMA))
+        return bytes(footer)
 
 
-def key_types(file: StoredFile) -> dict[str, ColumnType]:
+def key_types(rows: RowGroups) -> dict[str, ColumnType]:
     """Find what pandas noted of the columns that it turned into folders."""
-    notes = (_footer(file).parquet.schema_arrow.pandas_metadata or {}).get("columns", [])
-    kinds = {
-        n["name"]: "unicode" if n["numpy_type"] in ("str", "string") else n["pandas_type"]
-        for n in notes
-    }
-    return {name: _KEY_TYPES[kind] for name, kind in kinds.items() if kind in _KEY_TYPES}
+    types = {}
+    for note in (rows.parsed_footer().schema_arrow.pandas_metadata or {}).get("columns", []):
+        if kind := _KEY_TYPES.get(note["pandas_type"]) or _KEY_TYPES.get(note["numpy_type"]):
+            types[note["name"]] = kind
+    return types
 
 
 def _writers_types(parquet: pq.ParquetFile) -> dict[str, Conversion]:

@@ -180,12 +180,12 @@ def _scan(
 
 def _key_columns(listing: Listing, of_each_file: Sequence[Sequence[Rows]]) -> dict[str, TextColumn]:
     """Type folders' keys as codes, or as pandas noted. pyarrow's would make 007 into 7."""
-    first, columns = of_each_file[0][0].file, {}
-    has_notes = listing.hive_keys and first.file_format == "parquet"
-    options = TextOptions(column_types=parquet.key_types(first) if has_notes else None)
+    first, columns, options = of_each_file[0][0], {}, TextOptions()
+    if listing.hive_keys and isinstance(first, parquet.RowGroups):
+        options = TextOptions(column_types=parquet.key_types(first))
     for key, values in listing.hive_keys.items():
         if not all(key in parts[0].stored for parts in of_each_file):
-            columns[key] = TextColumn(key, options=options, is_code=True)
+            columns[key] = TextColumn(key, Evidence(), options, is_code=True)
             columns[key].evidence.add(values.cast(pa.string()), options)
     return columns
 

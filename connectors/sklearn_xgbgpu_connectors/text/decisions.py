@@ -26,8 +26,8 @@ class TextColumn:
     """The conversion of a text file's column, or of the keys in folders' names."""
 
     name: str
-    evidence: Evidence = field(default_factory=Evidence)
-    options: TextOptions = field(default_factory=TextOptions)
+    evidence: Evidence
+    options: TextOptions
     separator: str = ","
     # A label, key or named category, whose spelling is its value.
     is_code: bool = False
