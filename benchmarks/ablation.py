@@ -1,7 +1,8 @@
 """What each adaptive part of `shared` is worth, and what columns that say nothing cost."""
 
 import argparse
-from dataclasses import fields, replace
+from contextlib import nullcontext
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,10 +11,31 @@ from headline import SEEDS, SET_ASIDE, SETS
 from results import OUR_CODE, Results, add_arguments
 from runs import load_kernels, our_fit
 
-from sklearn_xgbgpu._boosting.shared.parts import Parts
+from sklearn_xgbgpu._boosting.shared import leaves, probabilities
+from sklearn_xgbgpu._boosting.shared.hyperparameters import Hyperparameters
+from sklearn_xgbgpu._boosting.shared.working_set import WorkingSet
 from sklearn_xgbgpu._planning.relevance import Relevance
 
-PARTS = (*(each.name for each in fields(Parts)), "screening")
+
+def with_params(**changes):
+    of = Hyperparameters.of
+    return patch.object(Hyperparameters, "of", lambda params: replace(of(params), **changes))
+
+
+# Each of these patches switches one part off.
+SWITCHES = {
+    "row_sampling": with_params(subsample=1),
+    "feature_sampling": with_params(colsample_bytree=1),
+    "lookups": patch("sklearn_xgbgpu._boosting.shared.lookups._LOOKUPS_A_TREE", 0),
+    "markers": with_params(markers=[]),
+    "adaptive_lambda": patch.object(leaves, "_POWER", 0),
+    "residual_hessian": patch.object(probabilities, "_LEAST_HESSIAN", 1e9),
+    "importance": patch.object(
+        WorkingSet, "importance", lambda self, _: self.tempered_weights / self.mean_weight
+    ),
+    "screening": patch.object(Relevance, "of", lambda rows, *_: Relevance.assumed(rows.shape[1])),
+}
+PARTS = tuple(SWITCHES)
 PADDINGS = "constant", "copy", "noise"
 N_ADDED = 30
 
@@ -28,17 +50,7 @@ def changed_runs(folder, name, change, most_rows, n_seeds):
     ]
     if change in PADDINGS:
         frames = [padded(rows, change, seed) for seed, rows in enumerate(frames)]
-    parts_of, relevance_of = Parts.of, Relevance.of
-
-    def parts(params):
-        found = parts_of(params)
-        return replace(found, **{change: False}) if hasattr(found, change) else found
-
-    def relevance(features, *more):
-        is_off = change == "screening"
-        return Relevance.assumed(features.shape[1]) if is_off else relevance_of(features, *more)
-
-    with patch.object(Parts, "of", parts), patch.object(Relevance, "of", relevance):
+    with SWITCHES.get(change, nullcontext()):
         return [our_fit(frames, seed, threads=1) for seed in range(n_seeds)]
 
 

@@ -51,7 +51,9 @@ def gpu_defaults(data):
     header("Set", "The CPU's defaults: recall, rounds", "A GPU's defaults")
     for name in SETS:
         frames = load(data, name)
-        with patch.object(parameters, "resolve", lambda *a: resolve(*a[:5], "cuda", *a[6:])):
+        with patch.object(
+            parameters, "resolve", lambda *a, **k: resolve(*a, **k | {"device": "cuda"})
+        ):
             as_on_a_gpu = over_seeds(frames)
         row(name, over_seeds(frames), as_on_a_gpu)
 

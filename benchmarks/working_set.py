@@ -9,7 +9,7 @@ from common import DATA_HELP, header, load, macro_recall, row
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._boosting.shared.working_set import WorkingSet
-from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._planning import shared_recipe
 
 
 def scores(train, val, test, size, seed):
@@ -17,7 +17,7 @@ def scores(train, val, test, size, seed):
     model = XGBGPUClassifier(prior_correction=1, n_jobs=1, device="cpu", random_state=seed)
     draws, take, began = [], WorkingSet._take, time.process_time()
     with (
-        patch.object(parameters, "working_set_sizes", lambda *_: (size,)),
+        patch.object(shared_recipe, "working_sizes", lambda *_: (size,)),
         patch.object(WorkingSet, "_take", lambda s, at, p: draws.append(at) or take(s, at, p)),
     ):
         model.fit(train, "label", X_val=val)

@@ -118,10 +118,11 @@ MAIN = {"XGBGPUClassifier", "load_model", "open_source", "plan_memory", "diagnos
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_docstring_describes_the_parameters_and_the_result(name):
     thing = PUBLIC[name]
-    assert thing.__doc__
+    text = inspect.getdoc(thing)
+    assert text
     if inspect.isclass(thing) and issubclass(thing, Exception):  # it has no signature
         return
-    sections, signature = NumpyDocString(inspect.cleandoc(thing.__doc__)), inspect.signature(thing)
+    sections, signature = NumpyDocString(text), inspect.signature(thing)
     described = [each for entry in sections["Parameters"] for each in entry.name.split(", ")]
     assert described == [each for each in signature.parameters if each != "self"]
     assert all(entry.type and entry.desc for entry in sections["Parameters"] + sections["Returns"])

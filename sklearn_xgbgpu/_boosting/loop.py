@@ -131,13 +131,11 @@ def _set_up(
     if layout.matrix_on_disk:
         folder = cleanup.enter_context(TemporaryDirectory(prefix="sklearn_xgbgpu-"))
     budget, val_budget = task.budgets
-    fills = task.strategy == "shared" and not task.schema.is_sparse
-    where = layout.quantise_on_gpu, folder
     inputs = StrategyInputs(
         params=params,
         schema=task.schema,
         intercept=task.intercept,
-        matrices=Matrices(task.schema, params, *where, fills),
+        matrices=Matrices(task.schema, params, on_gpu=layout.quantise_on_gpu, folder=folder),
         rows=rows.training,
         is_weighted=task.is_weighted,
         weighing=task.weighing,

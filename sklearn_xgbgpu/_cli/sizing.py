@@ -52,8 +52,8 @@ def plan(
 
 def _measured(
     source: Source, label: str, categorical: list[str] | None, strategy: str | None
-) -> tuple[dict[str, int], Relevance]:
-    """As a fit would find them, after holding rows out and encoding the categories."""
+) -> tuple[dict[str, float], Relevance]:
+    """Return the job's numbers as a fit finds them, after holding rows out and encoding."""
     arguments = XGBGPUClassifier(
         categorical_features=categorical or "auto", strategy=strategy or "auto"
     ).get_params()
@@ -64,7 +64,10 @@ def _measured(
         split = split_table(session, settings, table, fraction=settings.validation_fraction)
         found = make_dataset(session, settings, inputs, split, Origin())
         relevance = screen(session, found)
+    columns = found.profile.columns
+    text_bytes = sum(columns[name].n_text_bytes for name in found.text_columns)
     return {
+        "text_bytes": text_bytes / found.profile.n_rows + sum(c.width for c in columns.values()),
         "n_rows": found.n_rows,
         "n_val_rows": found.n_val_rows,
         "n_features": found.schema.n_features,

@@ -9,11 +9,14 @@ import numpy as np
 import xgboost
 from scipy import sparse
 
+from .._planning import host
 from .rows import Rows
 from .schema import Schema
 
 # XGBoost doubles a feature's least value, which must not overflow.
 _LOWEST = np.float32(-1e38)
+# The sketch of each takes hundreds of kilobytes, which the allocator would keep.
+_FEATURES_WORTH_A_TRIM = 64
 
 
 class _Blocks(xgboost.DataIter):
@@ -60,7 +63,7 @@ class Matrices:
     # With a folder, matrices are kept outside the memory of the device that trains.
     folder: str | None
     # Whether missing values become the lowest. XGBoost searches a full matrix much faster.
-    fills: bool
+    fills: bool = False
 
     def build(
         self, rows: Rows, weights: np.ndarray | None = None, bins: xgboost.DMatrix | None = None
@@ -77,4 +80,7 @@ class Matrices:
         prefix = self.folder and f"{self.folder}/{uuid.uuid4().hex}"
         blocks = _Blocks(rows, names, weights, self.on_gpu, prefix, self.fills)
         kind = xgboost.ExtMemQuantileDMatrix if prefix else xgboost.QuantileDMatrix
-        return kind(blocks, max_bin=params["max_bin"], ref=bins, **options)
+        matrix = kind(blocks, max_bin=params["max_bin"], ref=bins, **options)
+        if schema.n_features >= _FEATURES_WORTH_A_TRIM:
+            host.return_freed_memory()
+        return matrix

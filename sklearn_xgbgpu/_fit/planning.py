@@ -1,21 +1,26 @@
 """A fit's memory plan, from what its data is like and what the workers have."""
 
 import bisect
+import errno
 import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from sklearn_xgbgpu_connectors.errors import MemoryPlanError, warn
 
 from .._backends.base import Worker
 from .._data.kinds.categories import RankedCategory
 from .._linear.start import LinearStart
-from .._planning import buffers, parameters
-from .._planning.buffers import Layout, Shape, worker_buffers
+from .._planning import buffers
+from .._planning.buffers import Layout, Shape
+from .._planning.layouts import Room
 from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
 from .._planning.oom import read_oom
+from .._planning.sizes import format_size
 from .dataset import Dataset
 from .origin import Start
 
@@ -28,11 +33,13 @@ _NO_LIMIT = 2.0**62
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """How a fit uses its workers.
+
     Attributes
     ----------
     budgets : the bytes of rows x classes to keep in memory, for training and for validation
     most_rounds : how many rounds' trees `memory_limit` has room for
+    n_histograms : how many XGBoost may keep on a CPU
     """
 
     memory: MemoryPlan
@@ -40,6 +47,7 @@ class Plan:
     block_rows: int
     budgets: tuple[float, float]
     most_rounds: int
+    n_histograms: int
 
 
 def linear_budget(workers: list[Worker], data: Dataset, start: Start, limit: float | None) -> int:
@@ -47,21 +55,11 @@ def linear_budget(workers: list[Worker], data: Dataset, start: Start, limit: flo
 
     It first refuses a fit whose trees would not fit anyway, which saves fitting the linear start.
     """
-    workers = _needed(workers, data)
-    _fitting_plan(workers, _shape(data, start, workers), limit)
-    if limit == math.inf or (limit and not workers[0].gpu):
-        return buffers.linear_budget(limit)
+    room = _room(workers, data, limit)
+    _fitting_plan(_shape(data, start, workers), room, _cause(workers, limit))
+    budget = buffers.linear_budget(room.host)
     # In powers of two, so that a small change in free memory seldom changes the model.
-    return 2 ** int(math.log2(buffers.linear_budget(_free_on_hosts(workers))))
-
-
-def _needed(workers: list[Worker], data: Dataset) -> list[Worker]:
-    return workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
-
-
-def _free_on_hosts(workers: list[Worker]) -> float:
-    ranks_on = Counter(worker.host for worker in workers)
-    return min(min(w.own_memory, w.host_memory / ranks_on[w.host]) for w in workers)
+    return budget if room.host == limit else 2 ** int(math.log2(budget))
 
 
 def make_plan(
@@ -71,107 +69,117 @@ def make_plan(
     limit: float | None,
     linear: LinearStart | None = None,
 ) -> Plan:
-    needed = _needed(workers, data)
-    if len(needed) < len(workers):
-        warn(f"{data.n_rows} rows are enough for only {len(needed)} worker(s).")
-    shape = _shape(data, start, needed)
+    """Decide where the buffers live, and warn of what that costs. Refuse if nothing fits."""
+    room, cause = _room(workers, data, limit), _cause(workers, limit)
+    if room.n_workers < len(workers):
+        warn(f"{data.n_rows} rows are enough for only {room.n_workers} worker(s).")
+    shape = _shape(data, start, workers)
     if linear:
         shape = replace(shape, linear_bytes=linear.n_bytes, linear_peak=linear.peak_bytes)
         shape = replace(shape, linear_row_bytes=_bytes_a_row(data, linear))
-    memory, layout = plan_on(needed, shape, limit)
+    memory, layout = _fitting_plan(shape, room, cause)
+    if limit != math.inf:
+        _require_disk(workers[: room.n_workers], memory.disk_bytes_per_worker)
+    if memory.notes and layout != room.in_memory(shape)[0]:
+        warn(f"Memory is short. {' '.join(memory.notes)}{cause}")
+
     budget = 0 if layout.probabilities_on_disk else math.inf
     if budget and memory.working_rows and memory.device == "cpu":
         # For a rank that draws more than its share. Its other buffers grow too.
-        spare = (memory.memory_per_worker or math.inf) - memory.bytes_per_worker
-        budget = 1.02 * memory.buffers["probabilities"] + spare / 2
-
-    def needed_for(n_rounds: int) -> int:
-        return sum(
-            worker_buffers(replace(shape, n_rounds=n_rounds), layout, len(needed))[0].values()
-        )
-
+        budget = 1.02 * memory.buffers["probabilities"] + (room.host - memory.bytes_per_worker) / 2
     most_rounds = start.n_rounds
     if limit and memory.device == "cpu":
-        most_rounds = bisect.bisect_right(range(1, most_rounds + 1), limit, key=needed_for)
-    budgets = budget, 0 if layout.validation_on_disk else math.inf
-    return Plan(memory, layout, shape.block_rows, budgets, most_rounds)
+        most_rounds = bisect.bisect_left(
+            range(1, most_rounds + 1),
+            True,
+            key=lambda n_rounds: not room.holds(replace(shape, n_rounds=n_rounds), layout),
+        )
+    return Plan(
+        memory=memory,
+        layout=layout,
+        block_rows=shape.block_rows,
+        budgets=(budget, 0 if layout.validation_on_disk else math.inf),
+        most_rounds=most_rounds,
+        n_histograms=shape.n_histograms,
+    )
 
 
 def _bytes_a_row(data: Dataset, linear: LinearStart) -> float:
     """Estimate a row's `Inputs`: a code for a category, and eight bytes for each other token."""
-    profiles, size = list(data.profile.columns.values()), 1.0
-    for column in (profiles[position] for position in linear.model.positions):
-        size += (
-            16
-            + 16 * column.new_share * column.n_text_bytes / data.profile.n_rows
-            + 8 * column.width
-        )
-    return size
+    profiles = list(data.profile.columns.values())
+    own = [profiles[position] for position in linear.model.positions]
+    new_text = sum(column.new_share * column.n_text_bytes for column in own) / data.profile.n_rows
+    return 1 + 16 * new_text + sum(16 + 8 * column.width for column in own)
 
 
 def _shape(data: Dataset, start: Start, workers: list[Worker]) -> Shape:
-    schema, params = start.schema, start.params
-    n_values = max(2, math.ceil(data.n_rows * data.density))
+    schema, n_values = start.schema, max(2, math.ceil(data.n_rows * data.density))
     sizes = {position: len(column.categories) for position, column in schema.categories.items()}
-    bins = [
-        min(params["max_bin"], sizes.get(position, n_values))
-        for position in schema.column_of_feature
-        if schema.columns[position].family or schema.columns[position].derived_names
-    ]
+    is_used = [bool(column.family or column.derived_names) for column in schema.columns]
+    ranked = (len(c.categories) for c in schema.columns if isinstance(c, RankedCategory))
     typical_rounds = _ROUNDS_AFTER_A_LINEAR_START if start.linear else TYPICAL_ROUNDS
-    ranked = [len(c.categories) for c in schema.columns if isinstance(c, RankedCategory)]
     return Shape(
-        data.n_rows,
-        data.n_val_rows,
-        schema.n_features,
-        len(schema.classes),
-        min(start.n_rounds, typical_rounds) if start.policy else start.n_rounds,
-        start.strategy,
-        "cuda" if workers[0].gpu else "cpu",
-        params["max_bin"],
-        parameters.most_leaves(params, data.n_rows if any(bins) else 1),
-        sum(bins),
-        data.density,
-        schema.is_sparse,
-        params["tree_method"] == "approx",
-        max(worker.threads for worker in workers),
-        parameters.working_set_sizes(params, data.n_rows, len(schema.classes), schema.is_sparse),
-        min(params.get("lookup_leaves", 0), max(ranked, default=0)),
+        n_rows=data.n_rows,
+        n_val_rows=data.n_val_rows,
+        n_features=schema.n_features,
+        n_classes=len(schema.classes),
+        n_rounds=min(start.n_rounds, typical_rounds) if start.policy else start.n_rounds,
+        strategy=start.strategy,
+        device="cuda" if workers[0].gpu else "cpu",
+        params=start.params,
+        n_values=np.array(
+            [sizes.get(at, n_values) for at in schema.column_of_feature if is_used[at]]
+        ),
+        density=data.density,
+        is_sparse=schema.is_sparse,
+        threads=max(worker.threads for worker in workers),
+        most_categories=max(ranked, default=0),
+        spool_bytes=sum(t.spool.bytes_per_worker for t in (data.split.table, data.scored) if t),
     )
 
 
-def _fitting_plan(
-    workers: list[Worker], shape: Shape, limit: float | None
-) -> tuple[MemoryPlan, Layout]:
-    host_free = _free_on_hosts(workers)
-    gpu_free = min(worker.gpu.free_bytes if worker.gpu else math.inf for worker in workers)
+def _room(workers: list[Worker], data: Dataset, limit: float | None) -> Room:
+    """Find what the poorest worker has free. `limit` replaces that on the device that trains."""
+    workers = workers[: max(1, data.n_rows // _FEWEST_ROWS_A_RANK)]
+    ranks_on = Counter(worker.host for worker in workers)
+    room = Room(
+        n_workers=len(workers),
+        host=min(min(w.own_memory, w.host_memory / ranks_on[w.host]) for w in workers),
+        gpu=min(worker.gpu.free_bytes if worker.gpu else math.inf for worker in workers),
+        has_cupy=all(worker.has_cupy for worker in workers),
+        is_unified=any(worker.gpu and worker.gpu.is_unified for worker in workers),
+    )
     if limit == math.inf:
-        host_free = gpu_free = _NO_LIMIT
-    elif limit and shape.device == "cuda":
-        gpu_free = limit
-    elif limit:
-        host_free = limit
-    has_cupy = all(worker.has_cupy for worker in workers)
-    is_unified = any(worker.gpu and worker.gpu.is_unified for worker in workers)
+        return replace(room, host=_NO_LIMIT, gpu=_NO_LIMIT)
+    if limit:
+        return replace(room, gpu=limit) if workers[0].gpu else replace(room, host=limit)
+    return room
+
+
+def _fitting_plan(shape: Shape, room: Room, cause: str) -> tuple[MemoryPlan, Layout]:
     try:
-        return plan_fit(shape, len(workers), host_free, gpu_free, has_cupy, is_unified)
-    except MemoryError as error:
-        raise MemoryPlanError(str(error) + _ulimit(workers, limit)) from None
+        return plan_fit(shape, room)
+    except MemoryPlanError as error:
+        raise MemoryPlanError(f"{error}{cause}") from None
 
 
-def _ulimit(workers: list[Worker], limit: float | None) -> str:
-    return next(
-        (f"\nOn worker {w.name}, {w.ulimit}" for w in workers if w.ulimit and not limit), ""
-    )
+def _require_disk(workers: list[Worker], n_bytes: int) -> None:
+    """Refuse a fit whose temporary files, of `n_bytes` for each rank, would fill a disk."""
+    ranks_on = Counter(worker.host for worker in workers)
+    for worker in workers:
+        if (needed := n_bytes * ranks_on[worker.host]) > worker.free_disk:
+            raise OSError(
+                errno.ENOSPC,
+                f"The fit needs {format_size(needed)} of temporary files on the machine of worker "
+                f"{worker.name}, which has {format_size(worker.free_disk)} free. Set TMPDIR there "
+                "to a folder on a larger disk, or add machines.",
+            )
 
 
-def plan_on(workers: list[Worker], shape: Shape, limit: float | None) -> tuple[MemoryPlan, Layout]:
-    plan, layout = _fitting_plan(workers, shape, limit)
-    if plan.notes and (not shape.is_sparse or layout != Layout()):
-        has_cupy = all(worker.has_cupy for worker in workers)
-        cause = "Memory is short" if has_cupy or shape.device == "cpu" else "CuPy is missing"
-        warn(f"{cause}. {' '.join(plan.notes)}{_ulimit(workers, limit)}")
-    return plan, layout
+def _cause(workers: list[Worker], limit: float | None) -> str:
+    """Say what limits the memory, unless the machines do."""
+    capped = (f" On worker {w.name}, {w.ulimit}" for w in workers if w.ulimit)
+    return " What it may use is set by `memory_limit`." if limit else next(capped, "")
 
 
 @contextmanager

@@ -52,17 +52,20 @@ def _is_names(value: Any) -> bool:
 
 
 _NONE: _Rule = lambda v: v is None, "None"
+_AUTO = _one_of("auto")
 _FLAG = _instance(bool | np.bool_, "True or False")
 _NOT_NEGATIVE: _Rule = _is_weight, "a number from 0 up"
 _SHARE: _Rule = lambda v: _is_number(v) and 0 < v <= 1, "a number above 0 and at most 1"
+_CORRECTION: _Rule = lambda v: _is_number(v) and 0 <= v <= 3, "a number from 0 to 3"
+_COLUMNS: _Rule = _is_names, "a list of column names or positions"
 _XGBOOST_RULES: dict[str, _Rule] = {
     "learning_rate": (lambda v: _is_weight(v) and v > 0, "a number above 0"),
-    "max_depth": _whole(0),
+    "max_depth": _either(_whole(0), _AUTO),
     "max_leaves": _whole(0),
     "max_bin": _whole(2),
-    **dict.fromkeys(("min_child_weight", "max_delta_step", "gamma"), _NOT_NEGATIVE),
-    **dict.fromkeys(("reg_lambda", "reg_alpha"), _NOT_NEGATIVE),
-    **dict.fromkeys(parameters.SAMPLING, _either(_SHARE, _one_of("auto"))),
+    **dict.fromkeys(("min_child_weight", "max_delta_step", "gamma", "reg_alpha"), _NOT_NEGATIVE),
+    "reg_lambda": _either(_NOT_NEGATIVE, _AUTO),
+    **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), _either(_SHARE, _AUTO)),
     "tree_method": _one_of("hist", "approx"),
 }
 _RULES: dict[str, _Rule] = {
@@ -77,13 +80,9 @@ _RULES: dict[str, _Rule] = {
         ),
         _NONE,
     ),
-    "prior_correction": _either(
-        _one_of("auto"), (lambda v: _is_number(v) and 0 <= v <= 3, "a number from 0 to 3")
-    ),
+    "prior_correction": _either(_AUTO, _CORRECTION),
     "calibration": _either(_one_of("temperature"), _NONE),
-    "early_stopping": _either(
-        _one_of("auto"), _FLAG, _instance(StoppingPolicy, "a StoppingPolicy")
-    ),
+    "early_stopping": _either(_AUTO, _FLAG, _instance(StoppingPolicy, "a StoppingPolicy")),
     "early_stopping_rounds": _either(_whole(1), _NONE),
     "validation_fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
     **dict.fromkeys(
@@ -91,10 +90,7 @@ _RULES: dict[str, _Rule] = {
         _either((lambda v: _is_names([v]), "a column's name or position"), _NONE),
     ),
     "refit": _FLAG,
-    "categorical_features": _either(
-        _one_of("auto"), (_is_names, "a list of column names or positions")
-    ),
-    "text_features": _either(_one_of("auto"), (_is_names, "a list of column names or positions")),
+    **dict.fromkeys(("categorical_features", "text_features"), _either(_AUTO, _COLUMNS)),
     "backend": _either(_one_of("auto", *BACKENDS), _instance(Backend, "a backend object")),
     "device": _one_of("auto", "cpu", "cuda"),
     "n_workers": _either(_whole(1), _NONE),

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from .._backends.base import Job, Session
 from .._boosting import loop
 from .._boosting.loop import TrainingState, TrainTask
 from .._boosting.scoring import AUTO_CORRECTIONS, SMALLEST_SHARE, Scoring, correction_offsets
+from .._planning.parameters import RECIPES
 from .._stopping.policies import Tracked
 from .dataset import Dataset
 from .origin import Start
@@ -32,23 +32,28 @@ def train_task(
     need_models: bool,
     seconds_so_far: float,
 ) -> TrainTask:
-    class_rows = np.sum([each.class_rows for each in ranks.loaded], axis=0)
+    """Put together what every rank gets, from the totals of the rows that they have loaded."""
+    training_rows, validation_rows = class_rows = np.sum(
+        [each.class_rows for each in ranks.loaded], axis=0
+    )
     weights, val_weights = np.sum([each.weight_by_class for each in ranks.loaded], axis=0)
     intercept, scoring = start.intercept, None
     if intercept is None:
         weights = weights[: len(start.schema.classes)]
         intercept = np.log(np.maximum(weights / weights.sum(), SMALLEST_SHARE)).astype(np.float32)
-    if class_rows[1].any():
+    if validation_rows.any():
         asked, offsets = settings.prior_correction, correction_offsets(intercept)
         corrections = AUTO_CORRECTIONS if asked == "auto" else (float(asked),)
         scoring = Scoring(
-            Tracked.of(start.policy), corrections, offsets, class_rows[0], val_weights
+            Tracked.of(start.policy), corrections, offsets, training_rows, val_weights
         )
     params = start.params | {"device": plan.memory.device, "seed": settings.seed}
+    if plan.memory.device == "cpu":  # or XGBoost allocates up to half as many again
+        params.setdefault("max_cached_hist_node", plan.n_histograms)
     return TrainTask(
         schema=start.schema,
         strategy=start.strategy,
-        params=params if start.strategy == "shared" else _for_stock_xgboost(params, intercept),
+        params=RECIPES[start.strategy].completed(params, intercept),
         n_rounds=plan.most_rounds,
         layout=plan.layout,
         budgets=plan.budgets,
@@ -67,19 +72,10 @@ def train_task(
     )
 
 
-def _for_stock_xgboost(params: dict[str, Any], intercept: np.ndarray) -> dict[str, Any]:
-    params["seed_per_iteration"] = True  # so that a resumed fit samples as it would have
-    params.setdefault("max_cat_to_onehot", 4)  # or XGBoost 3.5 splits off one category at a time
-    if len(intercept) == 2:
-        share = float(expit(np.diff(intercept.astype(float))[0]))
-        return params | {"objective": "binary:logistic", "base_score": share}
-    softprob = {"objective": "multi:softprob", "num_class": len(intercept)}
-    return params | softprob | {"base_score": intercept.tolist()}
-
-
 def train_ranks(
     session: Session, ranks: Ranks, task: TrainTask, settings: Settings, hear: Callable[[Any], None]
 ) -> TrainingState:
+    """Run the loop on every rank, and return the first one's result."""
     n_values = task.class_rows[0].sum() * task.schema.n_features // len(ranks.workers)
     most_threads = settings.request.threads or max(1, n_values // _FEWEST_VALUES_A_THREAD)
     jobs = []

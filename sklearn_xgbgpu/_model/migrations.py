@@ -11,6 +11,7 @@ def lifted(content: Content, kind: str, version: int) -> Content:
         content = _model_to_3(content) if kind == "model" else _checkpoint_to_3(content)
         content["schema"] = _schema_to_3(content["schema"])
         content["linear"] = _linear_to_3(content["linear"]) if content.get("linear") else None
+        content["params"] = _params_to_3(content["params"], content["strategy"])
     return content
 
 
@@ -35,6 +36,19 @@ def _linear_to_3(linear: Content) -> Content:
         term | {"tokeniser": 1} if term["kind"] == "text" else term for term in linear["terms"]
     ]
     return linear | {"terms": terms, "budget": linear["sample"][0]}
+
+
+def _params_to_3(params: Content, strategy: str) -> Content:
+    """A key that was absent switched its part off, and what adapted was shown as a number."""
+    if strategy != "shared":
+        return {"max_leaves": 0} | params
+    added = {"max_leaves": 0, "lookup_leaves": 0, "lambda_per_error": 0, "working_rows": None}
+    lifted: Content = added | {"unrelated": [], "markers": []} | params
+    if "lambda_per_error" in params and "noisy_lambda" not in params:  # there it was a cap too
+        lifted["reg_lambda"] = "auto"
+    if "max_leaves" in params and params["max_depth"] == 16:
+        lifted["max_depth"] = "auto"
+    return lifted
 
 
 def _schema_to_3(schema: Content) -> Content:

@@ -1,26 +1,53 @@
-"""The size of every buffer of a fit. benchmarks/memory.py holds these to measured peaks."""
+"""The buffers that every fit has. benchmarks/memory.py holds their sizes to measured peaks."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from .._utils import xgboost_version
+import numpy as np
 
 MIB = 2**20
 # Encoded features beyond this go to a temporary file, so a source is never whole in memory.
 FEATURE_BUDGET = 64 * MIB
+# So do a spool's bytes beyond this.
+SPOOL_BUDGET = 8 * MIB
 # Of rows x classes, where a step needs a copy.
 CELLS_AT_ONCE_ON_A_GPU, CELLS_AT_ONCE_ON_A_THREAD = 2**26, 2**20
 # A scan looks at this many rows for each row of the working set.
 CANDIDATES_A_ROW = 4
+# With `max_depth="auto"`, where the leaves bound a tree.
+AUTO_DEPTH = 16
 # The allocator keeps some of what is freed.
 _SLACK = 0.03
 # A linear start has at most this many tokens in its sample, and as many tokens x classes.
 _MOST_LINEAR_CELLS, _BYTES_A_LINEAR_CELL = 2**27, 32
 
 
-@dataclass(frozen=True)
+def most_leaves(params: Mapping[str, Any], at_most: int) -> int:
+    """Return the leaves that `max_depth` and `max_leaves` allow. 0 is no limit in either."""
+    depth = AUTO_DEPTH if params["max_depth"] == "auto" else params["max_depth"] or 30
+    return int(min(2 ** min(depth, 30), params["max_leaves"] or at_most, at_most))
+
+
+def linear_budget(room: float) -> int:
+    """Return the most tokens, and tokens x classes, of a linear start within `room` bytes."""
+    return int(min(_MOST_LINEAR_CELLS, room / _BYTES_A_LINEAR_CELL))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Shape:
-    """A job, with the rows of all workers."""
+    """A job, with the rows of all workers.
+
+    Attributes
+    ----------
+    n_values : for each feature that a tree can split on, the most distinct values that it has
+    density : the share of cells that hold a value
+    most_categories : of a column that lookups serve
+    linear_bytes, linear_peak : a linear start's weights, and the most that fitting them takes
+    linear_row_bytes, spool_bytes : what it keeps of a row, and a worker's decoded rows
+    """
 
     n_rows: int
     n_val_rows: int
@@ -29,21 +56,33 @@ class Shape:
     n_rounds: int
     strategy: str
     device: str
-    max_bin: int
-    max_leaves: int
-    total_bins: int
-    # The share of cells that hold a value.
+    params: Mapping[str, Any]
+    n_values: np.ndarray
     density: float = 1.0
     is_sparse: bool = False
-    is_approx: bool = False
     threads: int = 2
-    # Of `shared`: the sizes that its working set may have, and the leaves of a tree that looks up.
-    working_sizes: tuple[int, ...] = ()
-    lookup_leaves: int = 0
-    # Of a linear start: its weights, the most that fitting them takes, and what it reads of a row.
+    most_categories: int = 0
     linear_bytes: int = 0
     linear_peak: int = 0
     linear_row_bytes: float = 0
+    spool_bytes: int = 0
+
+    @cached_property
+    def total_bins(self) -> int:
+        return int(self.n_values.clip(None, self.params["max_bin"]).sum())
+
+    @cached_property
+    def max_leaves(self) -> int:
+        return most_leaves(self.params, self.n_rows if self.total_bins else 1)
+
+    @property
+    def n_histograms(self) -> int:
+        """Of one tree on a CPU: a histogram for each node above the deepest level."""
+        return most_leaves({**self.params, "max_leaves": 0}, 2 * self.max_leaves)
+
+    @property
+    def is_approx(self) -> bool:
+        return bool(self.params["tree_method"] == "approx")
 
     @property
     def row_bytes(self) -> float:
@@ -59,178 +98,110 @@ class Shape:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the large buffers live."""
+    """Where the large buffers live. `working_rows` is of all workers together."""
 
     quantise_on_gpu: bool = False
     kernels_on_gpu: bool = False
     probabilities_on_disk: bool = False
     matrix_on_disk: bool = False
     validation_on_disk: bool = False
-    # Of all workers together.
     working_rows: int | None = None
 
 
-def linear_budget(room: float) -> int:
-    """Return the most tokens, and tokens x classes, of a linear start within `room` bytes."""
-    return int(min(_MOST_LINEAR_CELLS, room / _BYTES_A_LINEAR_CELL))
+class Buffers:
+    """One worker's bytes. `add_own` adds the strategy's.
 
-
-def worker_buffers(
-    shape: Shape, layout: Layout, n_workers: int
-) -> tuple[dict[str, int], dict[str, int]]:
-    """One worker's bytes by buffer, on its host and on its GPU."""
-    n, m = math.ceil(shape.n_rows / n_workers), math.ceil(shape.n_val_rows / n_workers)
-    n_classes, is_shared = shape.n_classes, shape.strategy == "shared"
-    host: dict[str, float] = {"runtime": 60 * MIB}
-    gpu: dict[str, float] = {}
-    on_gpu = shape.device == "cuda"
-    trainer = gpu if on_gpu else host
-    scorer = gpu if layout.kernels_on_gpu else host
-
-    n_all, n = n, _rows_in_set(shape, layout, n_workers)
-    is_drawn, row_bytes = n < n_all, shape.row_bytes
-    kept = math.inf if shape.is_sparse else FEATURE_BUDGET
-    # A new working set is drawn beside the last one.
-    sets = (n_all, m, n, n) if is_drawn else (n_all, m)
-    host["encoded rows"] = sum(min(each * row_bytes, kept) + 8 * each for each in sets)
-    host["reading"] = 3 * min(n_all, shape.block_rows) * row_bytes
-    if layout.kernels_on_gpu:
-        # Training rows are copied when they are joined or sampled.
-        gpu["encoded rows"] = n * is_shared * (2 * row_bytes + 12) + m * (row_bytes + 12)
-        if is_shared and not is_drawn:
-            host["encoded rows"] = 8 * (n + m)
-        host["reading"] = 3 * min(n_all, shape.block_rows * shape.threads) * row_bytes
-
-    _add_matrix(shape, layout, n, host, gpu)
-    trainer["row bookkeeping"] = (70 if on_gpu else 60 if is_shared else 40) * n
-
-    block = 4 * n_classes * shape.block_rows
-    if is_shared:
-        for name, n_rows, is_on_disk in (
-            ("probabilities", n, layout.probabilities_on_disk),
-            ("validation margins", m, layout.validation_on_disk),
-        ):
-            mapped = block * shape.threads if is_on_disk else math.inf
-            scorer[name] = min(4 * n_rows * n_classes, mapped)
-        n_leaves = max(shape.max_leaves, shape.lookup_leaves)
-        if layout.kernels_on_gpu:
-            moved = 4 * min(CELLS_AT_ONCE_ON_A_GPU, n * n_classes)
-            gpu["leaf step"] = 96 * n_leaves * n_classes + 80 * n + moved
-        else:
-            host["leaf step"] = 16 * n_leaves * n_classes * (shape.threads + 2) + 64 * n
-    else:
-        trainer["margins"] = 4 * n * n_classes
-        trainer["gradients"] = 8 * n * n_classes
-        if xgboost_version.VERSION >= (3, 5):
-            trainer["copy of the margins"] = 4 * n * n_classes
-        scorer["validation margins"] = 4 * m * n_classes + 3 * min(block, 4 * m * n_classes)
-        if on_gpu:
-            host["gradients"] = 8 * n * n_classes
-
-    histogram = 16 * shape.total_bins
-    if on_gpu:
-        gpu["histograms"] = 2 * min(shape.max_leaves, 4096) * histogram
-        gpu["CUDA context"] = 650 * MIB
-        host["runtime"] += 750 * MIB
-    else:
-        host["histograms"] = (1.1 * shape.max_leaves + shape.threads) * histogram
-    if n_workers > 1:
-        trainer["communication"] = (400 * MIB if on_gpu else 0) + shape.max_leaves * histogram / 2
-
-    if is_shared:
-        # The trees, their serialised form, XGBoost's parse of it, and its own copy. The last
-        # three appear only once the buffers of training are gone.
-        model = shape.n_rounds * _leaves_a_shared_tree(shape) * (4 * n_classes + 100)
-        freed = (host.get(name, 0) for name in ("probabilities", "validation margins", "leaf step"))
-        host["model"] = max(model, 4 * model - sum(freed))
-        if is_drawn:
-            # Its candidates take the place of the probabilities, and it has the trees once more.
-            n_candidates = min(n_all, CANDIDATES_A_ROW * n)
-            host["scan"] = max(0, 64 * n_candidates - host.get("probabilities", 0))
-            a_block = shape.block_rows * (row_bytes + 40) + 4 * CELLS_AT_ONCE_ON_A_THREAD
-            host["scan"] += max(0, shape.threads * a_block - host["reading"])  # over by then
-            scorer["scan"] = scorer.get("scan", 0) + max(0, 2 * model - scorer.get("model", 0))
-    else:
-        nodes = shape.n_rounds * n_classes * _nodes_a_tree(shape)
-        host["model"] = 2 * 55 * nodes
-        if on_gpu:
-            gpu["model"] = 20 * nodes
-    if shape.linear_bytes:
-        if not is_shared:
-            trainer["base margins"] = 4 * n * n_classes
-        # It is fitted before any other buffer exists.
-        beyond_others = shape.linear_peak + host["runtime"] - sum(host.values())
-        host["linear start"] = 2 * shape.linear_bytes + max(0, beyond_others)
-    host["runtime"] += _SLACK * sum(host.values())
-    return _in_whole_bytes(host), _in_whole_bytes(gpu)
-
-
-def _rows_in_set(shape: Shape, layout: Layout, n_workers: int) -> int:
-    """Of one worker. With rows in the order of their labels, one may draw nearly the whole set.
-
-    The host then spills what it has no room for. A GPU cannot, so it is planned for that.
+    Attributes
+    ----------
+    host, gpu : by buffer
+    trainer, scorer : whichever of those two grows the trees, and which passes over rows x classes
+    n_rows : those that it trains on at once, of its `n_all_rows`
+    disk, traffic : of temporary files, and of a round's all-reduces
     """
-    n_own, size = math.ceil(shape.n_rows / n_workers), layout.working_rows or shape.n_rows
-    return min(n_own, size if layout.kernels_on_gpu else math.ceil(size / n_workers))
 
+    def __init__(
+        self, shape: Shape, layout: Layout, n_workers: int, add_own: Callable[["Buffers"], None]
+    ) -> None:
+        self.shape, self.layout = shape, layout
+        self.n_all_rows = math.ceil(shape.n_rows / n_workers)
+        self.n_val_rows = math.ceil(shape.n_val_rows / n_workers)
+        # With rows in the order of their labels, one worker may draw nearly the whole set. The
+        # host then spills what it has no room for. A GPU cannot, so it is planned for that.
+        n_sharing = 1 if layout.kernels_on_gpu else n_workers
+        self.n_rows = min(
+            self.n_all_rows, math.ceil((layout.working_rows or shape.n_rows) / n_sharing)
+        )
+        self.is_drawn = self.n_rows < self.n_all_rows
+        self.host: dict[str, float] = {"runtime": 60 * MIB}
+        self.gpu: dict[str, float] = {}
+        self.trainer = self.gpu if shape.device == "cuda" else self.host
+        self.scorer = self.gpu if layout.kernels_on_gpu else self.host
+        self.disk, self.traffic = max(0.0, shape.spool_bytes - SPOOL_BUDGET), 0.0
+        self._add_rows()
+        self._add_histograms(n_workers)
+        self._add_matrix()
+        add_own(self)
+        if shape.linear_bytes:  # it is fitted before any other buffer exists
+            beyond_others = shape.linear_peak + self.host["runtime"] - sum(self.host.values())
+            self.host["linear start"] = 2 * shape.linear_bytes + max(0, beyond_others)
+        self.host["runtime"] += _SLACK * sum(self.host.values())
 
-def disk_bytes(shape: Shape, layout: Layout, n_workers: int) -> int:
-    """Of one worker's temporary files."""
-    n_all, m = math.ceil(shape.n_rows / n_workers), math.ceil(shape.n_val_rows / n_workers)
-    n = _rows_in_set(shape, layout, n_workers)
-    # The set is a copy, whether it was drawn or has shed rows.
-    sets = (n_all, m, n) if shape.working_sizes else (n_all, m)
-    size = sum(max(0, each * shape.row_bytes - FEATURE_BUDGET) for each in sets)
-    size *= not shape.is_sparse and not (layout.kernels_on_gpu and n == n_all)
-    size += (n < n_all) * n_all * shape.linear_row_bytes
-    # On their way to a GPU, a linear start's margins pass through a file.
-    passing = layout.kernels_on_gpu and shape.linear_bytes > 0
-    n_spilled = n * (layout.probabilities_on_disk or passing)
-    size += 4 * shape.n_classes * (n_spilled + m * (layout.validation_on_disk or passing))
-    if layout.matrix_on_disk and shape.device == "cpu":
-        size += n * shape.n_features * shape.density * (2 if shape.max_bin <= 256 else 4)
-    return math.ceil(size)
+    def _add_rows(self) -> None:
+        shape, layout, row_bytes = self.shape, self.layout, self.shape.row_bytes
+        n_all, n, m = self.n_all_rows, self.n_rows, self.n_val_rows
+        kept = math.inf if shape.is_sparse else FEATURE_BUDGET
+        # A new working set is drawn beside the last one.
+        sets = (n_all, m, n, n) if self.is_drawn else (n_all, m)
+        self.host["encoded rows"] = sum(min(each * row_bytes, kept) + 8 * each for each in sets)
+        n_blocks = shape.threads if layout.kernels_on_gpu else 1
+        self.host["reading"] = 3 * min(n_all, n_blocks * shape.block_rows) * row_bytes
+        self.trainer["row bookkeeping"] = (70 if shape.device == "cuda" else 40) * n
+        if layout.kernels_on_gpu:
+            self.gpu["encoded rows"] = m * (row_bytes + 12)
+        if self.is_drawn or not layout.kernels_on_gpu:
+            self.disk += sum(max(0, each * row_bytes - kept) for each in (n_all, m))
+        self.disk += self.is_drawn * n_all * shape.linear_row_bytes
+        # On their way to a GPU, a linear start's margins pass through a file.
+        passing = layout.kernels_on_gpu and shape.linear_bytes > 0
+        self.disk += 4 * shape.n_classes * n * (layout.probabilities_on_disk or passing)
+        self.disk += 4 * shape.n_classes * m * (layout.validation_on_disk or passing)
 
+    def _add_histograms(self, n_workers: int) -> None:
+        shape, histogram = self.shape, 16 * self.shape.total_bins
+        self.traffic = shape.max_leaves // 2 * histogram
+        if shape.device == "cuda":
+            self.gpu["histograms"] = 2 * min(shape.max_leaves, 4096) * histogram
+            self.gpu["CUDA context"] = 650 * MIB
+            self.host["runtime"] += 750 * MIB
+        else:
+            self.host["histograms"] = (shape.n_histograms + shape.threads) * histogram
+        if n_workers > 1:
+            self.trainer["communication"] = 400 * MIB * (shape.device == "cuda") + self.traffic
 
-def _in_whole_bytes(buffers: dict[str, float]) -> dict[str, int]:
-    return {name: math.ceil(size) for name, size in buffers.items() if size}
-
-
-def _add_matrix(
-    shape: Shape, layout: Layout, n: int, host: dict[str, float], gpu: dict[str, float]
-) -> None:
-    resident = min(n, 4 * shape.block_rows) if layout.matrix_on_disk else n
-    cells, is_dense = shape.n_features * shape.density, shape.density == 1
-    code = 1 if shape.max_bin <= 256 else 2
-    if shape.device == "cuda":
-        symbols = shape.total_bins if shape.is_sparse else shape.max_bin
-        bits = math.ceil(math.log2(symbols + (not is_dense)))
-        row = (2 * cells if shape.is_sparse else shape.n_features) * bits / 8
-        gpu["quantised matrix"] = resident * row
-        if layout.matrix_on_disk:
-            host["quantised matrix"] = n * row
-    if not layout.quantise_on_gpu:
-        # By rows, and again by columns.
-        row = cells * ((code if is_dense else 4) + code + 8 * shape.is_sparse) + 8
-        host["quantised matrix"] = resident * row
-    if shape.is_approx:
-        host["raw matrix"] = 20 * n * cells
-
-
-def _leaves_a_shared_tree(shape: Shape) -> float:
-    """Deep trees do not fill up: branches with few rows end early. About a third are lookups."""
-    searched = min(shape.max_leaves, 1.5 * math.sqrt(shape.n_rows) + 1)
-    return max(searched, (2 * searched + shape.lookup_leaves) / 3)
-
-
-def _nodes_a_tree(shape: Shape) -> float:
-    """A class's tree grows around that class's rows, and most classes have few."""
-    return min(2 * shape.max_leaves, 4 * math.sqrt(shape.n_rows / shape.n_classes) + 1)
-
-
-def bytes_per_round(shape: Shape) -> int:
-    """What each worker puts into all-reduces: a histogram for every split, and the leaf sums."""
-    histograms = shape.max_leaves // 2 * 16 * shape.total_bins
-    if shape.strategy == "shared":
-        return histograms + 16 * shape.max_leaves * shape.n_classes
-    return histograms * shape.n_classes
+    def _add_matrix(self) -> None:
+        shape, layout, n, max_bin = (
+            self.shape,
+            self.layout,
+            self.n_rows,
+            self.shape.params["max_bin"],
+        )
+        resident = min(n, 4 * shape.block_rows) if layout.matrix_on_disk else n
+        cells, is_dense = shape.n_features * shape.density, shape.density == 1
+        code = 1 if max_bin <= 256 else 2
+        if shape.device == "cuda":
+            symbols = shape.total_bins if shape.is_sparse else max_bin
+            bits = math.ceil(math.log2(symbols + (not is_dense)))
+            row = (2 * cells if shape.is_sparse else shape.n_features) * bits / 8
+            self.gpu["quantised matrix"] = resident * row
+            self.host["quantised matrix"] = layout.matrix_on_disk * n * row
+        else:
+            self.disk += layout.matrix_on_disk * n * cells * 2 * code
+        if not layout.quantise_on_gpu:
+            # By rows, and again by columns.
+            row = cells * ((code if is_dense else 4) + code + 8 * shape.is_sparse) + 8
+            self.host["quantised matrix"] = resident * row
+            # A feature's sketch grows with its values at first, and is then bounded by its bins.
+            # The histograms take its place.
+            sketch = shape.n_features / (1 / (60 * n * shape.density + 1) + 1 / (1800 * max_bin))
+            self.host["quantile sketch"] = max(0, sketch - self.host.get("histograms", 0))
+        self.host["raw matrix"] = 20 * n * cells * shape.is_approx

@@ -1,17 +1,19 @@
 """Whether a job fits, and what to do if it does not."""
 
-import bisect
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, MemoryPlanError
 
-from . import devices, host, layouts, parameters
-from .buffers import Layout, Shape, bytes_per_round, disk_bytes, worker_buffers
+from . import devices, host, parameters
+from .buffers import Layout, Shape, linear_budget
+from .layouts import Room, buffers_of
 from .relevance import Relevance
+from .remedies import remedies
 from .sizes import format_size, parse_size
 
 _GIB = 2**30
@@ -24,14 +26,13 @@ _CARDS = (
     ("A100 or H100 (80 GB)", 79 * _GIB),
     ("H200 (141 GB)", 139 * _GIB),
 )
-_MOST_WORKERS = 4096
 # Below this many rows x (features + classes) a worker, a GPU mostly waits for kernel launches.
 _CELLS_WORTH_A_GPU = 5e7
 # How many rounds to plan for when early stopping makes the real number unknown.
 TYPICAL_ROUNDS = 200
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class MemoryPlan:
     """What one worker needs, on top of the process and any data that it already holds.
 
@@ -110,7 +111,7 @@ class MemoryPlan:
         if self.working_rows:
             lines.append(f"A working set of {self.working_rows:,} rows is redrawn from all rows.")
         lines += [*self.notes, self._verdict()]
-        lines.append(f"Smallest common card: {self.smallest_card or 'none; add workers'}.")
+        lines.append(f"Smallest common card: {self.smallest_card or 'none'}.")
         lines.append(f"Traffic between workers: {format_size(self.bytes_per_round)} a round each.")
         lines.append("A GPU should pay off." if self.wants_gpu else "Too small to keep a GPU busy.")
         return "\n".join(lines)
@@ -140,6 +141,7 @@ def plan_memory(
     max_depth: int | None = None,
     n_rounds: int = TYPICAL_ROUNDS,
     n_val_rows: int = 0,
+    text_bytes: float = 0,
     strategy: str = "auto",
     device: str = "auto",
     n_workers: int = 1,
@@ -162,6 +164,8 @@ def plan_memory(
         The boosting rounds to plan for.
     n_val_rows : int, default=0
         Validation rows of all workers together.
+    text_bytes : float, default=0
+        The mean length of a row's text, plus that of its vectors. These bring a linear start.
     strategy : {"auto", "per_class", "shared"}, default="auto"
         As for `XGBGPUClassifier`.
     device : {"auto", "cpu", "cuda"}, default="auto"
@@ -189,87 +193,81 @@ def plan_memory(
     return plan_job(locals())
 
 
-def plan_job(arguments: Mapping[str, Any], relevance: Relevance | None = None) -> MemoryPlan:
-    """`arguments` are those of `plan_memory`. A caller that has the rows can screen them."""
-    counts = {**(plan_memory.__kwdefaults__ or {}), **arguments}
-    strategy, device, memory = map(counts.pop, ("strategy", "device", "memory_per_worker"))
-    given = {name: counts.pop(name) for name in ("max_bin", "max_depth")}
-    given = {name: value for name, value in given.items() if value is not None}
-    for name, count in (counts | given).items():
-        least = {"n_val_rows": 0, "n_classes": 2, "max_bin": 2}.get(name, 1)
-        is_whole = isinstance(count, Integral) or (isinstance(count, float) and count.is_integer())
-        if not is_whole or not count >= least:
-            raise ArgumentError(f"`{name}` must be a whole number from {least} up, not {count!r}.")
-    if strategy not in ("auto", "per_class", "shared"):
-        raise ArgumentError(f"strategy must be 'auto', 'per_class' or 'shared', not {strategy!r}.")
-    if device not in ("auto", "cpu", "cuda"):
-        raise ArgumentError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}.")
-
-    gpus = [] if device == "cpu" else devices.visible_gpus()
-    device = "cuda" if gpus or device == "cuda" else "cpu"
-    free: float | None = gpus[0].free_bytes if gpus else None
-    if memory is not None:
-        free = parse_size(memory, "memory_per_worker")
-    elif device == "cpu":
-        free = host.free_memory()
-    n_rows, n_features, n_classes = (int(counts[n]) for n in ("n_rows", "n_features", "n_classes"))
-    strategy = parameters.choose_strategy(strategy, n_classes, given)
-    relevance = relevance or Relevance.assumed(n_features)
-    params = parameters.resolve(strategy, given, n_rows, relevance, n_classes, device)
-    shape = Shape(
-        n_rows,
-        int(counts["n_val_rows"]),
-        n_features,
-        n_classes,
-        int(counts["n_rounds"]),
-        strategy,
-        device,
-        params["max_bin"],
-        parameters.most_leaves(params, n_rows),
-        total_bins=int(n_features * min(params["max_bin"], n_rows)),
-        working_sizes=parameters.working_set_sizes(params, n_rows, n_classes, is_sparse=False),
-    )
-    return _in_memory(shape, int(counts["n_workers"]), free)
-
-
-def _needed(shape: Shape, layout: Layout, n_workers: int) -> int:
-    on_host, on_gpu = worker_buffers(shape, layout, n_workers)
-    return sum((on_gpu or on_host).values())
-
-
-def _in_memory(shape: Shape, n_workers: int, free: float | None) -> MemoryPlan:
-    resident, room = layouts.in_memory(shape, has_cupy=True), math.inf if free is None else free
-    fitting = (
-        each
-        for each in resident
-        if _needed(shape, each, n_workers) <= room * layouts.share_to_fill(shape, each)
-    )
-    return _plan(shape, next(fitting, resident[-1]), n_workers, free, resident[-1])
-
-
-def _plan(
-    shape: Shape, layout: Layout, n_workers: int, free: float | None, leanest: Layout
-) -> MemoryPlan:
-    min_workers = None
+def plan_job(arguments: dict[str, Any], relevance: Relevance | None = None) -> MemoryPlan:
+    """Plan for the `arguments` of `plan_memory`. A caller that has the rows can screen them."""
+    job = _checked((plan_memory.__kwdefaults__ or {}) | arguments)
+    gpus = [] if job["device"] == "cpu" else devices.visible_gpus()
+    device = "cuda" if gpus or job["device"] == "cuda" else "cpu"
+    if job["memory_per_worker"] is not None:
+        free: float | None = parse_size(job["memory_per_worker"], "memory_per_worker")
+    else:
+        free = host.free_memory() if device == "cpu" else gpus[0].free_bytes if gpus else None
+    room = Room(n_workers=job["n_workers"])
     if free is not None:
-        counts = range(1, _MOST_WORKERS + 1)
-        # One worker has no communication buffers, so it may fit where two do not.
-        first = (
-            0
-            if _needed(shape, leanest, 1) <= free
-            else bisect.bisect_left(
-                counts, True, key=lambda count: _needed(shape, leanest, count) <= free
-            )
-        )
-        min_workers = counts[first] if first < len(counts) else None
-    best_size, size = next(iter(shape.working_sizes), None), layout.working_rows
+        room = replace(room, gpu=free) if device == "cuda" else replace(room, host=free)
+
+    n_rows, n_classes, has_text = job["n_rows"], job["n_classes"], job["text_bytes"] > 0
+    given = {name: job[name] for name in ("max_bin", "max_depth") if job[name] is not None}
+    strategy = parameters.choose_strategy(job["strategy"], n_classes, given)
+    relevance = relevance or Relevance.assumed(job["n_features"])
+    problem = {"n_rows": n_rows, "n_classes": n_classes, "has_linear_start": has_text}
+    spooled_row = 4 * (job["n_features"] + 1) + job["text_bytes"]
+    shape = Shape(
+        **{
+            name: job[name]
+            for name in ("n_rows", "n_val_rows", "n_features", "n_classes", "n_rounds")
+        },
+        strategy=strategy,
+        device=device,
+        params=parameters.resolve(strategy, given, **problem, relevance=relevance, device=device),
+        n_values=np.full(job["n_features"], n_rows),
+        spool_bytes=int((n_rows + job["n_val_rows"]) * spooled_row / room.n_workers),
+    )
+    if has_text:
+        shape = _with_linear_start(shape, job["text_bytes"], linear_budget(room.host))
+    layout = room.best_layout(shape, may_spill=False) or room.in_memory(shape)[-1]
+    plan = _plan(shape, layout, room)
+    return replace(plan, memory_per_worker=None, min_workers=None) if free is None else plan
+
+
+def _checked(job: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `plan_memory`, with its counts as integers."""
+    least = dict.fromkeys(("n_rows", "n_features", "n_rounds", "n_workers"), 1)
+    least |= {"n_val_rows": 0, "n_classes": 2}
+    least |= {name: n for name, n in (("max_bin", 2), ("max_depth", 1)) if job[name] is not None}
+    for name, n in least.items():
+        if not (isinstance(job[name], Real) and job[name] >= n and job[name] % 1 == 0):
+            raise ArgumentError(f"`{name}` must be a whole number from {n} up, not {job[name]!r}.")
+    if not (isinstance(length := job["text_bytes"], Real) and 0 <= float(length) < math.inf):
+        raise ArgumentError(f"`text_bytes` must be a number from 0 up, not {length!r}.")
+    for name, known in (("strategy", parameters.RECIPES), ("device", ("cpu", "cuda"))):
+        if job[name] not in (choices := ("auto", *known)):
+            raise ArgumentError(f"`{name}` must be one of {choices}, not {job[name]!r}.")
+    return job | {name: int(job[name]) for name in least}
+
+
+def _with_linear_start(shape: Shape, text_bytes: float, budget: int) -> Shape:
+    """Estimate a linear start. The numbers are fitted to those of four real sets."""
+    in_sample = min(shape.n_rows * text_bytes, budget / 2)  # a letter gives about two tokens
+    n_tokens = min(3 * in_sample**0.7, budget / shape.n_classes)  # Heaps' law
+    return replace(
+        shape,
+        linear_bytes=math.ceil(n_tokens * min(6 * shape.n_classes, 1000)),
+        linear_peak=int(12 * in_sample + 4 * n_tokens * shape.n_classes * shape.threads),
+    )
+
+
+def _plan(shape: Shape, layout: Layout, room: Room) -> MemoryPlan:
+    buffers, is_on_gpu = buffers_of(shape, layout, room.n_workers), shape.device == "cuda"
+    on_host, on_gpu = (
+        {name: math.ceil(size) for name, size in each.items() if size}
+        for each in (buffers.host, buffers.gpu)
+    )
+    best_size, size = room.in_memory(shape)[0].working_rows, layout.working_rows
     wholly = Layout(quantise_on_gpu=True, kernels_on_gpu=True, working_rows=best_size)
-    on_card = _needed(replace(shape, device="cuda"), wholly, n_workers)
-    on_host, on_gpu = worker_buffers(shape, layout, n_workers)
+    on_card = sum(buffers_of(replace(shape, device="cuda"), wholly, room.n_workers).gpu.values())
     notes = {
-        "The leaf step runs on the host.": (
-            shape.device == "cuda" and shape.strategy == "shared" and not layout.kernels_on_gpu
-        ),
+        "The leaf step runs on the host.": is_on_gpu and "leaf step" in on_host,
         f"The working set is cut from {best_size or 0:,} rows, which may cost recall.": (
             size != best_size
         ),
@@ -277,53 +275,35 @@ def _plan(
         "The validation margins spill to a temporary file.": layout.validation_on_disk,
         "The quantised matrix is in external memory.": layout.matrix_on_disk,
     }
+    n_cells = shape.n_rows / room.n_workers * (shape.n_features + shape.n_classes)
     return MemoryPlan(
-        shape.strategy,
-        shape.device,
-        n_workers,
-        on_gpu or on_host,
-        on_host,
-        free,
-        min_workers,
-        next((name for name, room in _CARDS if on_card <= room), None),
-        bytes_per_round(shape),
-        shape.n_rows / n_workers * (shape.n_features + shape.n_classes) >= _CELLS_WORTH_A_GPU,
-        [note for note, applies in notes.items() if applies],
-        size if size and size < shape.n_rows else None,
-        disk_bytes(shape, layout, n_workers),
+        strategy=shape.strategy,
+        device=shape.device,
+        n_workers=room.n_workers,
+        buffers=on_gpu or on_host,
+        host_buffers=on_host,
+        memory_per_worker=room.gpu if is_on_gpu else room.host,
+        min_workers=room.fewest_workers(shape),
+        smallest_card=next((name for name, free in _CARDS if on_card <= free), None),
+        bytes_per_round=int(buffers.traffic),
+        wants_gpu=n_cells >= _CELLS_WORTH_A_GPU,
+        notes=[note for note, applies in notes.items() if applies],
+        working_rows=size if size and size < shape.n_rows else None,
+        disk_bytes_per_worker=math.ceil(buffers.disk),
     )
 
 
-def plan_fit(
-    shape: Shape,
-    n_workers: int,
-    host_free: float,
-    gpu_free: float,
-    has_cupy: bool,
-    is_unified: bool = False,
-) -> tuple[MemoryPlan, Layout]:
-    """The fastest layout that fits both memories. Raises MemoryError if none does.
-
-    With `is_unified`, what is on the GPU takes the host's memory too.
-    """
-    resident = layouts.in_memory(shape, has_cupy)
-    leanest = resident[-1]
-    free = gpu_free if shape.device == "cuda" else host_free
-    for layout in resident + layouts.on_disk(shape, leanest):
-        on_host, on_gpu = (sum(each.values()) for each in worker_buffers(shape, layout, n_workers))
-        share = layouts.share_to_fill(shape, layout)
-        if on_host + is_unified * on_gpu <= share * host_free and on_gpu <= share * gpu_free:
-            return _plan(shape, layout, n_workers, free, leanest), layout
-
-    plan = _plan(shape, leanest, n_workers, free, leanest)
-    problem = repr(plan)
-    if plan.fits:
-        in_ram = plan.host_bytes_per_worker + is_unified * plan.bytes_per_worker
-        short = format_size(in_ram - host_free)
-        problem += f"\nBut the host has {format_size(host_free)} of RAM a worker: {short} short."
-    fixes = "add workers; lower `max_bin`, `max_depth` or `n_estimators`; "
-    if shape.strategy == "per_class":
-        fixes = f"use `strategy='shared'`; {fixes}"
-    fixes += "train on fewer rows. To try all the same, pass "
-    fixes += "`memory_limit=float('inf')`"
-    raise MemoryPlanError(f"The fit does not fit in memory.\n{problem}\nRemedies: " + fixes + ".")
+def plan_fit(shape: Shape, room: Room) -> tuple[MemoryPlan, Layout]:
+    """Choose the fastest layout that fits, or refuse with the changes that would make one fit."""
+    if layout := room.best_layout(shape):
+        return _plan(shape, layout, room), layout
+    plan = _plan(shape, room.in_memory(shape)[-1], room)
+    lines = ["The fit does not fit in memory.", repr(plan)]
+    in_ram = plan.host_bytes_per_worker + room.is_unified * plan.bytes_per_worker
+    if shape.device == "cuda" and in_ram > room.host:
+        short = format_size(in_ram - room.host)
+        lines.append(f"The host has {format_size(room.host)} of RAM a worker: {short} short.")
+    fixes = "; ".join(["give each worker the memory that it lacks", *remedies(shape, room)])
+    override = "To try all the same, pass `memory_limit=float('inf')`."
+    lines.append(f"Any of these would make room: {fixes}. {override}")
+    raise MemoryPlanError("\n".join(lines))

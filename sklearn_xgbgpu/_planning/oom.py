@@ -9,6 +9,9 @@ from .sizes import format_size
 
 _SIZE = r"\s*([\d.]+(?:e[+-]?\d+)?)\s*([KMGT]?)i?B"
 _GIB = 2**30
+_OF_PER_CLASS = "gradients", "margins", "copy of the margins", "base margins"
+# More workers do not shrink these.
+_WHOLE_ON_EACH = "histograms", "model", "communication", "runtime", "CUDA context", "linear start"
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,8 +67,9 @@ class OomDiagnosis:
             parts.append(f"The buffer was probably: {self.buffer}.")
         if self.min_workers:
             parts.append(f"About {self.min_workers} workers of this size would fit.")
-        fix = " needs a third of per_class's memory or less; `plan_memory` sizes both."
-        return " ".join([*parts, f"`strategy='shared'`{fix}"])
+        if self.buffer in _OF_PER_CLASS:
+            parts.append("`strategy='shared'` needs a third of per_class's memory or less.")
+        return " ".join([*parts, "`plan_memory` sizes both strategies."])
 
 
 def diagnose_oom(
@@ -128,13 +132,19 @@ def read_oom(text: str, plan: MemoryPlan | None, n_workers: int = 1) -> OomDiagn
         n_workers = plan.n_workers
     elif requested and requested > _GIB / 4:
         buffer = "gradients"
-    if requested and free is not None:
+    if requested and free is not None and buffer not in _WHOLE_ON_EACH:
         # The margins, half the gradients' size, are there by then and shrink with the rows too.
         held = requested / 2 if buffer == "gradients" else 0
         scale_up = (requested + held) / max(free + held, 1)
         min_workers = max(n_workers + 1, math.ceil(n_workers * scale_up))
-    device = "cuda" if on_gpu else "cpu"
-    return OomDiagnosis(device, rank and int(rank[1]), free, requested, buffer, min_workers)
+    return OomDiagnosis(
+        device="cuda" if on_gpu else "cpu",
+        rank=int(rank[1]) if rank else None,
+        free_bytes=free,
+        requested_bytes=requested,
+        buffer=buffer,
+        min_workers=min_workers,
+    )
 
 
 def _size(pattern: str, text: str) -> int | None:

@@ -181,18 +181,6 @@ class Patience(StoppingPolicy):
         Tracked.of(self)
 
     def should_stop(self, history: pd.DataFrame) -> bool:
-        """Stop if the score has stalled, unless the log loss gives a reason to go on.
-
-        Parameters
-        ----------
-        history : DataFrame
-            The rows of `history_` so far, one a round.
-
-        Returns
-        -------
-        bool
-            Whether this round is the last.
-        """
         to_beat, last_improved = -np.inf, 0
         for position, score in enumerate(_scores(self, history).tolist()):
             if score > to_beat + self.min_delta:
@@ -207,18 +195,6 @@ class Patience(StoppingPolicy):
         return not earlier - lately > max(_LOSS_PROGRESS * earlier, 1e-4)
 
     def best_round(self, history: pd.DataFrame) -> int:
-        """Choose the first round with the best score. With `follow_loss`, log loss breaks ties.
-
-        Parameters
-        ----------
-        history : DataFrame
-            The rows of `history_` so far, one a round.
-
-        Returns
-        -------
-        int
-            The round's position in `history`.
-        """
         if not self.follow_loss:
             return super().best_round(history)
         return int(np.lexsort((history["plain_log_loss"], -_scores(self, history)))[0])
@@ -262,18 +238,6 @@ class TimeBudget(StoppingPolicy):
             raise ArgumentError(f"`seconds` must be finite and above zero, not {self.seconds!r}.")
 
     def should_stop(self, history: pd.DataFrame) -> bool:
-        """Stop if another round as long as the last would use up the budget.
-
-        Parameters
-        ----------
-        history : DataFrame
-            The rows of `history_` so far, one a round.
-
-        Returns
-        -------
-        bool
-            Whether this round is the last.
-        """
         elapsed = history["seconds"].to_numpy()
         last_round = elapsed[-1] - elapsed[-2] if len(elapsed) > 1 else 0.0
         return bool(elapsed[-1] + last_round >= self.seconds)

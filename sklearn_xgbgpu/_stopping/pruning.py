@@ -42,18 +42,6 @@ class OptunaPruning(StoppingPolicy):
         self._trial = trial
 
     def should_stop(self, history: pd.DataFrame) -> bool:
-        """Never stop: pruning raises an exception instead.
-
-        Parameters
-        ----------
-        history : DataFrame
-            The rows of `history_` so far, one a round.
-
-        Returns
-        -------
-        bool
-            Always False.
-        """
         return False
 
     def _on_driver(self, round_index: int, score: float) -> None:

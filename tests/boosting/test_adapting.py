@@ -1,17 +1,15 @@
 """What the defaults find out by themselves: rows to drop, columns to rest, features to derive."""
 
-from dataclasses import fields, replace
-
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from helpers import FailsAt, KeepLast, classifier, make_arrays, make_shops, resumable_sampling
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
 from sklearn_xgbgpu._boosting.shared import grower, working_set
-from sklearn_xgbgpu._boosting.shared.parts import Parts
 from sklearn_xgbgpu._data.kinds.dates import calendar_parts
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._trees.tree import Tree
@@ -93,15 +91,67 @@ def test_noise_columns_do_not_steal_the_splits_of_an_interaction():
     assert noisy > plain - 0.02 > 0.9
 
 
-@pytest.mark.parametrize("n_features", [2, 3])
+@pytest.mark.parametrize("n_features", [2, 3, 4])
 def test_features_that_act_only_together_are_learned(n_features):
-    """Screening finds a pair. Three it takes for noise, until a tree shows better."""
-    X = np.random.default_rng(0).integers(2, size=(3000, 6)) * np.array([1, 1, 1, 1, 2, 4])
-    X = np.column_stack([X[:, :3], X[:, 3:].sum(axis=1)])
-    y = X[:, :n_features].sum(axis=1) % 2 * 8 + X[:, 3]
+    """Screening finds up to three. Four it takes for noise, until a tree shows better."""
+    X = np.random.default_rng(1).integers(2, size=(3000, 7)) * np.array([1, 1, 1, 1, 1, 2, 4])
+    X = np.column_stack([X[:, :4], X[:, 4:].sum(axis=1)])
+    y = X[:, :n_features].sum(axis=1) % 2 * 8 + X[:, 4]
     model = classifier(n_estimators=20).fit(X, y)
-    assert model.params_["unrelated"] == ([2] if n_features == 2 else [0, 1, 2])
+    assert model.params_["unrelated"] == [*range(n_features % 4, 4)]
     assert model.score(X, y) == 1
+
+
+def with_marked_classes(n_rows, n_marked, seed):
+    """Classes 12 to 15 look like the others, but for a flag, a threshold, a category and a gap."""
+    X, y = make_arrays(n_rows, seed=seed)
+    y[-4 * n_marked :] = 12 + np.arange(4 * n_marked) % 4
+    rng = np.random.default_rng(seed)
+    marks = {
+        "flag": y == 12,
+        "amount": rng.random(n_rows) + 2 * (y == 13),
+        "kind": np.where(y == 14, "m", rng.choice(list("abyz"), n_rows)),
+        "gap": np.where(y == 15, np.nan, rng.random(n_rows)),
+    }
+    return pd.DataFrame(X).add_prefix("x").assign(**marks), y
+
+
+def assert_finds_the_marked_classes(model):
+    X, y = with_marked_classes(400, 25, seed=1)
+    predicted = model.predict(X)
+    assert (predicted[y >= 12] == y[y >= 12]).mean() > 0.95
+    assert (predicted[y < 12] < 12).all()
+
+
+def test_a_rare_class_is_learned_from_the_feature_that_marks_it():
+    rows = with_marked_classes(4000, 10, seed=0)
+    assert_finds_the_marked_classes(classifier(n_estimators=30).fit(*rows))
+
+
+def test_a_fit_resumes_exactly_between_two_markers(tmp_path, monkeypatch):
+    monkeypatch.setattr("sklearn_xgbgpu._boosting.loop._CHECKPOINT_SHARE", np.inf)
+    X, y = with_marked_classes(1500, 10, seed=0)
+    whole = classifier(n_estimators=14).fit(X, y)
+    model = classifier(n_estimators=14, early_stopping=FailsAt(9), checkpoint_dir=tmp_path)
+    with pytest.raises(OSError, match="power"):
+        model.fit(X, y)
+    model.set_params(early_stopping=KeepLast()).fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(X), whole.predict_proba(X))
+
+
+def test_markers_work_on_a_gpu(card):
+    model = classifier(n_estimators=14, device="cuda").fit(*with_marked_classes(1500, 10, seed=0))
+    assert_finds_the_marked_classes(model)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(1, 1), (0.5, 6)])
+def test_xgboost_is_reconfigured_only_for_a_change(monkeypatch, share, expected):
+    calls, set_param = [], xgboost.Booster.set_param
+    monkeypatch.setattr(
+        xgboost.Booster, "set_param", lambda s, *a: calls.append(a[0]) or set_param(s, *a)
+    )
+    classifier(colsample_bytree=1, colsample_bynode=share).fit(*make_arrays())
+    assert sum("gamma" in each for each in calls) == expected
 
 
 def test_a_column_of_one_value_and_gaps_is_not_constant():
@@ -160,18 +210,6 @@ def test_lookups_keep_to_a_limit_on_the_trees(limit):
     model = classifier(**limit).fit(make_shops(3000), "label")
     grown = document.tree_documents(model.get_booster().save_raw())
     assert max(Tree.from_document(tree).n_leaves for tree in grown) == 8
-
-
-@pytest.mark.parametrize("part", [each.name for each in fields(Parts)])
-def test_each_part_can_be_switched_off_by_itself(samples, monkeypatch, part):
-    X, y = separable(6000)
-    rows = pd.DataFrame(X[:, 1:], columns=list("abcd")).assign(shop=(X[:, 0] * 300).astype(int))
-    model = classifier(n_estimators=12, early_stopping=False, categorical_features=["shop"])
-    with_all, parts_of = model.fit(rows, y).predict_proba(rows), Parts.of
-    assert all(vars(parts_of(model.params_)).values())
-    monkeypatch.setattr(Parts, "of", lambda params: replace(parts_of(params), **{part: False}))
-    assert (model.fit(rows, y).predict_proba(rows) != with_all).any()
-    assert model.score(rows, y) > 0.9
 
 
 def test_a_weekly_pattern_carries_over_to_later_dates(strategy):

@@ -36,7 +36,7 @@ from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._boosting.device import Device
 from sklearn_xgbgpu._boosting.shared import scan, working_set
 from sklearn_xgbgpu._fit import planning
-from sklearn_xgbgpu._planning import buffers, devices, host, parameters
+from sklearn_xgbgpu._planning import buffers, devices, host, shared_recipe
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._utils import xgboost_version
 
@@ -142,8 +142,8 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
 @pytest.fixture
 def draws_sets(monkeypatch):
     """Working sets hold 1,000 rows, and are drawn anew after every second round."""
-    monkeypatch.setattr(parameters, "_USEFUL_ROWS", 1000)
-    monkeypatch.setattr(parameters, "_USEFUL_ROWS_A_LEAF", 1)
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 1000)
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS_A_LEAF", 1)
     monkeypatch.setattr(working_set, "_FEWEST_ROUNDS_A_SCAN", 2)
 
 

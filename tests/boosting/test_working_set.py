@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 from sklearn_xgbgpu import plan_memory
 from sklearn_xgbgpu._boosting.shared.working_set import WorkingSet
-from sklearn_xgbgpu._planning import parameters
+from sklearn_xgbgpu._planning import parameters, shared_recipe
 
 GIB = 2**30
 REFERENCE = {"n_rows": 50_000_000, "n_features": 38, "n_classes": 400, "n_val_rows": 160_000}
@@ -37,8 +37,8 @@ def draws(monkeypatch):
         found.append((positions, working._all.weights[positions] / rates))
         take(working, positions, rates)
 
-    monkeypatch.setattr(parameters, "_USEFUL_ROWS", 2000)
-    monkeypatch.setattr(parameters, "_USEFUL_ROWS_A_LEAF", 1)
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 2000)
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS_A_LEAF", 1)
     monkeypatch.setattr(WorkingSet, "_take", noting)
     return found
 
@@ -88,7 +88,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(draws, tmp_path, monkeypatch, card
     model = untimed(early_stopping=FailsAt(9), checkpoint_dir=tmp_path, **arguments)
     with pytest.raises(OSError, match="power"):
         model.fit(rows, "label")
-    monkeypatch.setattr(parameters, "_USEFUL_ROWS", 10**6)  # as if more memory were free now
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 10**6)  # as if more memory were free now
     model.set_params(early_stopping=KeepLast()).fit(rows, "label")
     assert model.memory_plan_.working_rows == 2000
     np.testing.assert_array_equal(model.predict_proba(rows), whole.predict_proba(rows))
@@ -122,7 +122,7 @@ def test_two_ranks_draw_as_one_does(draws, cluster, tmp_path):
 
 @on("dask")
 def test_a_rank_may_draw_no_row(draws, cluster, monkeypatch):
-    monkeypatch.setattr(parameters, "_USEFUL_ROWS", 100)
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 100)
     X, y = make_arrays(8000, n_features=12)
     y[4000:], weights = 0, np.repeat([1, 1e-9], 4000)
     model = untimed(backend=cluster.backend(), n_workers=2, n_jobs=1, n_estimators=20)
@@ -147,7 +147,7 @@ def test_held_out_rows_are_bounded_and_their_scores_exact(monkeypatch):
 def test_a_limit_cuts_the_set_and_says_so():
     X, y = make_arrays(60_000, 300)
     with pytest.warns(UserWarning, match="working set is cut from 60,000 rows"):
-        plan = untimed(n_estimators=5, memory_limit="150MiB").fit(X, y).memory_plan_
+        plan = untimed(n_estimators=5, memory_limit="165MiB").fit(X, y).memory_plan_
     assert 20_000 < plan.working_rows < len(y)
     assert plan.bytes_per_worker <= 0.95 * plan.memory_per_worker  # room for more rounds
 
@@ -168,8 +168,8 @@ import resource, signal, tempfile, numpy as np
 from helpers import KeepLast, classifier, make_arrays
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._data import rows
-from sklearn_xgbgpu._planning import parameters
-parameters._USEFUL_ROWS, parameters._USEFUL_ROWS_A_LEAF, rows.FEATURE_BUDGET = 4000, 1, 0
+from sklearn_xgbgpu._planning import shared_recipe
+shared_recipe._USEFUL_ROWS, shared_recipe._USEFUL_ROWS_A_LEAF, rows.FEATURE_BUDGET = 4000, 1, 0
 loop._CHECKPOINT_SHARE, tempfile.tempdir = np.inf, {str(tmp_path)!r}
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 
@@ -198,7 +198,7 @@ assert (model.predict_proba(X) == classifier(**arguments).fit(X, y).predict_prob
 def test_the_reference_job_is_wholly_on_a_24_gb_card():
     plan = plan_memory(**REFERENCE, device="cuda", memory_per_worker="22GiB")
     assert plan.fits and not plan.notes and "probabilities" in plan.buffers
-    assert plan.disk_bytes_per_worker == pytest.approx(50e6 * 38 * 4, rel=0.02)
+    assert plan.disk_bytes_per_worker == pytest.approx(2 * 50e6 * 38 * 4, rel=0.02)  # and spool
     assert f"working set of {plan.working_rows:,} rows" in str(plan)
 
 

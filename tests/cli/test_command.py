@@ -462,7 +462,7 @@ def test_running_out_of_memory_names_flags(monkeypatch):
         raise MemoryError("Free memory: 10.95GB / Requested memory: 20.89GB")
 
     monkeypatch.setattr("xgboost.QuantileDMatrix", fail)
-    assert "--strategy shared needs a third" in run(f"{FIT} -o m", 1).stderr
+    assert "`xgbgpu plan` sizes both" in run(f"{FIT} -o m", 1).stderr
 
 
 @pytest.mark.parametrize(

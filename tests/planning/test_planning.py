@@ -1,32 +1,28 @@
-"""Memory plans, spilling, out-of-memory messages and GPU discovery. The GPUs here are faked."""
+"""Memory plans, spilling, refusals and out-of-memory messages."""
 
-import inspect
-import math
+import errno
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import nullcontext
 from types import SimpleNamespace
-from unittest.mock import create_autospec, patch
 
 import numpy as np
-import pynvml
 import pytest
 import xgboost
-from helpers import classifier, make_arrays
+from helpers import classifier, make_arrays, make_notes
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import diagnose_oom, plan_memory
-from sklearn_xgbgpu._backends import dask as dask_backend
-from sklearn_xgbgpu._backends.base import Request, Worker, usable_workers
 from sklearn_xgbgpu._boosting import loop
-from sklearn_xgbgpu._fit.planning import plan_on
-from sklearn_xgbgpu._planning import devices, host
+from sklearn_xgbgpu._planning import buffers, host, parameters
 from sklearn_xgbgpu._planning.buffers import Shape
+from sklearn_xgbgpu._planning.layouts import Room
 from sklearn_xgbgpu._planning.memory import plan_fit
+from sklearn_xgbgpu._planning.relevance import Relevance
 
 GIB = 2**30
 WIDE = {"n_rows": 5_500_000, "n_features": 38, "n_classes": 420, "max_bin": 2000, "device": "cuda"}
@@ -34,6 +30,22 @@ MESSAGE = """device_vector.cu:23: Memory allocation error on worker 3: Caching a
 - Free memory: 10.95GB
 - Requested memory: 20.89GB
 """
+
+
+def shape_of(strategy, device, n_rows, n_classes=400, n_features=38, n_rounds=200, **given):
+    problem = {"n_rows": n_rows, "n_classes": n_classes, "device": device}
+    problem["relevance"] = Relevance.assumed(n_features)
+    return Shape(
+        n_rows=n_rows,
+        n_val_rows=0,
+        n_features=n_features,
+        n_classes=n_classes,
+        n_rounds=n_rounds,
+        strategy=strategy,
+        device=device,
+        params=parameters.resolve(strategy, given, **problem),
+        n_values=np.full(n_features, n_rows),
+    )
 
 
 @pytest.mark.parametrize("n_rounds", [200, 2000])
@@ -52,8 +64,10 @@ def test_a_wide_job_on_a_24_gb_card(n_rounds):
 
 
 def test_with_the_leaf_step_on_the_host_gpu_memory_does_not_grow_with_classes():
-    shapes = (Shape(5_500_000, 0, 38, k, 200, "shared", "cuda", 256, 64, 9728) for k in (420, 4200))
-    few, many = (plan_fit(shape, 1, math.inf, 4 * GIB, True)[0] for shape in shapes)
+    shapes = (
+        shape_of("shared", "cuda", 5_500_000, k, max_depth=6, subsample=1) for k in (420, 4200)
+    )
+    few, many = (plan_fit(shape, Room(n_workers=1, gpu=4 * GIB))[0] for shape in shapes)
     assert few.fits
     assert few.buffers == many.buffers
     assert many.host_buffers["probabilities"] == 4 * 5_500_000 * 4200
@@ -95,6 +109,9 @@ def test_diagnosis():
     assert (on_host.device, on_host.requested_bytes, on_host.deficit_bytes) == ("cpu", 4096, None)
     plan = plan_memory(strategy="per_class", **WIDE)
     assert diagnose_oom("Requested memory: 8.6GB", plan=plan).buffer == "margins"
+    plan = plan_memory(strategy="shared", **WIDE)
+    text = f"Free memory: 1B Requested memory: {plan.buffers['histograms']}B"
+    assert not re.search("workers|strategy='shared'", str(diagnose_oom(text, plan=plan)))
     with pytest.raises(ValueError, match="no out-of-memory message"):
         diagnose_oom("all is well")
 
@@ -110,9 +127,84 @@ def test_fit_raises_the_diagnosis(monkeypatch):
 
 def test_fit_refuses_what_does_not_fit_unless_told_to_try(monkeypatch):
     monkeypatch.setattr(host, "free_memory", lambda: 2**20)
-    with pytest.raises(MemoryError, match=r"(?s)MiB short.*strategy='shared'.*memory_limit"):
+    with pytest.raises(MemoryError, match=r"(?s)MiB short.*that it lacks\. .*memory_limit"):
         classifier(strategy="per_class").fit(*make_arrays())
     assert classifier(memory_limit=float("inf")).fit(*make_arrays()).memory_plan_.fits
+
+
+@given(
+    strategy=st.sampled_from(["per_class", "shared"]),
+    device=st.sampled_from(["cpu", "cuda"]),
+    n_rows=st.sampled_from([10**4, 10**6, 10**8]),
+    n_classes=st.sampled_from([12, 2000]),
+    n_features=st.sampled_from([10, 3000]),
+    gib=st.sampled_from([0.25, 1, 4]),
+)
+def test_every_remedy_of_a_refusal_works(gib, **job):
+    free = {"gpu" if job["device"] == "cuda" else "host": gib * GIB}
+    try:
+        plan_fit(shape_of(**job), Room(n_workers=1, **free))
+        return
+    except MemoryError as error:
+        refusal = str(error)
+    assert ("No number of such workers" in refusal) == (not re.search(r"use \d+ workers", refusal))
+    for remedy in re.findall(r"; ([^;.]+)", refusal):
+        numbers = {"n_workers": r"use (\d+) workers", "n_rows": r"on ([\d,]+) rows"}
+        numbers |= {name: rf"{name}=(\d+)" for name in ("max_bin", "max_depth")}
+        numbers["n_rounds"] = r"n_estimators=(\d+)"
+        found = {name: re.search(pattern, remedy) for name, pattern in numbers.items()}
+        changes = {name: int(each[1].replace(",", "")) for name, each in found.items() if each}
+        changes = changes or {"strategy": re.search("strategy='(.*)'", remedy)[1]}
+        room = Room(n_workers=changes.pop("n_workers", 1), **free)
+        assert plan_fit(shape_of(**job | changes), room)[0].fits
+
+
+def test_a_refusal_names_the_remedies_that_work():
+    room = Room(n_workers=1, host=4 * GIB)
+    with pytest.raises(
+        MemoryError, match=r"lacks; use 17 workers [^;]*; set `strategy='shared'`\."
+    ):
+        plan_fit(shape_of("per_class", "cpu", 10**7, n_rounds=10, max_bin=256), room)
+    with pytest.raises(MemoryError, match=r"lacks; set `max_bin=32`; set `max_depth=8`\."):
+        plan_fit(shape_of("shared", "cpu", 10**5, 12, 3000, max_bin=256, max_depth=11), room)
+
+
+def test_a_fit_that_would_fill_the_disk_is_refused(monkeypatch):
+    monkeypatch.setattr(buffers, "SPOOL_BUDGET", 0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(OSError, match="KiB of temporary files.*has 1000 B free.*TMPDIR") as caught:
+        classifier().fit(*make_arrays())
+    assert caught.value.errno == errno.ENOSPC
+
+
+def test_a_plan_for_text_is_near_that_of_its_fit():
+    rows = make_notes(3000, 40)
+    job = {"n_rows": 3000, "n_features": 2, "n_classes": 40}
+    estimate = plan_memory(**job, text_bytes=rows["note"].str.len().mean()).buffers["linear start"]
+    fitted = classifier(n_estimators=1).fit(rows, "label").memory_plan_.buffers["linear start"]
+    assert fitted / 2 < estimate < 2 * fitted
+    assert "linear start" not in plan_memory(**job).buffers
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("strategy", "depth"), [("shared", "auto"), ("per_class", 4)])
+def test_a_wide_fit_peaks_at_its_plan(strategy, depth):
+    code = f"""
+import pathlib, re, numpy as np
+from helpers import classifier
+def peak():
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
+X, y = np.random.default_rng(0).random((1500, 2000), "f"), np.arange(1500) % 3
+model = classifier(n_estimators=2, n_jobs=1, strategy={strategy!r}, max_depth={depth!r})
+model.fit(X[:, :9], y)
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = peak()
+planned = model.fit(X, y).memory_plan_.bytes_per_worker
+print((peak() - before) / planned)
+"""
+    assert 0.6 < float(subprocess.check_output([sys.executable, "-c", code])) < 1.05
 
 
 def test_deep_trees_on_wide_data_are_refused_before_training():
@@ -169,158 +261,10 @@ def test_container_limits_count_from_the_own_group_up(tmp_path):
     assert list(host._cgroup_room(tmp_path, tmp_path / "cgroup")) == [400]
 
 
-@pytest.fixture
-def three_gpus(monkeypatch):
-    """NVML's real signatures, with made-up cards behind them."""
-    uuids = ["GPU-aa11", "GPU-aa22", "GPU-bb33"]
-    fakes = {
-        "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
-        "nvmlDeviceGetCount": lambda: 3,
-        "nvmlDeviceGetHandleByIndex": uuids.__getitem__,
-        "nvmlDeviceGetHandleByUUID": str,
-        "nvmlDeviceGetUUID": str,
-        "nvmlDeviceGetName": lambda _: "Fake",
-        "nvmlDeviceGetMemoryInfo": lambda _: pynvml.c_nvmlMemory_t(24 * GIB, 22 * GIB, 2 * GIB),
-        "nvmlDeviceGetUtilizationRates": lambda _: pynvml.c_nvmlUtilization_t(50, 0),
-        "nvmlSystemGetCudaDriverVersion": lambda: 12040,
-    }
-    for name, fake in fakes.items():
-        monkeypatch.setattr(pynvml, name, create_autospec(getattr(pynvml, name), side_effect=fake))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-
-
-@pytest.mark.parametrize(
-    ("visible", "expected"),
-    [
-        (None, "aa11 aa22 bb33"),
-        ("2, 0", "bb33 aa11"),
-        ("GPU-b,GPU-aa2", "bb33 aa22"),
-        ("0,7,1", "aa11"),
-        ("GPU-aa", ""),
-        ("-1", ""),
-        ("", ""),
-    ],
-)
-def test_discovery_honours_cuda_visible_devices(three_gpus, monkeypatch, visible, expected):
-    if visible is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert [gpu.uuid[4:] for gpu in devices.visible_gpus()] == expected.split()
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="fakes libcuda")
-def test_unequal_cards_come_in_cudas_order(three_gpus, monkeypatch, tmp_path):
-    uuids = [f"GPU-0{number}000000-0000-0000-0000-000000000000" for number in range(3)]
-    pynvml.nvmlDeviceGetHandleByIndex.side_effect = uuids.__getitem__
-    pynvml.nvmlDeviceGetName.side_effect = lambda uuid: "Fast" if uuid == uuids[2] else "Slow"
-    driver = """
-#include <stdlib.h>
-int cuInit(int flags) { return getenv("BROKEN") || getenv("CUDA_VISIBLE_DEVICES"); }
-int cuDeviceGetCount(int* count) { *count = 3; return 0; }
-int cuDeviceGet(int* device, int ordinal) { *device = (ordinal + 2) % 3; return 0; }
-int cuDeviceGetUuid(char* uuid, int device) { uuid[0] = device; return 0; }
-"""
-    command = ["g++", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
-    subprocess.run(command, input=driver, text=True, check=True)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    monkeypatch.setattr(devices, "_fastest_first", devices._fastest_first.__wrapped__)
-
-    def found(**environment):
-        with patch.dict(os.environ, environment):
-            return [uuids.index(gpu.uuid) for gpu in devices.visible_gpus()]
-
-    assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST") == [2, 0, 1]
-    assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST", CUDA_VISIBLE_DEVICES="1,0") == [0, 2]
-    assert found(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES="1,0") == [1, 0]
-    assert found(CUDA_DEVICE_ORDER="FASTEST_FIRST", CUDA_VISIBLE_DEVICES="GPU-01", BROKEN="1") == [
-        1
-    ]
-    with pytest.raises(RuntimeError, match="set CUDA_DEVICE_ORDER=PCI_BUS_ID"):
-        found(CUDA_DEVICE_ORDER="FASTEST_FIRST", BROKEN="1")
-
-
-def test_a_gpu_with_unified_memory_shares_the_hosts(three_gpus, monkeypatch):
-    pynvml.nvmlDeviceGetMemoryInfo.side_effect = pynvml.NVMLError_NotSupported()
-    monkeypatch.setattr(devices, "why_no_cuda", lambda: None)
-    monkeypatch.setattr(devices, "has_cupy", lambda: True)
-    shape = Shape(10**7, 0, 38, 400, 100, "per_class", "cuda", 256, 64, 38 * 256)
-    apart = plan_fit(shape, 1, math.inf, math.inf, True)[0]
-    for share, outcome in ((1.01, nullcontext()), (0.9, pytest.raises(MemoryError, match="RAM"))):
-        free = share * (apart.bytes_per_worker + apart.host_bytes_per_worker)
-        monkeypatch.setattr(host, "free_memory", lambda free=free: free)
-        worker = Worker.here("local", "127.0.0.1", 1, "cuda")
-        assert worker.gpu.free_bytes == free > apart.bytes_per_worker
-        with outcome:
-            plan_on([worker], shape, None)
-    with devices.gpu_meter("GPU-aa11") as measure:
-        assert np.isnan(measure()[0])
-
-
-def test_the_gpu_meter(three_gpus):
-    with devices.gpu_meter("GPU-aa11") as measure:
-        assert measure() == (2 * GIB, 0.5)
-
-
-def test_cuda_without_a_device_is_an_error():
-    with pytest.raises(RuntimeError, match="no NVIDIA GPU is visible"):
-        classifier(device="cuda").fit(*make_arrays())
-
-
-@pytest.mark.parametrize(
-    ("build", "cause"),
-    [
-        ({"USE_CUDA": False}, "CPU-only build"),
-        ({"USE_CUDA": True, "CUDA_VERSION": [13, 3]}, "needs CUDA 13.*xgboost-cu12"),
-    ],
-)
-def test_an_unusable_gpu_is_explained(three_gpus, monkeypatch, build, cause):
-    monkeypatch.setattr(xgboost, "build_info", lambda: build)
-    with pytest.raises(RuntimeError, match=cause):
-        classifier(backend="local", device="cuda").fit(*make_arrays())
-    with pytest.warns(UserWarning, match=f"Training on the CPU.*{cause}"):
-        assert classifier(backend="local").fit(*make_arrays()).device_ == "cpu"
-
-
-@pytest.mark.skipif(bool(devices.visible_gpus()), reason="XGBoost would find the real GPU")
-@pytest.mark.filterwarnings("ignore")
-def test_xgboosts_quiet_fall_back_to_the_cpu_is_an_error(three_gpus, monkeypatch, strategy):
-    monkeypatch.setattr(devices, "why_no_cuda", lambda: None)
-    monkeypatch.setattr(devices, "has_cupy", lambda: False)
-    with pytest.raises(RuntimeError, match="fell back from the GPU"):
-        classifier(backend="local", device="cuda", strategy=strategy).fit(*make_arrays())
-
-
-def test_ranks_never_share_a_gpu():
-    workers = [
-        Worker(name, "host", 1, GIB, GIB, devices.Gpu(uuid, "Fake", GIB), None, True, "1")
-        for name, uuid in zip("abc", ["GPU-1", "GPU-1", "GPU-2"], strict=True)
-    ]
-    assert [worker.name for worker in usable_workers(workers, Request("cuda"))] == ["a", "c"]
-    with pytest.raises(RuntimeError, match="have 2 between them"):
-        usable_workers(workers, Request("cuda", n_workers=3))
-
-
-def test_several_gpus_start_a_cluster_that_dask_cuda_accepts(three_gpus, monkeypatch):
-    dask_cuda = pytest.importorskip("dask_cuda")
-    from distributed import LocalCluster
-
-    named = {
-        *inspect.signature(dask_cuda.LocalCUDACluster).parameters,
-        *inspect.signature(LocalCluster).parameters,
-    }
-    monkeypatch.setattr(dask_cuda, "LocalCUDACluster", SimpleNamespace)
-    arguments = vars(dask_backend._embedded(Request("auto")))
-    assert arguments.keys() <= named
-    assert (arguments["n_workers"], arguments["host"]) == (3, "127.0.0.1")
-
-
-def test_a_dask_cuda_worker_loads_with_its_share_of_the_cores(three_gpus, monkeypatch):
-    monkeypatch.setattr(devices, "why_no_cuda", lambda: None)
-    monkeypatch.setattr(host, "usable_threads", lambda: 24)
-    worker = SimpleNamespace(
-        address="inproc://1",
-        state=SimpleNamespace(nthreads=1),
-        memory_manager=SimpleNamespace(memory_limit=None),
-        extensions={},
-    )
-    assert [dask_backend._describe(d, worker)[0].threads for d in ("auto", "cpu")] == [8, 1]
+def test_a_gpu_with_unified_memory_shares_the_hosts():
+    shape = shape_of("per_class", "cuda", n_rows=10**7)
+    apart = plan_fit(shape, Room(n_workers=1))[0]
+    both = apart.bytes_per_worker + apart.host_bytes_per_worker
+    assert plan_fit(shape, Room(n_workers=1, host=both, gpu=both, is_unified=True))[0].fits
+    with pytest.raises(MemoryError, match="of RAM a worker"):
+        plan_fit(shape, Room(n_workers=1, host=0.9 * both, gpu=both, is_unified=True))

@@ -60,6 +60,25 @@ def test_what_has_no_trend_is_related_too(feature):
     assert Relevance.of(X, y, threads=1).unrelated == ()
 
 
+@pytest.mark.parametrize("n_together", [2, 3])
+def test_features_that_act_together_are_found_among_noise(n_together):
+    X = np.random.default_rng(n_together).random((2000, 25))
+    y = (X[:, 0] * 6).astype(int) * 2 + (X[:, 1 : 1 + n_together] > 0.4).sum(axis=1) % 2
+    assert Relevance.of(X, y, threads=1).unrelated == tuple(range(1 + n_together, 25))
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 100), inside=st.sampled_from([-2, 0.5, 3, np.nan]))
+def test_a_markers_edges_part_its_class_from_all_others(seed, inside):
+    X, y = shifted(2, 1000, seed)
+    y[:12] = 77
+    values = np.where(y == 77, inside, np.random.default_rng(seed + 1).integers(2, size=len(y)))
+    [marker] = Relevance.of(np.column_stack([X, values]), y, threads=1).markers
+    assert (marker["feature"], marker["classes"]) == (2, [77])
+    slots = np.searchsorted(marker["edges"], np.nan_to_num(values, nan=-np.inf))
+    assert set(slots[:12]).isdisjoint(slots[12:])
+
+
 def test_if_nothing_is_related_nothing_is_held_back():
     rng = np.random.default_rng(0)
     assert Relevance.of(rng.random((500, 4)), np.arange(500) % 20, 1) == Relevance.assumed(4)

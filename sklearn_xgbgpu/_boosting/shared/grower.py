@@ -1,5 +1,6 @@
 """XGBoost's part of a shared tree: the bins and the splits."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,49 @@ from ..._planning import host
 from ..._trees import document
 from ..._trees.tree import Tree
 from ..strategy import StrategyInputs
-from .feature_sampling import FeatureSampler
-from .parts import Parts
+from .feature_sampler import FeatureSampler
+from .hyperparameters import Hyperparameters
 from .working_set import WorkingSet
 
-_NOT_FOR_XGBOOST = (
-    *("learning_rate", "max_delta_step", "reg_lambda", "lambda_per_error", "reg_alpha"),
-    *("lookup_leaves", "working_rows", "unrelated"),
-    *("first_learning_rate", "noisy_lambda"),  # only older checkpoints have these
-)
 # Bin edges come from about this many rows a bin, or this many in all if that is more.
 _ROWS_A_BIN, _FEWEST_ROWS_FOR_BINS = 64, 2**15
 
 
 class Grower:
-    def __init__(self, inputs: StrategyInputs, working: WorkingSet, parts: Parts) -> None:
-        self._inputs, self._set = inputs, working
-        self._params = inputs.params
-        n_features = inputs.schema.n_features
-        self.features = FeatureSampler(n_features, self._params, parts.feature_sampling)
+    def __init__(
+        self, inputs: StrategyInputs, working: WorkingSet, params: Hyperparameters
+    ) -> None:
+        self._inputs, self._set, self._params = inputs, working, params
+        self._matrices = replace(inputs.matrices, fills=not inputs.schema.is_sparse)
+        self.features = FeatureSampler(inputs.schema.n_features, params)
+        shares = (v for name, v in params.for_splits.items() if "sample" in name)
+        self._draws = any(v not in ("auto", 1) for v in (params.colsample_bytree, *shares))
+        self._configured: dict[str, float] = {}
         self._importance: Any = None
         self._built: tuple[xgboost.DMatrix, xgboost.Booster] | None = None
         self._n_binnings = 0
 
     def rebin(self, importance: Any) -> None:
-        """The set's rows have changed. The next tree gets bins of equal `importance`."""
+        """Give the next tree bins of equal `importance`, since the set's rows have changed."""
         self._importance, self._built = importance, None
         self._n_binnings += 1
 
     def grow(self, round_index: int, gradient: Any, hessian: Any, mean_residual: float) -> Tree:
-        """`gradient` and `hessian` are (rows,), from `Probabilities.sketched_gradients`."""
+        """Search a tree on `gradient` and `hessian`, which are (rows,)."""
         matrix, booster = self._built = self._built or self._build()
-        seed = (self._params["seed"] + round_index * 7919) % 2**31
-        gamma = self._params["gamma"] / self._set.mean_weight / mean_residual
-        share = self.features.restrict(matrix)
-        booster.set_param({"seed": seed, "gamma": gamma, "colsample_bytree": share})
+        wanted = {
+            "gamma": self._params.gamma / self._set.mean_weight / mean_residual,
+            "colsample_bytree": self.features.restrict(matrix),
+        }
+        if self._draws:
+            wanted["seed"] = (self._params.seed + round_index * 7919) % 2**31
+        if wanted != self._configured:  # any call makes XGBoost rebuild its GPU buffers
+            booster.set_param(wanted)
+            self._configured = wanted
         n_grown = booster.num_boosted_rounds()
         booster.boost(matrix, n_grown, grad=gradient, hess=hessian)
         [grown] = document.tree_documents(booster[n_grown:].save_raw())
-        if self._inputs.matrices.fills:
+        if self._matrices.fills:
             grown["default_left"][:] = 1
         return Tree.from_document(grown)
 
@@ -57,16 +62,15 @@ class Grower:
             host.return_freed_memory()  # the last matrix, and the rows that were dropped
         importance, self._importance = self._importance, None
         importance *= np.float32(working.n_rows / inputs.device.sum_of_rows(importance))
-        matrix = self._matrix(importance)
-        ours = {*_NOT_FOR_XGBOOST, *(name for name, v in self._params.items() if v == "auto")}
-        params = {name: value for name, value in self._params.items() if name not in ours}
-        params["min_child_weight"] /= working.mean_weight
-        return matrix, inputs.new_booster(params | {"base_score": 0}, matrix)
+        matrix, self._configured = self._matrix(importance), {}
+        least_hessian = self._params.min_child_weight / working.mean_weight
+        params = self._params.for_splits | {"min_child_weight": least_hessian, "base_score": 0}
+        return matrix, inputs.new_booster(params, matrix)
 
     def _matrix(self, importance: Any) -> xgboost.DMatrix:
-        """`importance` is (rows,), with a mean of 1."""
-        matrices, working, rows = self._inputs.matrices, self._set, self._set.rows
-        n_wanted = max(_FEWEST_ROWS_FOR_BINS, _ROWS_A_BIN * self._params["max_bin"])
+        """Bin the set by `importance`, which is (rows,) with a mean of 1."""
+        matrices, working, rows = self._matrices, self._set, self._set.rows
+        n_wanted = max(_FEWEST_ROWS_FOR_BINS, _ROWS_A_BIN * self._params.max_bin)
         # A sample of sparse rows would miss most of the features.
         if working.n_rows < 2 * n_wanted or self._inputs.schema.is_sparse:
             return matrices.build(rows, importance)

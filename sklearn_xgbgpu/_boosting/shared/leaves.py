@@ -6,10 +6,13 @@ import numpy as np
 
 from ..._trees.tree import Tree
 from ..device import Device
-from .schedule import Step
+from .hyperparameters import Hyperparameters
 
 # Keeps exp(value) times the smallest probability clear of float32's limits.
-_LARGEST_VALUE = 15.0
+LARGEST_VALUE = 15.0
+# `reg_lambda` follows this power of the residual, down to here. Further would only make p
+# overconfident.
+_POWER, _SMALLEST_RESIDUAL = 0.7, 1e-4
 
 
 class GradientSums(NamedTuple):
@@ -25,8 +28,17 @@ class GradientSums(NamedTuple):
     positive: Any
 
 
-def leaf_values(sums: GradientSums, tree: Tree, step: Step, device: Device) -> Any:
-    """Leaves x classes, in margins: the learning rate times log(negative / positive).
+def leaf_values(
+    sums: GradientSums,
+    tree: Tree,
+    params: Hyperparameters,
+    device: Device,
+    *,
+    mean_weight: float,
+    mean_residual: float,
+    is_lookup: bool,
+) -> Any:
+    """Return leaves x classes, in margins: the learning rate times log(negative / positive).
 
     Each ratio is first pulled towards its parent's by `reg_lambda` (see `smoothed_ratios`), and its
     logarithm is then clipped to `max_delta_step`.
@@ -35,11 +47,17 @@ def leaf_values(sums: GradientSums, tree: Tree, step: Step, device: Device) -> A
     is Newton's step -G/H to first order. Far from the optimum, where a rare class has almost no
     Hessian and Newton's step explodes, it grows only as a logarithm.
     """
-    xp, (negative, positive) = device.xp, sums
-    if step.reg_alpha:
-        shrunk = (negative - positive).clip(-step.reg_alpha, step.reg_alpha)
+    xp, (negative, positive), rate = device.xp, sums, params.learning_rate
+    if params.reg_lambda == "auto":
+        reg_lambda = params.lambda_per_error * max(mean_residual, _SMALLEST_RESIDUAL) ** _POWER
+    else:
+        reg_lambda = max(params.reg_lambda / mean_weight, 1e-9)
+    if is_lookup:  # bolder, since its splits were not fitted to the rows' noise
+        rate, reg_lambda = 1.5 * rate, 0.4 * reg_lambda
+    if reg_alpha := params.reg_alpha / mean_weight:
+        shrunk = (negative - positive).clip(-reg_alpha, reg_alpha)
         negative, positive = negative - xp.maximum(shrunk, 0), positive + xp.minimum(shrunk, 0)
     nodes = tree.nodes["left_children"], tree.leaf_of_node
-    logs = xp.log(device.kernels.smoothed_ratios(negative, positive, *nodes, step.reg_lambda))
-    limit = min(step.max_delta_step or np.inf, _LARGEST_VALUE / step.learning_rate)
-    return xp.asarray(logs.clip(-limit, limit) * np.float32(step.learning_rate), np.float32)
+    logs = xp.log(device.kernels.smoothed_ratios(negative, positive, *nodes, reg_lambda))
+    limit = min(params.max_delta_step or np.inf, LARGEST_VALUE / rate)
+    return xp.asarray(logs.clip(-limit, limit) * np.float32(rate), np.float32)

@@ -10,7 +10,6 @@ import numpy as np
 from ..rows_by_class import LeafFinder, RowsByClass
 from ..strategy import StrategyInputs
 from .leaves import GradientSums
-from .parts import Parts
 from .scan import Scan
 from .working_set import WorkingSet
 
@@ -28,12 +27,10 @@ class Probabilities:
     mean_residual : over all rows of all ranks, by weight
     """
 
-    def __init__(
-        self, inputs: StrategyInputs, working: WorkingSet, shares: np.ndarray, parts: Parts
-    ) -> None:
+    def __init__(self, inputs: StrategyInputs, working: WorkingSet, shares: np.ndarray) -> None:
         """Without a linear start, every row has p = `shares`, the classes' shares of the weight."""
         self._device, self._seed = inputs.device, inputs.params["seed"]
-        self._set, self._shares, self._parts = working, shares, parts
+        self._set, self._shares = working, shares
         self._intercept, self._budget = inputs.intercept, inputs.budget
         self._is_from_shares = not working.rows.margins
         self._begin(shares if self._is_from_shares else inputs.intercept)
@@ -71,8 +68,6 @@ class Probabilities:
         """
         weights = self.rows.weights / np.float32(self._set.mean_weight)
         gradient = self._sketch * weights * np.float32(self.mean_residual**-0.5)
-        if not self._parts.residual_hessian:
-            return gradient, weights
         relative = self.residuals / np.float32(self.mean_residual)
         hessian = weights * (relative + np.float32(_LEAST_HESSIAN))
         return gradient, hessian / np.float32(1 + _LEAST_HESSIAN)

@@ -11,7 +11,7 @@ import numpy as np
 import xgboost
 
 from ..._planning.buffers import CANDIDATES_A_ROW
-from ..._planning.parameters import FEWEST_WORKING_ROWS
+from ..._planning.shared_recipe import FEWEST_WORKING_ROWS
 from ..._utils.threads import ordered_map
 from ..collective import gathered, summed
 from ..strategy import StrategyInputs
@@ -50,7 +50,7 @@ class WorkingSet:
         self._seed, self.ceiling = inputs.params["seed"], inputs.weighing.ceiling
         of_ranks = gathered([len(self._all)])[:, 0]
         self.n_rows = self.n_all_rows = int(of_ranks.sum())
-        self.size = inputs.params.get("working_rows", self.n_rows)
+        self.size = inputs.params["working_rows"] or self.n_rows
         self.is_drawn = self.size < self.n_rows
         # Ids are positions among all ranks' rows, so draws do not depend on how rows are divided.
         self._first_id = int(of_ranks[: xgboost.collective.get_rank()].sum())
@@ -83,11 +83,9 @@ class WorkingSet:
         """(rows,): each row's entry of its own class."""
         return self._device.xp.asarray(of_classes, np.float32)[self.rows.labels]
 
-    def importance(self, residuals: Any, is_adaptive: bool) -> Any:
+    def importance(self, residuals: Any) -> Any:
         """(rows,): how much each row should count for bins and lookups."""
         weights = self.tempered_weights / np.float32(self.mean_weight)
-        if not is_adaptive:
-            return weights
         rarity = self.by_label(self._shares**-_RARITY_POWER)
         return weights * rarity * (residuals + np.float32(_BASE_IMPORTANCE))
 

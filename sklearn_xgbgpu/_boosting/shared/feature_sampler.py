@@ -1,11 +1,10 @@
 """Which features a shared tree may split on."""
 
-from typing import Any
-
 import numpy as np
 import xgboost
 
 from ..._trees.tree import Tree
+from .hyperparameters import Hyperparameters
 
 # A feature's worth is its share of the gain in the trees that had it. It is in every tree once that
 # reaches the leaders' worth over 1 + this times the residual: late, weak gains are noise.
@@ -28,9 +27,9 @@ class FeatureSampler:
     next tree has all features, since its partners gained nothing themselves.
     """
 
-    def __init__(self, n_features: int, params: dict[str, Any], is_adaptive: bool) -> None:
-        self._share, self._is_adaptive = params["colsample_bytree"], is_adaptive
-        self._is_related = np.isin(np.arange(n_features), params.get("unrelated", ()), invert=True)
+    def __init__(self, n_features: int, params: Hyperparameters) -> None:
+        self._share = params.colsample_bytree
+        self._is_related = np.isin(np.arange(n_features), params.unrelated, invert=True)
         n_related = self._is_related.sum()
         # The more features, the more trees it takes to see what each is worth.
         self._exposure = np.where(self._is_related, n_related**2 / 400, 1e-9)
@@ -41,7 +40,7 @@ class FeatureSampler:
 
     def learn_from(self, tree: Tree, mean_residual: float) -> None:
         """Choose for the next tree. Trees count by their residual, for late ones fit noise."""
-        if not self._is_adaptive:
+        if self._share != "auto":
             return
         features = tree.nodes["split_indices"][~tree.is_leaf]
         gains = tree.nodes["loss_changes"][~tree.is_leaf] / mean_residual
