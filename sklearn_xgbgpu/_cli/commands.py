@@ -150,6 +150,7 @@ def export(**given: Any) -> Outcome:
 @click.option("--n-val-rows", type=options.whole, metavar="N", help="Validation rows.")
 @click.option("--n-features", type=int, metavar="N")
 @click.option("--n-classes", type=int, metavar="N")
+@click.option("--text-bytes", type=float, metavar="N", help="A row's text and vectors, on average.")
 @click.option("--n-rounds", type=int, metavar="N")
 @options.trees
 @options.device

@@ -26,7 +26,7 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
 
     The arguments from `learning_rate` to `tree_method` have XGBoost's names. None takes the
     strategy's default, which may depend on the data; `params_` shows what was used. With
-    `shared`, some defaults adapt during the fit, and setting another value ends that.
+    `shared`, some defaults adapt during the fit, and setting a number ends that.
 
     Parameters
     ----------
@@ -34,8 +34,9 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
         The most boosting rounds: by default 500 with early stopping and 100 without.
     learning_rate : float, optional
         The factor on each tree's leaf values.
-    max_depth : int, optional
-        The most levels of splits in a tree. 0 is no limit, and needs `max_leaves` in `xgb_params`.
+    max_depth : int or "auto", optional
+        The most levels of splits in a tree. With "auto", the default, "shared" bounds a tree by
+        its leaves instead. 0 is no limit, and needs `max_leaves` in `xgb_params`.
     max_bin : int, optional
         The most histogram bins for a feature.
     min_child_weight : float, optional
@@ -50,8 +51,9 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
         The share of the features that a tree may split on.
     colsample_bynode : float or "auto", optional
         The share of the tree's features that a node chooses among.
-    reg_lambda : float, optional
-        L2 regularisation of the leaf values. With `shared` it pulls them towards their parents'.
+    reg_lambda : float or "auto", optional
+        L2 regularisation of the leaf values. "shared" pulls them towards their parents', and with
+        "auto" pulls less as it learns. A number stays fixed.
     reg_alpha : float, optional
         L1 regularisation of the leaf values.
     gamma : float, optional
@@ -59,7 +61,7 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
     tree_method : {"hist", "approx"}, optional
         How splits are searched. "approx" needs the "per_class" strategy.
     xgb_params : dict, optional
-        Any other XGBoost parameter. One that the strategy cannot honour is an error.
+        Further XGBoost parameters. One that cannot be honoured, such as dropout, is an error.
     strategy : {"auto", "per_class", "shared"}, default="auto"
         One tree per class and round, or one tree a round for all classes. "auto" takes "shared"
         from 11 classes on, unless a parameter needs "per_class".
@@ -136,8 +138,8 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
     class_report_ : DataFrame
         Training rows, validation rows, recall and precision by class.
     params_ : dict
-        The boosting parameters that were used, defaults included. Passing back those that are
-        arguments gives the same model.
+        The boosting parameters that were used, with "auto" for what adapts. Passing back those
+        that are arguments gives the same model.
     strategy_ : str
         "per_class" or "shared".
     backend_ : str
@@ -170,14 +172,14 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
         *,
         n_estimators: int | None = None,
         learning_rate: float | None = None,
-        max_depth: int | None = None,
+        max_depth: int | str | None = None,
         max_bin: int | None = None,
         min_child_weight: float | None = None,
         max_delta_step: float | None = None,
         subsample: float | str | None = None,
         colsample_bytree: float | str | None = None,
         colsample_bynode: float | str | None = None,
-        reg_lambda: float | None = None,
+        reg_lambda: float | str | None = None,
         reg_alpha: float | None = None,
         gamma: float | None = None,
         tree_method: str | None = None,

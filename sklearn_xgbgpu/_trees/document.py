@@ -68,7 +68,7 @@ class Document:
         self._parameters["base_score"] = str(np.asarray(intercept).tolist())
         self._parameters["num_class"] = str(n_classes)
         self.root["learner"]["objective"] = (
-            softprob(n_classes)
+            {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(n_classes)}}
             if n_classes
             else {"name": single_objective, "reg_loss_param": {"scale_pos_weight": "1"}}
         )
@@ -101,10 +101,6 @@ def assemble(trees: list[StoredTree], intercept: np.ndarray, n_features: int) ->
     document.set_intercept(intercept)
     document.set_n_features(n_features)
     return document.to_bytes()
-
-
-def softprob(n_classes: int) -> dict[str, Any]:
-    return {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(n_classes)}}
 
 
 def tree_documents(model: bytes | bytearray) -> list[StoredTree]:

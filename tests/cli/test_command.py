@@ -323,6 +323,12 @@ def test_a_plan_from_data_has_the_trees_that_its_few_useful_columns_get():
     assert found["bytes_per_worker"] > 1.5 * plan_memory(**numbers).bytes_per_worker
 
 
+def test_a_plan_counts_the_text_that_it_is_told_of():
+    job = "plan --n-rows 1e6 --n-features 5 --n-classes 300 --device cpu"
+    assert facts(f"{job} --text-bytes 40")["buffers"]["linear start"] > 0
+    assert "linear start" not in facts(job)["buffers"]
+
+
 def test_a_plan_without_a_limit_is_valid_json():
     found = facts("plan --n-rows 5 --n-features 2 --n-classes 3 --memory-per-worker inf")
     assert (found["memory_per_worker"], found["fits"]) == (None, True)
