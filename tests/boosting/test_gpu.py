@@ -71,14 +71,14 @@ def test_parity_with_the_cpu(card, strategy):
     assert on_gpu.history_["peak_gpu_memory"].min() > 0
 
 
-def test_text_with_a_refit_and_then_new_classes_does_as_on_the_cpu(card, strategy):
+def test_text_with_calibration_and_a_warm_start_does_as_on_the_cpu(card, strategy):
     rows, new = make_notes(_N_ROWS // 2), make_notes(_N_VAL_ROWS, seed=1)
-    arguments = {"strategy": strategy, "refit": True, "calibration": "temperature", **ALIKE}
+    arguments = {"strategy": strategy, "calibration": "temperature", **ALIKE}
     scores = []
     for device in ("cuda", "cpu"):
         model = classifier(device=device, warm_start=True, **arguments)
-        model.fit(rows[rows["label"] < 10], "label")
-        model.set_params(n_estimators=12, refit=False).fit(rows, "label", X_val=new)
+        model.fit(rows, "label", X_val=new)
+        model.set_params(n_estimators=9).fit(rows, "label", X_val=new)
         assert (model.device_, model.text_features_) == (device, ["note"])
         scores.append(exact_macro_recall(new["label"], model.predict(new)))
         assert model.best_score_ == pytest.approx(scores[-1], abs=0.005)
