@@ -28,24 +28,25 @@ class Probabilities:
     """
 
     def __init__(self, inputs: StrategyInputs, working: WorkingSet, shares: np.ndarray) -> None:
-        """Without a linear start, every row has p = `shares`, the classes' shares of the weight."""
+        """Start from the linear start's margins, or else from the classes' `shares`."""
         self._device, self._seed = inputs.device, inputs.params["seed"]
         self._set, self._shares = working, shares
         self._intercept, self._budget = inputs.intercept, inputs.budget
-        self._is_from_shares = not working.rows.margins
-        self._begin(shares if self._is_from_shares else inputs.intercept)
-        self.mean_residual = max(float(shares @ (1 - shares)), 1e-9)
-        self._sketch = self._sketch_of_shares(0)
-        if not self._is_from_shares:
+        if working.rows.margins:
+            self._begin(inputs.intercept)
             for margins in self.rows.values:
                 margins -= margins.max(axis=1, keepdims=True)
                 self._device.xp.exp(margins, out=margins)
             self._normalise(round_index=-1)
+        else:  # all rows have the same p, so no pass is needed
+            self._begin(shares)
+            projection = self._projection(0)
+            self._sketch = working.by_label(np.float32(shares @ projection) - projection)
+            self.mean_residual = max(float(shares @ (1 - shares)), 1e-9)
 
     def start_again(self, scan: Scan, round_index: int) -> None:
-        """For a set that has been drawn anew after this round."""
+        """Work out p for a set that has been drawn anew after this round."""
         self._begin(self._intercept)
-        self._sketch = self._device.xp.zeros(len(self.rows), np.float32)
         scan.to_probabilities(self.rows)
         self._normalise(round_index)
 
@@ -53,12 +54,12 @@ class Probabilities:
         xp, n_rows = self._device.xp, len(self._set.rows)
         self.rows = RowsByClass(self._set.rows, self._device, start, self._budget)
         self.residuals = self._set.by_label(1 - self._shares)
-        self._normalisers = xp.ones(n_rows, np.float32)
+        self._normalisers, self._sketch = xp.ones(n_rows, np.float32), xp.zeros(n_rows, np.float32)
         self._previous_factors = xp.ones((1, len(start)), np.float32)
         self._previous_leaves = xp.zeros(n_rows, np.int32)
 
     def _normalise(self, round_index: int) -> None:
-        """A pass with one leaf gives the normalisers, the residuals and the next sketch."""
+        """Make a pass with one leaf, for the normalisers, the residuals and the next sketch."""
         self.update_and_sum(lambda features, leaves: None, 1, round_index)
 
     def sketched_gradients(self) -> tuple[Any, Any]:
@@ -78,25 +79,31 @@ class Probabilities:
         """The round's one pass: apply the previous tree, sum in this one, sketch for the next."""
         rows, device = self.rows, self._device
         rows.find_leaves(find_leaves)
-        if round_index == 0 and self._is_from_shares and not device.is_gpu:
-            sums = self._first_sums(n_leaves)
-        else:
-            projection = device.xp.asarray(self._projection(round_index + 1))
-            given = self._previous_leaves, rows.leaves, rows.labels, rows.weights
-            per_row = *given, self._normalisers, self.residuals, self._sketch
+        projection = device.xp.asarray(self._projection(round_index + 1))
 
-            def visit(exp_margins: Any, span: slice, sums: Any) -> None:
-                arguments = *(array[span] for array in per_row), self._previous_factors, projection
-                device.kernels.update_and_sum(exp_margins, *arguments, sums)
+        def visit(exp_margins: Any, span: slice, sums: Any) -> None:
+            device.kernels.update_and_sum(
+                exp_margins,
+                previous_leaves=self._previous_leaves[span],
+                leaves=rows.leaves[span],
+                labels=rows.labels[span],
+                weights=rows.weights[span],
+                normalisers=self._normalisers[span],
+                residuals=self.residuals[span],
+                sketch=self._sketch[span],
+                factors=self._previous_factors,
+                projection=projection,
+                sums=sums,
+            )
 
-            sums = rows.total(visit, (2, n_leaves, len(self._shares)))
+        sums = rows.total(visit, (2, n_leaves, len(self._shares)))
         sums = device.summed(sums) / self._set.mean_weight
         self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
         self.mean_residual = max(self._total_residual(sums[0]) / self._set.n_all_rows, 1e-9)
         return GradientSums(negative=sums[0], positive=sums[1])
 
     def apply_later(self, values: Any) -> None:
-        """`values` is leaves x classes, of the tree that `update_and_sum` last saw."""
+        """Keep the last tree's leaves x classes, for the next pass to apply."""
         self._previous_factors = self._device.xp.exp(values)
 
     def keep(self, kept: Any) -> None:
@@ -106,26 +113,13 @@ class Probabilities:
         self._normalisers, self.residuals = self._normalisers[kept], self.residuals[kept]
 
     def _total_residual(self, negative: Any) -> float:
-        """In rows of mean weight. Outliers count at the ceiling, so it is all rows' progress."""
+        """Add up the residuals, in rows of mean weight and with outliers at the ceiling."""
         working, device = self._set, self._device
         if working.ceiling == np.inf:
             return float(device.to_host(negative.sum()))
         return device.sum_of_rows(self.residuals * working.tempered_weights) / working.mean_weight
 
     def _projection(self, round_index: int) -> np.ndarray:
-        """(classes,), the same on every rank. All differ, or a tree could not part two classes."""
+        """Draw the round's number for each class. All differ, or a tree could not part two."""
         values = np.linspace(-1, 1, len(self._shares), dtype=np.float32)
         return np.random.default_rng([self._seed, round_index]).permutation(values / values.std())
-
-    def _sketch_of_shares(self, round_index: int) -> Any:
-        projection = self._projection(round_index)
-        return self._set.by_label(np.float32(self._shares @ projection) - projection)
-
-    def _first_sums(self, n_leaves: int) -> np.ndarray:
-        """What the pass would give while p is still `shares`, without visiting rows x classes."""
-        rows, n_classes = self.rows, len(self._shares)
-        cells = rows.leaves * np.int64(n_classes) + rows.labels
-        own = np.bincount(cells, rows.weights, n_leaves * n_classes).reshape(n_leaves, n_classes)
-        self._sketch = self._sketch_of_shares(1)
-        others = np.maximum(own.sum(axis=1, keepdims=True) - own, 0)
-        return np.stack([own * (1 - self._shares), others * self._shares])
