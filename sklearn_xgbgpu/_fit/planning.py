@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_xgbgpu_connectors.errors import MemoryPlanError, warn
+from sklearn_xgbgpu_connectors.errors import warn
 
 from .._backends.base import Worker
 from .._data.kinds.categories import RankedCategory
@@ -56,7 +56,7 @@ def linear_budget(workers: list[Worker], data: Dataset, start: Start, limit: flo
     It first refuses a fit whose trees would not fit anyway, which saves fitting the linear start.
     """
     room = _room(workers, data, limit)
-    _fitting_plan(_shape(data, start, workers), room, _cause(workers, limit))
+    plan_fit(_shape(data, start, workers), room)
     budget = buffers.linear_budget(room.host)
     # In powers of two, so that a small change in free memory seldom changes the model.
     return budget if room.host == limit else 2 ** int(math.log2(budget))
@@ -70,18 +70,18 @@ def make_plan(
     linear: LinearStart | None = None,
 ) -> Plan:
     """Decide where the buffers live, and warn of what that costs. Refuse if nothing fits."""
-    room, cause = _room(workers, data, limit), _cause(workers, limit)
+    room = _room(workers, data, limit)
     if room.n_workers < len(workers):
         warn(f"{data.n_rows} rows are enough for only {room.n_workers} worker(s).")
     shape = _shape(data, start, workers)
     if linear:
         shape = replace(shape, linear_bytes=linear.n_bytes, linear_peak=linear.peak_bytes)
         shape = replace(shape, linear_row_bytes=_bytes_a_row(data, linear))
-    memory, layout = _fitting_plan(shape, room, cause)
+    memory, layout = plan_fit(shape, room)
     if limit != math.inf:
         _require_disk(workers[: room.n_workers], memory.disk_bytes_per_worker)
     if memory.notes and layout != room.in_memory(shape)[0]:
-        warn(f"Memory is short. {' '.join(memory.notes)}{cause}")
+        warn(f"Memory is short. {' '.join(memory.notes)}{room.cause}")
 
     budget = 0 if layout.probabilities_on_disk else math.inf
     if budget and memory.working_rows and memory.device == "cpu":
@@ -148,19 +148,14 @@ def _room(workers: list[Worker], data: Dataset, limit: float | None) -> Room:
         gpu=min(worker.gpu.free_bytes if worker.gpu else math.inf for worker in workers),
         has_cupy=all(worker.has_cupy for worker in workers),
         is_unified=any(worker.gpu and worker.gpu.is_unified for worker in workers),
+        cause=next((f" On worker {w.name}, {w.ulimit}" for w in workers if w.ulimit), ""),
     )
     if limit == math.inf:
         return replace(room, host=_NO_LIMIT, gpu=_NO_LIMIT)
     if limit:
+        room = replace(room, cause=" What it may use is set by `memory_limit`.")
         return replace(room, gpu=limit) if workers[0].gpu else replace(room, host=limit)
     return room
-
-
-def _fitting_plan(shape: Shape, room: Room, cause: str) -> tuple[MemoryPlan, Layout]:
-    try:
-        return plan_fit(shape, room)
-    except MemoryPlanError as error:
-        raise MemoryPlanError(f"{error}{cause}") from None
 
 
 def _require_disk(workers: list[Worker], n_bytes: int) -> None:
@@ -176,14 +171,9 @@ def _require_disk(workers: list[Worker], n_bytes: int) -> None:
             )
 
 
-def _cause(workers: list[Worker], limit: float | None) -> str:
-    """Say what limits the memory, unless the machines do."""
-    capped = (f" On worker {w.name}, {w.ulimit}" for w in workers if w.ulimit)
-    return " What it may use is set by `memory_limit`." if limit else next(capped, "")
-
-
 @contextmanager
 def explaining_oom(plan: MemoryPlan) -> Iterator[None]:
+    """Raise a failed allocation as its diagnosis."""
     try:
         yield
     except (ValueError, MemoryError) as error:  # XGBoostError is a ValueError

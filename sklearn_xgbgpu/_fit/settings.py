@@ -108,14 +108,16 @@ ROUNDS_WITH_STOPPING, ROUNDS_WITHOUT_STOPPING = 500, 100
 
 
 def threads_for(n_jobs: int | None) -> int | None:
-    """As in joblib, -1 is every core and -2 is all but one."""
+    """Return a count of threads, or None for all. As in joblib, -2 is all cores but one."""
     if n_jobs is None or n_jobs > 0:
         return n_jobs
     return None if n_jobs == -1 else max(1, host.usable_threads() + 1 + n_jobs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The `arguments`, parsed. `given` has the boosting parameters that the user set."""
+
     arguments: Mapping[str, Any]
     n_estimators: int | None
     given: dict[str, Any]
@@ -183,7 +185,7 @@ class Settings:
         )
 
     def holds_out(self, n_rows: int) -> bool:
-        """Whether to hold rows out when there is no validation data."""
+        """Decide whether to hold rows out when there is no validation data."""
         if self.prior_correction == "auto" or self.calibration:
             return True
         if self.stopping == "auto":

@@ -16,13 +16,17 @@ def buffers_of(shape: Shape, layout: Layout, n_workers: int) -> Buffers:
 
 @dataclass(frozen=True, kw_only=True)
 class Room:
-    """The bytes that each worker has free. With `is_unified`, its GPU takes the host's too."""
+    """The bytes that each worker has free. With `is_unified`, its GPU takes the host's too.
+
+    `cause` says what limits them, unless the machines do.
+    """
 
     n_workers: int
     host: float = math.inf
     gpu: float = math.inf
     has_cupy: bool = True
     is_unified: bool = False
+    cause: str = ""
 
     def in_memory(self, shape: Shape) -> list[Layout]:
         """List layouts, best first: a smaller working set on a GPU before a larger on the host."""

@@ -305,5 +305,5 @@ def plan_fit(shape: Shape, room: Room) -> tuple[MemoryPlan, Layout]:
         lines.append(f"The host has {format_size(room.host)} of RAM a worker: {short} short.")
     fixes = "; ".join(["give each worker the memory that it lacks", *remedies(shape, room)])
     override = "To try all the same, pass `memory_limit=float('inf')`."
-    lines.append(f"Any of these would make room: {fixes}. {override}")
+    lines.append(f"Any of these would make room: {fixes}. {override}{room.cause}")
     raise MemoryPlanError("\n".join(lines))

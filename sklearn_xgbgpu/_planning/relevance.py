@@ -10,14 +10,17 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import special, stats
+from threadpoolctl import threadpool_limits
 
 from .._utils.threads import ordered_map
 
 _N_BINS = 16
 # Of the features that count as related, about this share is so by chance.
 _FALSE_DISCOVERY_RATE = 0.02
-# Bounds on the test of features together: multiplications in all, and rows at once.
-_MOST_PRODUCTS, _ROWS_A_GROUP = 2**33, 1024
+# Bounds on a test of features together: multiplications in all, and combinations.
+_MOST_PRODUCTS, _MOST_COMBINATIONS, _ROWS_A_GROUP = 2**32, 2**20, 256
+# The three ways to part a feature's quarters in two. Triples are tested on the first alone.
+_SIGNS = np.array([[-1, -1, 1], [-1, 1, -1], [1, -1, -1], [1, 1, 1]], np.int8)
 # An interval marks a class if it has this many of its rows, this many times as densely as all
 # rows have.
 _FEWEST_HITS, _LEAST_LIFT = 5, 20
@@ -73,8 +76,10 @@ class Relevance:
         information = np.array([test.information for test in tests.values()])
         adjusted = stats.false_discovery_control([test.p_value for test in tests.values()])
         is_doubtful = (adjusted > _FALSE_DISCOVERY_RATE) | (information == 0)
-        signs = np.column_stack([test.signs for test in tests.values()])
-        information[is_doubtful] = _together(signs, np.flatnonzero(is_doubtful), labels)
+        signs = _SIGNS[np.column_stack([test.quarters for test in tests.values()])]
+        in_pairs = _together(signs.reshape(len(labels), -1), is_doubtful.repeat(3), labels, 2)
+        in_triples = _together(signs[:, :, 0], is_doubtful, labels, 3)
+        information[is_doubtful] = np.maximum(in_pairs.reshape(-1, 3).max(axis=1), in_triples)
         if not information.any():  # nothing speaks for one feature over another
             information += 1
         shares = information / information.sum()
@@ -98,14 +103,14 @@ class _Test(NamedTuple):
     Attributes
     ----------
     checksum : of its rows' ranks
-    signs : (rows,), 1 in its upper half and -1 in its lower
+    quarters : (rows,), from 0 to 3, with ties dealt out at random
     marks : the interval of each class that it marks
     """
 
     checksum: int
     p_value: float
     information: float
-    signs: np.ndarray
+    quarters: np.ndarray
     marks: dict[int, _Mark]
 
 
@@ -131,11 +136,11 @@ def _alone(values: np.ndarray, labels: np.ndarray) -> _Test | None:
     p_value, information = min(_pearson(table), of_neighbours, key=lambda t: (t[0], -t[1]))
 
     among_ties = np.random.default_rng(checksum).uniform(-0.5, 0.5, n_rows) * counts[ranks] / n_rows
-    signs = np.where(middles[ranks] + among_ties > 0.5, 1, -1).astype(np.int8)
+    quarters = (4 * (middles[ranks] + among_ties)).astype(np.int8).clip(0, 3)
     marks = _marks(distinct, ranks, labels)
     if marks and _pearson(np.delete(table, list(marks), axis=1))[0] < 0.001:
         marks = {label: mark for label, mark in marks.items() if mark.worth >= _NEARLY_EXACT}
-    return _Test(checksum, min(1, 2 * p_value), max(information, 0), signs, marks)
+    return _Test(checksum, min(1, 2 * p_value), max(information, 0), quarters, marks)
 
 
 def _pearson(table: np.ndarray) -> tuple[float, float]:
@@ -178,27 +183,28 @@ def _best_markers(tests: dict[int, _Test], codes: np.ndarray) -> tuple[Marker, .
     return tuple(sorted(markers.values(), key=lambda marker: -len(marker["classes"])))
 
 
-def _together(signs: np.ndarray, doubtful: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return the information of each doubtful feature with one or two others, or 0 if it is chance.
+def _together(signs: np.ndarray, is_doubtful: np.ndarray, labels: np.ndarray, n: int) -> np.ndarray:
+    """Return each doubtful column's information in a pair or a triple, or 0 if it may be chance.
 
-    Where features act only together, the product of their signs differs from class to class.
+    Where `n` features act only together, the product of their signs differs from class to class.
     """
-    n_rows, n_features = signs.shape
-    n_products = n_rows * n_features * len(doubtful)
-    if not 0 < n_products <= _MOST_PRODUCTS:
+    (n_rows, n_columns), doubtful = signs.shape, np.flatnonzero(is_doubtful)
+    n_combinations = n_columns ** (n - 1) * len(doubtful)
+    if not 0 < n_combinations <= min(_MOST_COMBINATIONS, _MOST_PRODUCTS / n_rows):
         return np.zeros(len(doubtful))
-    # A column of ones makes a pair of a triple. A wide table is tested for pairs alone.
-    n_thirds = n_features + 1 if n_products * n_features <= _MOST_PRODUCTS else 1
-    order = np.argsort(labels, kind="stable")
-    signs = np.pad(signs[order], ((0, 0), (1, 0)), constant_values=1).astype(np.float32)
+    signs = signs[np.argsort(labels, kind="stable")]
     starts = np.union1d(np.bincount(labels).cumsum()[:-1], range(0, n_rows, _ROWS_A_GROUP))
-    squares, total = np.zeros((2, n_features + 1, n_thirds, len(doubtful)), np.float32)
-    for rows in np.split(signs, starts[1:].astype(int)):
-        sums = np.tensordot(rows.T, rows[:, :n_thirds, None] * rows[:, None, doubtful + 1], 1)
-        squares += sums**2 / len(rows)
-        total += sums
-    is_other = np.arange(n_features + 1)[:, None] != doubtful + 1
-    is_tested = is_other[:, None] & is_other[:n_thirds]
-    chi_square, freedom = (is_tested * (squares - total**2 / n_rows)).max((0, 1)), len(starts) - 1
-    is_related = special.chdtrc(freedom, chi_square) < _FALSE_DISCOVERY_RATE / squares.size
+    squares, total = np.zeros((2, *[n_columns] * (n - 1), len(doubtful)), np.float32)
+    with threadpool_limits(1, "blas"):
+        for group in np.split(signs, starts[1:].astype(int)):
+            rows = group.astype(np.float32)
+            own = rows[:, :, None] * rows[:, None, doubtful] if n == 3 else rows[:, doubtful]
+            sums = np.tensordot(rows.T, own, 1)
+            squares += sums**2 / len(rows)
+            total += sums
+    is_other = np.arange(n_columns)[:, None] != doubtful
+    is_tested = is_other[:, None] & is_other if n == 3 else is_other
+    chi_squares = is_tested * (squares - total**2 / n_rows)
+    chi_square, freedom = chi_squares.reshape(-1, len(doubtful)).max(axis=0), len(starts) - 1
+    is_related = special.chdtrc(freedom, chi_square) < _FALSE_DISCOVERY_RATE / n_combinations
     return np.asarray(is_related * (chi_square - freedom) / n_rows)

@@ -1,6 +1,5 @@
 """What would make a job fit. Each remedy is planned before it is offered."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,38 +8,37 @@ from .buffers import Shape
 from .layouts import Room
 from .relevance import Relevance
 
+_STEPS: dict[str, Any] = {
+    "subsample": ["auto"],
+    "tree_method": ["hist"],
+    "max_bin": [1024, 512, 256, 128, 64, 32, 16],
+    "max_depth": range(12, 2, -1),
+    "n_estimators": [100, 50, 20, 10],
+}
+
 
 def remedies(shape: Shape, room: Room) -> list[str]:
     """List the changes that would each make room, by as small a step as does."""
 
-    def changed(**params: Any) -> Shape:
-        return replace(shape, params={**shape.params, **params})
-
-    def first_fitting(text: str, changes: Iterable[tuple[Any, Shape]]) -> list[str]:
-        return next(([text.format(value)] for value, new in changes if room.best_layout(new)), [])
+    def would_fit(
+        n_estimators: int = shape.n_rounds, rows: int = shape.n_rows, **given: Any
+    ) -> bool:
+        params = {**shape.params, **given} | ({"max_leaves": 0} if "max_depth" in given else {})
+        changed = replace(shape, n_rounds=n_estimators, n_rows=rows, params=params)
+        return room.best_layout(changed) is not None
 
     found = []
     if n_workers := room.fewest_workers(shape):
         found.append(f"use {n_workers} workers that each have this much memory")
     if not parameters.beyond_shared(shape.params) and all(map(room.best_layout, _as_shared(shape))):
         found.append("set `strategy='shared'`")
-    for name, values in (
-        ("subsample", ["auto"] * ("working_rows" in shape.params)),
-        ("tree_method", ["hist"]),
-        ("max_bin", (1024, 512, 256, 128, 64, 32, 16)),
-    ):
-        found += first_fitting(f"set `{name}={{!r}}`", ((v, changed(**{name: v})) for v in values))
-    depths = ((n, changed(max_depth=n, max_leaves=0)) for n in range(12, 2, -1))
-    found += first_fitting("set `max_depth={}`", depths)
-    rounds = (n for n in (100, 50, 20, 10) if n < shape.n_rounds)
-    found += first_fitting(
-        "set `n_estimators={}`", ((n, replace(shape, n_rounds=n)) for n in rounds)
-    )
-    rows = (shape.n_rows >> halvings for halvings in range(1, 5) if shape.n_rows > 1000)
-    found += first_fitting("train on {:,} rows", ((n, replace(shape, n_rows=n)) for n in rows))
-    least = replace(changed(max_bin=32, max_depth=4), n_rounds=min(20, shape.n_rounds))
-    together = "set `max_bin=32`, `max_depth=4` and `n_estimators={}`"
-    return found or first_fitting(together, [(least.n_rounds, least)])
+    for name, values in _STEPS.items():
+        found += [f"set `{name}={v!r}`" for v in values if would_fit(**{name: v})][:1]
+    halves = (max(1, shape.n_rows // parts) for parts in (2, 4, 8, 16))
+    found += [f"train on {n_rows:,} rows" for n_rows in halves if would_fit(rows=n_rows)][:1]
+    if not found and would_fit(max_bin=32, max_depth=4, n_estimators=20):
+        return ["set `max_bin=32`, `max_depth=4` and `n_estimators=20`"]
+    return found
 
 
 def _as_shared(shape: Shape) -> list[Shape]:

@@ -67,6 +67,12 @@ def test_features_that_act_together_are_found_among_noise(n_together):
     assert Relevance.of(X, y, threads=1).unrelated == tuple(range(1 + n_together, 25))
 
 
+def test_a_pair_is_found_that_halves_would_not_show():
+    X = np.random.default_rng(0).random((2000, 10))
+    y = (X[:, 0] * 6).astype(int) * 2 + (X[:, 1:3] * 4).astype(int).sum(axis=1) % 2
+    assert Relevance.of(X, y, threads=1).unrelated == tuple(range(3, 10))
+
+
 @settings(max_examples=15)
 @given(seed=st.integers(0, 100), inside=st.sampled_from([-2, 0.5, 3, np.nan]))
 def test_a_markers_edges_part_its_class_from_all_others(seed, inside):
