@@ -60,7 +60,7 @@ def _plain(array: pa.Array, note: Any = None, is_category: bool = False) -> pa.A
 
 
 def _pandas_note(field: pa.Field) -> Any:
-    """It is in the type once pandas has registered that with Arrow, and else in the field."""
+    """Find pandas' note: in the type once pandas has registered that, and else in the field."""
     kind = field.type.value_type if isinstance(field.type, pa.DictionaryType) else field.type
     if isinstance(kind, pa.ExtensionType) and kind.extension_name.encode() in _OF_PANDAS:
         return json.loads(kind.__arrow_ext_serialize__())
@@ -69,7 +69,7 @@ def _pandas_note(field: pa.Field) -> Any:
 
 
 def _of_pandas(array: pa.Array, note: dict[str, Any], is_category: bool) -> pa.Array:
-    """A period becomes the date of its start. An interval, or a period among categories, text."""
+    """Convert periods to their starts. Intervals, and periods among categories, become text."""
     values: Any
     if "freq" in note and array.type == pa.int64():
         values = pd.PeriodDtype(note["freq"]).__from_arrow__(array)

@@ -105,7 +105,7 @@ def open_source(
 def as_source(
     data: Any, name: str, wanted: Collection[str] | None = None, options: FileOptions | None = None
 ) -> Source:
-    """`name` is for messages. Columns that are not `wanted` will not be read."""
+    """Open any kind of table. `name` is for messages. Only `wanted` columns will be read."""
     if isinstance(data, Source):
         return data
     if paths := _as_paths(data):

@@ -12,7 +12,7 @@ from typing import Any
 
 @contextmanager
 def explaining_a_full_disk() -> Iterator[None]:
-    """Other errors pass as they are, because they may come from where the rows are read."""
+    """Name the folder and the remedy when a write finds no room. Other errors pass."""
     try:
         yield
     except OSError as error:
@@ -51,5 +51,5 @@ class Spool:
         return os.pread(self.descriptor, size, offset)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process cannot open the file, and gets the parcels in a dict."""
+        """Pickle the parcels as a dict, since another process cannot open the file."""
         return dict, ({key: self.get(key) for key in self.places},)

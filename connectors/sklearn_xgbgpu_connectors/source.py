@@ -28,12 +28,12 @@ Home = Literal["anywhere", "driver", "dask", "ray", "spark"]
 
 
 def batch_rows(width: int) -> int:
-    """How many rows of this many values to handle at a time: about 16 MB of float32."""
+    """Say how many rows of this many values to handle at a time: about 16 MB of float32."""
     return max(FEWEST_BATCH_ROWS, min(2**16, 2**22 // max(width, 1)))
 
 
 def width_of(rows: pa.Table | pa.RecordBatch) -> int:
-    """The values in a row, with each vector at its mean length."""
+    """Count the values in a row, with each vector at its mean length."""
     width = rows.num_columns
     for index, kind in enumerate(rows.schema.types):
         if is_vector(kind) and len(rows):
@@ -43,7 +43,7 @@ def width_of(rows: pa.Table | pa.RecordBatch) -> int:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    """A row of a dense matrix is one, and a row of a sparse matrix is not."""
+    """Whether it is a list of values, as a dense matrix's row is and a sparse one's is not."""
     lists = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
     return isinstance(lists, _LISTS) and not pa.types.is_struct(lists.value_type)
 
@@ -183,7 +183,7 @@ class Source:
         return not (self.is_named or self.is_array or self.matrix_width)
 
     def with_contents(self, contents: Iterable[Any]) -> Self:
-        """With a new `content` for each partition."""
+        """Give each partition a new `content`."""
         pairs = zip(self.partitions, contents, strict=True)
         return replace(self, partitions=tuple(replace(old, content=new) for old, new in pairs))
 
@@ -195,7 +195,7 @@ class Source:
         return self.conversions.get(name) or Conversion(name)
 
     def converted(self, conversions: Mapping[str, Conversion]) -> Self:
-        """With these conversions in the place of any that their columns had."""
+        """Put these conversions in the place of any that their columns had."""
         if not conversions:
             return self
         merged = {**self.conversions, **conversions}
@@ -203,7 +203,7 @@ class Source:
         return replace(self, partitions=tuple(partitions))
 
     def in_given_order(self, as_read: Any) -> Any:
-        """An array with an entry for each row as it was read, in the order that the user sees."""
+        """Put an array with an entry for each row that was read in the order that the user sees."""
         return as_read
 
     def require(self, names: Iterable[str]) -> None:
@@ -238,7 +238,7 @@ class Source:
 
 
 def count_rows(source: Source) -> int | None:
-    """None where only reading them would tell."""
+    """Count the rows, or give None where only reading them would tell."""
     counts = [partition.n_rows for partition in source.partitions]
     return None if None in counts else sum(filter(None, counts))
 
@@ -249,7 +249,7 @@ def _listed(names: Sequence[str], most: int = 12) -> str:
 
 
 def to_bytes(table: pa.Table) -> bytes:
-    """As an Arrow IPC stream."""
+    """Write a table as an Arrow IPC stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

@@ -14,7 +14,7 @@ _NO_THREAD = "new thread|worker thread|Resource temporarily unavailable"
 
 
 def memory_room() -> dict[str, int]:
-    """The bytes that are left under each limit that is set, by its description."""
+    """Give the bytes that are left under each limit that is set, by its description."""
     if sys.platform != "linux":
         return {}
     process = psutil.Process()
@@ -32,7 +32,7 @@ def memory_room() -> dict[str, int]:
 
 
 def memory_cause() -> str:
-    """Empty unless a limit leaves less than the machine has free."""
+    """Describe the limits that leave less than the machine has free, if any do."""
     free = psutil.virtual_memory().available
     tight = [limit for limit, room in memory_room().items() if room < free]
     return " ".join([*tight, "Raise that limit."]) if tight else ""

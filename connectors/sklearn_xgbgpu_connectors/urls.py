@@ -51,12 +51,12 @@ def has_lost_secret(url: str | None) -> bool:
 
 
 def with_public_urls(text: str) -> str:
-    """Some storage clients quote the whole address in an error, with its signature."""
+    """Strip the credentials from every URL in a text, such as a storage client's error."""
     return re.sub(r"""\w+://[^\s'"]+""", lambda url: public(url[0]), text)
 
 
 def reason_of(error: BaseException) -> str:
-    """For a message that is raised within `redacting`."""
+    """Quote an error for a message that is raised within `redacting`."""
     return str(error).strip().rstrip(".") or type(error).__name__
 
 
@@ -64,7 +64,7 @@ def reason_of(error: BaseException) -> str:
 def redacting(
     urls: Iterable[str], storage_options: Mapping[str, Any] | None = None
 ) -> Iterator[None]:
-    """An error that quotes a secret loses it, and loses the errors that it was raised from."""
+    """Remove secrets from an error, and drop the errors behind it if any quotes one."""
     try:
         yield
     except Exception as error:
@@ -81,7 +81,7 @@ def redacting(
 
 
 def like(error: Exception, message: str) -> Exception:
-    """An error of the nearest built-in type, with another message."""
+    """Make an error of the nearest built-in type, with another message."""
     mro: tuple[Any, ...] = type(error).__mro__
     kinds = (kind for kind in mro if kind.__module__ == "builtins")
     other: Exception = next(kind for kind in kinds if not issubclass(kind, UnicodeError))(message)
@@ -99,7 +99,7 @@ def _texts(error: BaseException | None) -> Iterator[str]:
 
 
 def _secrets(urls: Iterable[str], storage_options: Mapping[str, Any]) -> list[str]:
-    """Clients also quote them in pieces, or encoded anew. The longest come first."""
+    """List the secrets, longest first, with the pieces and encodings that clients quote."""
     found = set(_secret_options(storage_options))
     for url in urls:
         for part in [*_CREDENTIALS.findall(url), *(query for _, query in _WEB_QUERY.findall(url))]:

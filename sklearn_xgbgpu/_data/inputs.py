@@ -16,7 +16,14 @@ from sklearn_xgbgpu_connectors.files.parts import with_empty_rows
 from sklearn_xgbgpu_connectors.frames import engines, matrices, spark_frames
 from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
 from sklearn_xgbgpu_connectors.opening import as_source
-from sklearn_xgbgpu_connectors.source import LABEL, WEIGHT, Conversion, Partition, Source
+from sklearn_xgbgpu_connectors.source import (
+    LABEL,
+    WEIGHT,
+    Conversion,
+    Partition,
+    Source,
+    normal_name,
+)
 from sklearn_xgbgpu_connectors.text.decisions import with_codes
 
 from .._backends.base import Session, Workspace
@@ -134,7 +141,8 @@ def open_input(
         raise DataError(f"Column {named[0]!r} cannot be both the label and the weights.")
     if engines.kind_of(X) == "spark":  # opening computes it, which a mistyped name must not cost
         spark_frames.columns_of(X, f"X{suffix}").require(named)
-    source = as_source(X, f"X{suffix}", None if wanted is None else [*wanted, *named])
+    needed = None if wanted is None else {*wanted, *map(normal_name, wanted), *named}
+    source = as_source(X, f"X{suffix}", needed)
     source.require(named)
     source = source if isinstance(y, str) else with_empty_rows(source)
     features = tuple(name for name in source.columns if name not in named)
@@ -166,10 +174,11 @@ def _with_roles(source: Source, roles: Roles, codes: Collection[str | int]) -> S
     by_position = [name for index, name in enumerate(roles.features) if index in positions]
     label = roles.label or LABEL
     source = with_codes(source, {label, *map(str, codes), *by_position})
-    if label in source.formats:
-        source = replace(source, formats={**source.formats, LABEL: source.formats[label]})
+    own = {name: name for name in (*roles.features, LABEL)} | {label: LABEL}
+    formats = {own[name]: form for name, form in source.formats.items() if name in own}
     plain = [name for name in roles.features if name not in source.conversions]
-    return source.converted({name: Conversion(name, bytes_as_text) for name in plain})
+    as_text = {name: Conversion(name, bytes_as_text) for name in plain}
+    return replace(source, formats=formats).converted(as_text)
 
 
 def _check_label_is_no_feature(data: Input, y: Any, labels: pa.Array) -> None:

@@ -68,7 +68,7 @@ def _with_groups(source: Source, schema: Schema) -> Source:
 
 
 def _match_by_name(data: Input, schema: Schema) -> bool:
-    """The numbers of a frame's columns are names too, where the other side has them as names."""
+    """Whether both sides have names. A frame's numbers count where the other has those names."""
     source = data.source
     if schema.is_named == source.is_named:
         return schema.is_named
@@ -87,7 +87,7 @@ def needs_conversion(cells: list[Any], schema: Schema) -> bool:
 
 
 def _with_names(source: Source, wanted: list[str]) -> Source:
-    """A frame keeps the spaces around a column's name, which a text file's reader drops."""
+    """Find the `wanted` columns, also under names with spaces that a text file would lose."""
     if absent := set(wanted).difference(source.columns):
         own = {normal_name(name): name for name in source.columns if name not in wanted}
         found = {own[normal]: name for name in absent if (normal := normal_name(name)) in own}

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from clusters import on
 from helpers import classifier
 from sklearn.model_selection import KFold, cross_val_score
 
@@ -72,6 +73,18 @@ def test_sparks_timestamps_and_intervals(tmp_path):
     assert_one_model(path, frame)
     # As pandas reads that file, and as models of earlier releases know it.
     assert fit(pd.read_parquet(path)).score(path, "y") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+@on("spark")
+def test_the_files_of_spark_itself(cluster, tmp_path):
+    frame = cluster.spark.range(60, numPartitions=1).selectExpr(
+        "id % 3 AS y", "timestamp_seconds(id % 3 * 9000) AS t", "make_dt_interval(id % 3) AS w"
+    )
+    frame.write.parquet(path := str(tmp_path / "rows"))
+    assert [read(path, name) for name in "tw"] == [read(frame, name) for name in "tw"]
+    assert_one_model(path, frame.toArrow())
 
 
 @pytest.mark.parametrize("named", [None, ["shop"]], ids=["found", "named"])

@@ -144,6 +144,14 @@ def test_a_column_that_is_as_it_was_does_not_overrule_another(saved):
     assert encoded(model, open_source(later)) == encoded(model, typed)
 
 
+def test_a_model_that_took_dotted_codes_for_numbers_still_does(saved):
+    """As format version 2 read this file."""
+    typed = pd.DataFrame({"account": [1020300, 4010100], "kg": [1250, 2500]})
+    model = fit(pd.concat([typed] * 9), [0, 1] * 9)
+    later = saved("account\tkg\n10.20.300\t1.250\n40.10.100\t2.500\n")
+    assert encoded(model, later) == encoded(model, typed)
+
+
 def test_a_model_without_formats_does_not_guess(model, saved):
     older = pickle.loads(pickle.dumps(model))
     older._model = replace(older._model, schema=replace(older._model.schema, formats={}))

@@ -480,6 +480,7 @@ def test_spaces_that_training_on_a_frame_kept_still_match():
         == 1
     )
     assert fit(frame).predict(saved("job\nb\n")).tolist() == [" z"]
+    assert fit(frame).predict(pd.DataFrame({"job": [" b", "a"]})).tolist() == [" z", " y"]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def _copy_log(
 
 
 def _keep_if_whole(checkpoint: Path) -> bool:
-    """A writer that died may have left a part of one. The commits that it sums up serve as well."""
+    """Delete a checkpoint that a dying writer left unfinished. Its commits serve as well."""
     with suppress(ValueError):
         if checkpoint.suffix == ".parquet":
             return pq.read_metadata(checkpoint) is not None
@@ -114,7 +114,7 @@ def _keep_if_whole(checkpoint: Path) -> bool:
 
 
 def _refuse_indirect_rows(table: Any, files: pa.Table, name: str) -> None:
-    """For these tables, the rows are not simply those of the listed files."""
+    """Refuse a table whose rows are not simply those of the listed files."""
     features = set(table.protocol().reader_features or ())
     uses = sorted(features - _HARMLESS_FEATURES)
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":

@@ -110,7 +110,7 @@ def _is_folder(entry: Mapping[str, Any]) -> bool:
 
 
 def _is_hidden(path: str, base: str) -> bool:
-    """A key's name may start with an underscore."""
+    """Whether a part of the path is hidden or litter. A key may start with an underscore."""
     parts = filter(None, path.removeprefix(base).split("/"))
     return any(
         part[0] == "." or (part[0] == "_" and "=" not in part) or _LITTER.fullmatch(part)
@@ -119,7 +119,7 @@ def _is_hidden(path: str, base: str) -> bool:
 
 
 def _by_path(entries: Mapping[str, Any]) -> dict[str, Any]:
-    """S3 lists the empty object that marks a folder as a file."""
+    """Index entries by path. S3 lists the empty object that marks a folder as a file."""
     return {
         name.rstrip("/"): {"type": "directory"} if name.endswith("/") else entry
         for name, entry in entries.items()
@@ -134,7 +134,7 @@ def _children(filesystem: fsspec.AbstractFileSystem, folder: str) -> dict[str, A
 
 
 def _below(filesystem: fsspec.AbstractFileSystem, root: str) -> dict[str, Any]:
-    """fsspec takes a folder that it fails to list for an empty one, so those are asked again."""
+    """List a tree. Empty folders are asked again: fsspec takes a failed listing for one."""
     entries = _by_path(filesystem.find(root, withdirs=True, detail=True))
     folders = {root, *(name for name, entry in entries.items() if _is_folder(entry))}
     for folder in folders - set(map(posixpath.dirname, entries)):
@@ -147,7 +147,7 @@ def _below(filesystem: fsspec.AbstractFileSystem, root: str) -> dict[str, Any]:
 
 
 def _matching(filesystem: fsspec.AbstractFileSystem, pattern: str, base: str) -> dict[str, Any]:
-    """Level by level, because fsspec's `glob` passes over the folders that it fails to list."""
+    """Expand a glob by levels. fsspec's `glob` passes over the folders that it fails to list."""
     is_deep = "/**" in pattern
     folders = [parent := pattern.partition("/**")[0] if is_deep else posixpath.dirname(pattern)]
     if has_magic(parent):
@@ -199,5 +199,5 @@ def _folders_of_files(entries: Mapping[str, Any]) -> set[str]:
 
 
 def _natural_order(path: str) -> list[Any]:
-    """part.2 comes before part.10, which is the order in which Dask wrote the rows."""
+    """Sort part.2 before part.10, which is the order in which Dask wrote the rows."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]

@@ -191,7 +191,7 @@ def _key_columns(listing: Listing, of_each_file: Sequence[Sequence[Rows]]) -> di
 
 
 def _for_filter(texts: Mapping[str, TextColumn], dnf: Dnf) -> dict[str, Conversion]:
-    """A column that is only tested for equality with texts holds codes, unless it holds dates."""
+    """Type the filters' columns. One that is only matched with texts holds codes, or dates."""
     columns, names = decided(texts) if dnf else {}, columns_of(dnf) & texts.keys()
     for name, operator, value in (condition for conditions in dnf for condition in conditions):
         is_text = all(isinstance(each, str) for each in (value if "in" in operator else [value]))

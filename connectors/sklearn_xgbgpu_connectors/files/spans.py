@@ -131,7 +131,7 @@ def _check_start(first_bytes: bytes, encoding: str) -> None:
 
 
 def _refuse_totals(last: Block) -> None:
-    """Total is also a chain of filling stations, so the row must have gaps and no other word."""
+    """Refuse a last row with gaps whose one word is Total, which is also a filling station."""
     row = [cells[-1].as_py().strip() for cells in last.cells.values()]
     words = [cell for cell in row if re.search(r"[^\W\d_]{2}", cell)]
     if len(words) == 1 and _TOTAL.fullmatch(words[0]) and row[0] in ("", words[0]) and "" in row:

@@ -25,7 +25,7 @@ _KEEP_TOGETHER = "Partition them alike, or keep them in one frame and pass the c
 
 
 def engine_of(data: Any) -> Engine | None:
-    """The engine that holds the rows of a collection or a source."""
+    """Name the engine that holds the rows of a collection or a source."""
     if isinstance(data, Source):
         homes = {partition.home for partition in data.partitions}
         return next((engine for engine in get_args(Engine) if engine in homes), None)
@@ -34,7 +34,7 @@ def engine_of(data: Any) -> Engine | None:
 
 
 def kind_of(data: Any) -> Kind | None:
-    """Whose collection this is."""
+    """Name the library whose collection this is."""
     if hasattr(type(data), "__dask_graph__"):
         return "dask"
     return _KINDS.get(".".join(type(data).__module__.split(".")[:2]))
@@ -52,7 +52,7 @@ def has_ray_session() -> bool:
 
 
 def without_rows(collection: Any) -> Any:
-    """An empty frame, series or array of the type that a Dask collection's pieces have."""
+    """Make an empty frame, series or array of the type that a Dask collection's pieces have."""
     if not hasattr(collection, "index"):
         from dask.array.utils import meta_from_array
 
@@ -63,7 +63,7 @@ def without_rows(collection: Any) -> Any:
 
 
 def with_whole_rows(array: Any, name: str) -> Any:
-    """A Dask array whose every block holds all the columns."""
+    """Rechunk a Dask array so that every block holds all the columns."""
     if array.ndim != 2:
         raise DataError(f"{name} must have 2 dimensions but has {array.ndim}.")
     return array if array.numblocks[1] == 1 else array.rechunk({1: -1})
@@ -87,13 +87,13 @@ def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None)
 
 
 def are_frame_and_series(frame: Any, values: Any) -> bool:
-    """Of one engine, which can join them without collecting either."""
+    """Whether they are of one engine, which can join them without collecting either."""
     are_alike = kind_of(frame) == kind_of(values) in ("dask", "modin")
     return are_alike and hasattr(frame, "columns") and hasattr(values, "index") and values.ndim == 1
 
 
 def is_column_of(frame: Any, values: Any) -> bool:
-    """For those that `are_frame_and_series`. Dask's are compared without computing them."""
+    """Whether a Dask or Modin series is the frame's own. Dask's are not computed for that."""
     from dask.base import tokenize
 
     if values.name not in frame.columns:
@@ -121,7 +121,7 @@ def _assign(frame: Any, values: Any, name: str, what: str) -> Any:
 
 
 def chunked_like(features: Any, columns: dict[str, Any]) -> list[Any]:
-    """Dask columns, by their names in messages, cut where the Dask features are. Others stay."""
+    """Cut Dask columns where the Dask features are cut. Their keys are for messages."""
     result, wanted = [], None
     for what, values in columns.items():
         if kind_of(features) == kind_of(values) == "dask" and values.ndim == 1:
@@ -139,7 +139,7 @@ def chunked_like(features: Any, columns: dict[str, Any]) -> list[Any]:
 
 
 def _measured(collection: Any) -> Any:
-    """An array that was filtered, or made from a frame, does not know the sizes of its chunks."""
+    """Measure an array's chunks. One that was filtered, or made from a frame, knows none."""
     is_unknown = not hasattr(collection, "index") and math.isnan(collection.shape[0])
     return collection.copy().compute_chunk_sizes() if is_unknown else collection
 
@@ -193,7 +193,7 @@ def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBat
 
 
 def in_row_order(dataset: Any) -> Any:
-    """A copy of a Ray Dataset whose blocks keep their order. By default they race."""
+    """Copy a Ray Dataset so that its blocks keep their order. By default they race."""
     ordered = internals.with_own_context(dataset)
     ordered.context.execution_options.preserve_order = True
     return ordered

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 
 def forget_dask_threads() -> None:
-    """In a forked child, Dask's local scheduler would wait for the threads of the parent."""
+    """Drop Dask's thread pools, for which its scheduler would wait in a forked child."""
     threaded: Any = sys.modules.get("dask.threaded")
     if threaded:
         threaded.default_pool = None
@@ -20,7 +20,7 @@ def forget_dask_threads() -> None:
 
 
 def has_polars_threads() -> bool:
-    """Polars starts them at its first query, and would to answer any question about them."""
+    """Whether Polars has started its threads. Asking Polars itself would start them."""
     for thread in Path("/proc/self/task").glob("*/comm") if "polars" in sys.modules else ():
         with suppress(OSError):  # the thread has ended
             if thread.read_bytes() == b"polars-0\n":
@@ -29,7 +29,7 @@ def has_polars_threads() -> bool:
 
 
 def with_own_context(dataset: Any) -> Any:
-    """A copy of a Ray Dataset whose settings can change apart from the user's."""
+    """Copy a Ray Dataset so that its settings can change apart from the user's."""
     return type(dataset).copy(dataset, _deep_copy=True)
 
 

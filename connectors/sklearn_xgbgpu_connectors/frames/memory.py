@@ -29,18 +29,18 @@ _ARROW_TIMES = {
 
 
 def library_of(data: Any) -> str:
-    """The package that defines this object's type, found without importing anything."""
+    """Name the package that defines this object's type, without importing anything."""
     return type(data).__module__.partition(".")[0]
 
 
 def is_in_memory(data: Any) -> bool:
-    """These also offer an Arrow stream, but need no copy to be read twice."""
+    """Whether it can be read twice without a copy, though it offers an Arrow stream too."""
     kinds = pd.DataFrame | pd.Series | pa.Table | pa.RecordBatch
     return isinstance(data, kinds) or library_of(data) in ("polars", "cudf")
 
 
 def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) -> Source:
-    """`wanted` spares the conversion of a frame's other columns, which may not convert at all."""
+    """Open a frame, matrix or list of rows. Only `wanted` columns need to convert to Arrow."""
     if library_of(data) == "polars" and hasattr(data, "collect"):
         data = lazy_polars.collected(data, name)
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
@@ -60,7 +60,7 @@ def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) 
 
 
 def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
-    """A frame or a matrix, which may be one piece of a larger collection, as Arrow."""
+    """Convert a frame or a matrix, which may be one piece of a larger collection, to Arrow."""
     if not _is_frame(data):
         return matrices.to_table(_as_matrix(data, "X"))
     names, is_named = names_of(data)
@@ -74,26 +74,26 @@ def to_table(data: Any, wanted: Collection[str] | None = None) -> pa.Table:
 
 
 def _is_frame(data: Any) -> bool:
-    """cuDF's own `to_arrow` would turn the positions that stand for columns into names."""
+    """Whether to convert it by columns. cuDF's `to_arrow` would turn positions into names."""
     is_other = library_of(data) in ("cudf", "polars") and hasattr(data, "columns")
     return is_other or isinstance(data, pd.DataFrame)
 
 
 def names_of(frame: Any) -> tuple[tuple[str, ...], bool]:
-    """The columns as text, and whether they are names rather than the positions 0, 1, 2 ..."""
+    """Give the columns as text, and whether they are names and not the positions 0, 1, 2 ..."""
     columns = frame.columns if isinstance(frame.columns, list) else frame.columns.tolist()
     own = [column for column in columns if column not in (LABEL, WEIGHT)]
     return tuple(map(str, columns)), own != list(range(len(own)))
 
 
 def without_index(schema: pa.Schema) -> tuple[str, ...]:
-    """Column names, less the index that pandas stores beside them: a row number is no feature."""
+    """List the columns, less the index that pandas stores: a row number is no feature."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return tuple(name for name in schema.names if name not in index)
 
 
 def to_column(values: Any, what: str) -> pa.Array:
-    """Labels, weights or one column of a frame, with NaN as null."""
+    """Convert labels, weights or one column of a frame to Arrow, with NaN as null."""
     if library_of(values) == "polars":
         values = _from_polars(values, what)
     elif library_of(values) == "cudf":
@@ -108,7 +108,7 @@ def to_column(values: Any, what: str) -> pa.Array:
 
 
 def _from_polars(values: Any, what: str) -> pa.Array:
-    """Arrow has no 128-bit integers, and would get the addresses of objects."""
+    """Convert a series. Arrow has no 128-bit integers, and would get objects' addresses."""
     if str(values.dtype) in ("Int128", "UInt128", "Object"):
         return to_column(values.to_list(), what)
     return values.to_arrow()
@@ -146,14 +146,14 @@ def _from_numpy(values: np.ndarray, what: str) -> pa.Array:
 
 
 def _nan_as_null(floats: np.ndarray) -> pa.Array:
-    """Several times as fast as Arrow's own search, which a GPU would have to wait for."""
+    """Wrap floats, and mask NaN several times as fast as Arrow's own search does."""
     buffers = np.packbits(floats == floats, bitorder="little"), floats
     kind = pa.from_numpy_dtype(floats.dtype)
     return pa.Array.from_buffers(kind, len(floats), list(map(pa.py_buffer, buffers)))
 
 
 def _with_nulls(data: Any) -> np.ndarray:
-    """With nulls for what is masked. Numbers get NaN, unless floats would round them."""
+    """Put nulls for what is masked. Numbers get NaN, unless floats would round them."""
     array = _on_host(data)
     if not np.ma.is_masked(data):
         return array

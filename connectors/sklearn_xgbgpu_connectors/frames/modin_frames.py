@@ -12,7 +12,7 @@ from . import memory
 
 
 def row_blocks(frame: Any, name: str) -> list[list[Any]]:
-    """For each run of rows, references to the pandas frames that hold its columns."""
+    """List, for each run of rows, references to the pandas frames that hold its columns."""
     from modin.distributed.dataframe.pandas import unwrap_partitions
 
     if frame.ndim != 2:
@@ -26,7 +26,7 @@ def row_blocks(frame: Any, name: str) -> list[list[Any]]:
 
 
 def open_modin(frame: Any, name: str) -> Source:
-    """Waits for the blocks: later, the training actors may hold every CPU that could make them."""
+    """Compute the blocks now: later, the training actors may hold every CPU."""
     import ray
 
     rows = row_blocks(frame, name)
@@ -41,7 +41,7 @@ def open_modin(frame: Any, name: str) -> Source:
 
 
 def side_by_side(blocks: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """By position, since an index may repeat."""
+    """Join blocks by position, since an index may repeat."""
     joined = pd.concat([block.reset_index(drop=True) for block in blocks], axis=1)
     return joined.set_axis(blocks[0].index)
 

@@ -57,7 +57,7 @@ def from_objects(cells: np.ndarray, what: str) -> pa.Array:
 
 
 def check_times_of_day(labels: pa.Array, what: str) -> None:
-    """Labels come back as Python's objects, and its times of day end at microseconds."""
+    """Refuse nanoseconds, which Python's times of day, and so `classes_`, cannot hold."""
     if labels.type == pa.time64("ns") and (labels.drop_null().view("i8").to_numpy() % 1000).any():
         raise DataError(
             f"{what} has times of day with nanoseconds, which Python's cannot hold. Round them to "

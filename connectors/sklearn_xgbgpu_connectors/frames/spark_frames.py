@@ -37,7 +37,7 @@ class Packed:
         weakref.finalize(self, releasing.start).atexit = False
 
     def download(self) -> Spool:
-        """For readers outside Spark. Fetched one by one, each parcel would cost a whole scan."""
+        """Copy all parcels here, once. Fetched one by one, each would cost a whole scan."""
         with self._lock:
             if self._spool is None:
                 spool = Spool.temporary()
@@ -53,7 +53,7 @@ def _unpersist(table: Any) -> None:
 
 
 def columns_of(frame: Any, name: str) -> Source:
-    """A source without the rows."""
+    """Make a source that has the frame's columns and no rows."""
     if not hasattr(type(frame), "mapInArrow"):
         raise TypeError(
             f"{name} must be a pyspark.sql DataFrame, not {type(frame).__module__}."
@@ -63,7 +63,7 @@ def columns_of(frame: Any, name: str) -> Source:
 
 
 def with_plain_names(frame: Any) -> Any:
-    """Spark reads dots and backticks in a name as syntax."""
+    """Number the columns, because Spark reads dots and backticks in a name as syntax."""
     return frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
 
 
@@ -102,7 +102,7 @@ def _pack(
 
 
 def fetch_column(partitions: Sequence[Partition], name: str) -> list[pa.Table]:
-    """One column of each partition. The executors pick it out, so no other one travels."""
+    """Fetch one column of each partition. The executors pick it, so no other one travels."""
     packed: Packed = partitions[0].content[0]
     picked = packed.table.mapInArrow(partial(_pick, name), "key string, data binary")
     parcels = dict(picked.toLocalIterator())

@@ -81,9 +81,9 @@ def decided(columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
     marks, orders = _Votes(), _Votes()
     for name, column in columns.items():
         counts, trained = column.evidence.counts, column.trained or Format()
-        # 1.200.300 alone shows nothing, since it may be a code.
+        # 1.200.300 alone shows nothing, unless training has settled that it is no code.
         has_mark = counts[Trait.COMMA] + counts[Trait.POINT] > counts[Trait.DOT_GROUPS]
-        if kinds[name] == "number" and has_mark:
+        if kinds[name] == "number" and (has_mark or column.trained):
             marks.add(_shown(column, _MARKS), trained.decimal)
         elif kinds[name] == "date":
             orders.add(_shown(column, _ORDERS), trained.is_day_first)
@@ -137,7 +137,7 @@ def _inferred(column: TextColumn) -> Kind:
     n_values = counts[Trait.VALUE]
 
     def are_the_rule(*traits: Trait) -> bool:
-        """They fill half of the column, or all that a placeholder or two leave of it."""
+        """Whether they fill half of the column, or all that a placeholder or two leave."""
         n_own, n_all = (sum(len(samples[t]) for t in each) for each in (traits, CLASSES))
         return 2 * sum(map(counts.__getitem__, traits)) >= n_values or n_own >= max(5, n_all - 2)
 
@@ -158,7 +158,7 @@ def _inferred(column: TextColumn) -> Kind:
 
 
 def _holds_codes(evidence: Evidence) -> bool:
-    """False also where it is in doubt, because codes among numbers are an error."""
+    """Whether its digits are surely codes. In doubt they are numbers, which refuse a code."""
     counts, has_one_width = evidence.counts, len(evidence.samples["widths"]) == 1
     n_values, n_numbers = counts[Trait.VALUE], counts[Trait.NUMBER] + counts[Trait.WITH_UNIT]
     if not counts[Trait.CODE]:
@@ -169,7 +169,7 @@ def _holds_codes(evidence: Evidence) -> bool:
 
 
 def _format(column: TextColumn, kind: Kind, marks: _Votes, orders: _Votes) -> Format:
-    """Options come first, then what the cells show, and then what those of training showed."""
+    """Settle a format: by the options, then by the cells, and then as in training."""
     options, counts, trained = column.options, column.evidence.counts, column.trained or Format()
     missing = trained.missing_values if options.missing_values is None else options.missing_values
     form = Format(kind, missing_values=sorted(missing) or ())

@@ -118,7 +118,7 @@ def _check_header(names: tuple[str, ...], line: int, is_certain: bool) -> None:
 
 
 def _looks_like_data(names: tuple[str, ...]) -> bool:
-    """A run such as 0, 1, 2 or 2023, 2024 does make names."""
+    """Whether a header has numbers or dates, other than a run such as 0, 1, 2 or 2023, 2024."""
     numbers = [name for name in names if _NUMBER_OR_DATE.fullmatch(name)]
     if len(numbers) > 1 and numbers[0].isdecimal():
         return numbers != [str(int(numbers[0]) + step) for step in range(len(numbers))]

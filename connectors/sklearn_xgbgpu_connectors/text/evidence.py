@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import dates, numbers
+from . import date_spellings as dates
+from . import number_spellings as numbers
 from .options import TextOptions
 from .patterns import is_filled, matches, present
 
@@ -112,6 +113,7 @@ class Evidence:
             Trait.WITH_UNIT: has_unit,
             Trait.INTEGER: matches(values, r"[-+]?\d+"),
             Trait.CODE: matches(digits, numbers.CODE),
+            Trait.DOTTED: matches(digits, numbers.PAIRS),
             Trait.DOT_GROUPS: matches(values, r"\d+(\.\d{3}){2,}"),
             Trait.POINT: point & ~comma,
             Trait.COMMA: comma & ~point,

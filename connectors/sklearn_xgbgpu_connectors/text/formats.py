@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..source import CellError
-from . import dates, numbers
+from . import date_spellings as dates
+from . import number_spellings as numbers
 from .blocks import NESTED
 from .options import option, to_open_source
 from .patterns import is_filled, matches, present

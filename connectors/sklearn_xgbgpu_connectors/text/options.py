@@ -22,7 +22,7 @@ def option(name: str, value: Any) -> str:
 
 
 def to_open_source(name: str, value: Any, other: Any = None) -> str:
-    """What to pass, as in `decimal="." or decimal="," to open_source`."""
+    """Say what to pass, as in `decimal="." or decimal="," to open_source`."""
     alternative = "" if other is None else " or " + option(name, other)
     return option(name, value) + alternative + " to `open_source`"
 

@@ -15,16 +15,16 @@ class Cache:
         self._lock = threading.Lock()
 
     def take(self, key: Hashable) -> tuple[Any, int] | None:
-        """The value and its size."""
+        """Remove and return a value and its size."""
         with self._lock:
             return self._entries.pop(key, None)
 
     def put(self, key: Hashable, value: Any, n_bytes: int) -> None:
-        """A sweep visits its folds in a cycle, so dropping the oldest would never give a hit."""
+        """Keep a value if it fits. Folds come in a cycle, so dropping the oldest never pays."""
         with self._lock:
             if n_bytes + sum(size for _, size in self._entries.values()) <= MOST_BYTES:
                 self._entries[key] = value, n_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process starts empty."""
+        """Start empty in another process."""
         return Cache, ()

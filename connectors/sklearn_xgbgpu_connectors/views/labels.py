@@ -16,7 +16,7 @@ from ..source import Partition, Source, read_table
 
 
 def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.ndarray]:
-    """The partitions that have rows, with their counts, and the labels. Equal texts are shared."""
+    """Fetch the labels, and count the rows of the partitions that have any."""
     if engines.engine_of(source) == "dask":
         source = engines.persist_dask(source) if engines.dask_client() else _on_disk(source)
     of_partitions = _fetch(source, label)
@@ -36,7 +36,7 @@ def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.n
 
 
 def _joined(pieces: list[np.ndarray], label: str) -> np.ndarray:
-    """NumPy joins uint64 with int64, and either with floats, as floats, which merges long IDs."""
+    """Join labels exactly. NumPy would join uint64 with int64 as floats, and merge long IDs."""
     labels = np.concatenate(pieces)
     if labels.dtype.kind != "f" or all(piece.dtype.kind == "f" for piece in pieces):
         return labels
@@ -45,14 +45,14 @@ def _joined(pieces: list[np.ndarray], label: str) -> np.ndarray:
 
 
 def _on_disk(source: Source) -> Source:
-    """With no cluster to hold a Dask collection, persisting it would fill this process."""
+    """Copy a Dask collection to a file. With no cluster, persisting would fill this process."""
     spool = Spool.temporary()
     copies = (streams.spooled(p.batches(source.columns), spool, p.name) for p in source.partitions)
     return replace(source, partitions=tuple(chain.from_iterable(copies)))
 
 
 def _fetch(source: Source, label: str) -> list[list[np.ndarray]]:
-    """The engine that holds the rows picks the column, so no other one travels."""
+    """Let the engine that holds the rows pick the column, so that no other one travels."""
     engine, contents = engines.engine_of(source), [p.content for p in source.partitions]
     if engine == "dask":
         import dask
@@ -75,7 +75,7 @@ def _labels_of_table(table: pa.Table, label: str) -> list[np.ndarray]:
 
 
 def _labels_of(partition: Partition, label: str) -> list[np.ndarray]:
-    """Through the distinct values, so that rows point to a few Python objects."""
+    """Convert through the distinct values, so that rows point to a few Python objects."""
     pieces = []
     for batch in partition.batches([label]):
         check_times_of_day(batch[label], f"The label column {label!r}")

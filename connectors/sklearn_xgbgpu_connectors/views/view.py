@@ -170,7 +170,7 @@ def _gather(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
 
 
 def _with_plain_text(batch: pa.RecordBatch) -> pa.Table:
-    """Files may hold a column of text as a dictionary in one batch and not in the next."""
+    """Decode text, which files may hold as a dictionary in one batch and not in the next."""
     texts = pa.string(), pa.large_string()
     kinds = [
         pa.large_string() if getattr(kind, "value_type", None) in texts else kind

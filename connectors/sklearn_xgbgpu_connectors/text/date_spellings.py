@@ -112,7 +112,7 @@ def _number(texts: pa.Array) -> np.ndarray:
 
 
 def _field(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Its value, and its count of digits, which is 0 for a month's name."""
+    """Read a part of a date: its value, and its count of digits, which is 0 for a name."""
     month = pc.index_in(pc.utf8_slice_codeunits(texts, 0, 3), pa.array(_MONTHS))
     digits = pc.if_else(month.is_valid(), "", texts).fill_null("")
     value = _number(digits).astype(int) + np.asarray(month.fill_null(-1)) + 1
@@ -127,7 +127,7 @@ def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray, applies: np.ndar
 
 
 def _clock(part: dict[str, pa.Array]) -> np.ndarray:
-    """The time since midnight, which is zero where a date stands alone."""
+    """Read the time since midnight, which is zero where a date stands alone."""
     hour, minute, second = (_number(part[name]) for name in ("hour", "minute", "second"))
     has_half = is_filled(part["half"])
     exists = (hour < np.where(has_half, 13, 24)) & (minute < 60) & (second < 60)

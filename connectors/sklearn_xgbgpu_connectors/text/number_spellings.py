@@ -10,8 +10,10 @@ from .patterns import LETTER, groups, is_filled, matches
 PLAIN = r"-?(?:0|[1-9]\d{0,17})(?:\.\d+(?:[eE][+-]?\d+)?)?"
 # Its mark may set off decimals or thousands.
 UNCLEAR = r"-?[1-9]\d{0,2}[.,]\d{3}"
-# Digits that a number would lose: leading zeros, or more than an integer holds.
-CODE = r"0\d.*|\d{19,}"
+# Pairs of digits are India's grouping only between commas. 10.20.300 is an account.
+PAIRS = r"\d\d?(?:[^,\d]\d\d)+[^,\d]\d{3}"
+# Digits that a number would lose: leading zeros, more than an integer holds, or their grouping.
+CODE = rf"0\d.*|\d{{19,}}|{PAIRS}"
 
 _SPACE = r"[ \x{A0}\x{202F}\x{2009}]"
 _MINUS = r"\-\x{2212}\x{2013}"
@@ -19,9 +21,7 @@ _MINUS = r"\-\x{2212}\x{2013}"
 
 def _spelling(decimal: str, thousands: str) -> str:
     mark = rf"(?:[{thousands}'\x{{2019}}]|{_SPACE})"
-    grouped = rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
-    if thousands == ",":  # as in India. With any other mark, 10.20.300 is a code
-        grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}"
+    grouped = rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+|[1-9]\d?(?:{mark}\d\d)+{mark}\d{{3}}"
     digits = rf"(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+"
     return rf"(?:{digits})(?:[eE][+-]?\d+)?|(?i:inf|infinity)"
 
