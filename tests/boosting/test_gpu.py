@@ -141,26 +141,25 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
 
 @pytest.fixture
 def draws_sets(monkeypatch):
-    """Working sets hold 1,000 rows, and are drawn anew after every second round."""
-    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 1000)
+    """Working sets hold 1,500 rows, and are drawn anew after every fourth round."""
+    monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 1500)
     monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS_A_LEAF", 1)
-    monkeypatch.setattr(working_set, "_FEWEST_ROUNDS_A_SCAN", 2)
+    monkeypatch.setattr(working_set, "_FEWEST_ROUNDS_A_SCAN", 4)
 
 
 def test_a_fit_with_three_scans_peaks_at_its_plan(draws_sets, monkeypatch):
     """Of the plan's buffers, CuPy holds all but XGBoost's and the context."""
     for module in (buffers, scan):
-        monkeypatch.setattr(module, "CELLS_AT_ONCE_ON_A_THREAD", 2**15)
-    monkeypatch.setattr(buffers, "CELLS_AT_ONCE_ON_A_GPU", 2**18)
+        monkeypatch.setattr(module, "CELLS_AT_ONCE_ON_A_THREAD", 2**13)
     X, y = make_arrays(4000, 2000)
     gc.collect()
     pool.free_all_blocks()
     pool.peak = before = pool.total_bytes()
     with emulated_gpu():
-        plan = classifier(max_depth=3, early_stopping=False).fit(X, y).memory_plan_
+        plan = classifier(n_estimators=12, max_depth=3, early_stopping=False).fit(X, y).memory_plan_
     of_others = "CUDA context", "histograms", "quantised matrix", "row bookkeeping"
     planned = plan.bytes_per_worker - sum(map(plan.buffers.get, of_others))
-    assert plan.working_rows == 1000
+    assert plan.working_rows == 1500
     assert pool.peak - before == pytest.approx(planned, rel=0.15)
 
 
@@ -184,7 +183,7 @@ def test_the_hosts_threads_prepare_a_scan_while_the_card_works(draws_sets, monke
 
         return pipeline(device, noted, waiting, items)
 
-    rows, model = make_notes(2500), classifier(n_estimators=3, early_stopping=False)
+    rows, model = make_notes(3100), classifier(n_estimators=5, early_stopping=False)
     with emulated_gpu():
         alone = model.set_params(n_jobs=1).fit(rows, "label").predict_proba(rows[:200])
         monkeypatch.setattr(Device, "pipeline", watched)
