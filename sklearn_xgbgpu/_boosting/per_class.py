@@ -9,8 +9,9 @@ from .._data.rows import Rows
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
 from . import two_classes
 from .collective import alone
-from .stock_weights import StockWeights
 from .strategy import StrategyInputs
+
+_IN_UNITS_OF_WEIGHT = "min_child_weight", "reg_lambda", "reg_alpha", "gamma"
 
 
 class PerClass:
@@ -18,9 +19,16 @@ class PerClass:
         rows, params, earlier = inputs.rows, inputs.params, inputs.earlier
         self._is_logistic = params["objective"] == "binary:logistic"
         self._complete_margins(rows, inputs.intercept)
-        weights = self._weights = StockWeights(rows.weights, inputs.weighing, params)
-        for_bins = weights.for_bins() if inputs.is_weighted else None
+        # XGBoost ignores gains under 1e-6, whatever the weights. A power of two changes no digit.
+        unit, ceiling = (
+            2.0 ** (16 * round(np.log2(inputs.weighing.mean) / 16)),
+            inputs.weighing.ceiling,
+        )
+        params = params | {name: params[name] / unit for name in _IN_UNITS_OF_WEIGHT}
+        for_bins = rows.weights.clip(0, ceiling) / unit if inputs.is_weighted else None
         matrix = inputs.matrices.build(rows, for_bins)
+        if ceiling < np.inf:  # outliers count in full in the loss
+            matrix.set_weight(rows.weights / unit)
         rows.features.close()
         rows.margins.close()
         self._matrix: xgboost.DMatrix | None = matrix
@@ -28,12 +36,12 @@ class PerClass:
         self._grows_on_gpu = params["device"] == "cuda"
         if earlier and self._is_logistic:
             earlier = two_classes.as_logistic(earlier, params["base_score"])
-        self._booster = inputs.new_booster(params | weights.params, matrix, earlier)
+        self._booster = inputs.new_booster(params, matrix, earlier)
         if earlier:
             alone(self._add_to_validation, 0, earlier.num_boosted_rounds())
 
     def _complete_margins(self, rows: Rows, intercept: np.ndarray) -> None:
-        """XGBoost takes margins in place of its intercept, and for two classes their difference."""
+        """Add the intercept, which XGBoost then leaves out. Two classes take the difference."""
         blocks = list(rows.margins)
         for block in blocks:
             block += intercept
@@ -44,12 +52,11 @@ class PerClass:
 
     def boost(self, round_index: int) -> None:
         assert self._matrix is not None
-        self._weights.set_for_round(self._matrix, round_index)
         self._booster.update(self._matrix, round_index)
         alone(self._add_to_validation, round_index, round_index + 1)
 
     def _add_to_validation(self, first_round: int, end_round: int) -> None:
-        """From the raw values, as `predict` will, and with no matrix that all ranks must build."""
+        """Add these rounds from the raw values, with no matrix that all ranks must build."""
         rows = self._validation
         if not len(rows):
             return

@@ -20,7 +20,7 @@ def has_weight(intercept: np.ndarray) -> np.ndarray:
 
 
 def correction_offsets(intercept: np.ndarray) -> np.ndarray:
-    """What a prior correction of 1 adds to the margins. A class of no weight stays out."""
+    """Return what a prior correction of 1 adds to the margins of the classes with weight."""
     return np.where(has_weight(intercept), -intercept, np.float32(0))
 
 
@@ -34,7 +34,7 @@ class Scoring:
     totals: np.ndarray
 
     def score(self, rows: RowsByClass) -> tuple[dict[str, float], np.ndarray]:
-        """The scores under the best correction, and its 3 x classes hits, predictions and loss."""
+        """Return the best correction's scores, and its 3 x classes hits, predictions and loss."""
         corrections = sorted({0.0, *self.corrections})
         offsets = rows.device.xp.asarray(np.outer(corrections, self.offsets), np.float32)
 

@@ -18,7 +18,8 @@ from .rows_by_class import RowsByClass
 
 @dataclass(frozen=True)
 class StrategyInputs:
-    """
+    """What a strategy is given on one rank.
+
     Attributes
     ----------
     intercept : (classes,), the logarithms of the classes' shares of the weight
@@ -58,13 +59,13 @@ class Strategy(Protocol):
     def boost(self, round_index: int) -> None: ...
 
     def digest(self) -> tuple[int, float]:
-        """Of the last round's trees: a checksum, and the mean size of any values that it omits.
+        """Return the last round's checksum, and the mean size of any values that it omits.
 
         Leaf values that each rank works out for itself may differ in the last bit by processor.
         """
 
     def export(self, n_rounds: int) -> xgboost.Booster:
-        """The first rounds as a stock softprob booster for the CPU, with the plain intercept."""
+        """Return the first rounds as a softprob booster for the CPU, with the plain intercept."""
 
     def release(self) -> None:
         """Free all that `export` does not need."""

@@ -68,7 +68,7 @@ class Matrices:
     def build(
         self, rows: Rows, weights: np.ndarray | None = None, bins: xgboost.DMatrix | None = None
     ) -> xgboost.DMatrix:
-        """`bins` is a matrix to take the bin edges from. All ranks must call this together."""
+        """Build a matrix, with the bin edges of `bins` if given. All ranks call this together."""
         schema, params = self.schema, self.params
         names = {"feature_names": schema.feature_names, "feature_types": schema.feature_types}
         options = {"nthread": params["nthread"], "enable_categorical": True}

@@ -23,21 +23,19 @@ _LOWEST_CEILING = 10
 
 @dataclass(frozen=True)
 class Weighing:
-    """A ceiling is infinite where there is no outlier.
+    """How the rows count. A ceiling is infinite where there is no outlier.
 
     Attributes
     ----------
     class_ceilings : (classes,), of the sample weights within each class
-    ceiling, heaviest : of all rows' sample weights times `class_weights`
-    mean, total : of the same, with outliers at the ceiling
+    ceiling : of all rows' sample weights times `class_weights`
+    mean : of the same, with outliers at the ceiling
     """
 
     class_weights: np.ndarray
     class_ceilings: np.ndarray
     ceiling: float
-    heaviest: float
     mean: float
-    total: float
 
 
 def weigh(profile: Profile, classes: pa.Array, class_weight: Any) -> Weighing:
@@ -51,15 +49,15 @@ def weigh(profile: Profile, classes: pa.Array, class_weight: Any) -> Weighing:
     factors = class_weights(class_weight, classes, totals)
 
     weights, tempered = weights * factors[codes], tempered * factors[codes]
-    ceiling, heaviest = _ceiling(weights, rows), float(weights[rows > 0].max())
+    ceiling = _ceiling(weights, rows)
     if class_weight == "balanced":  # a class of one row is meant to weigh as much as any other
         ceiling = float(tempered[rows > 0].max()) if np.isfinite(ceilings).any() else np.inf
-    total = float(rows @ np.minimum(weights, ceiling))
-    return Weighing(factors, ceilings, ceiling, heaviest, total / int(rows.sum()), total)
+    mean = float(rows @ np.minimum(weights, ceiling)) / int(rows.sum())
+    return Weighing(class_weights=factors, class_ceilings=ceilings, ceiling=ceiling, mean=mean)
 
 
 def warn_of_outliers(validation: Profile, labels: pa.Array, what: str) -> None:
-    """Rows that are passed for validation keep their weights, so that the scores are exact."""
+    """Warn of a row that outweighs the rest. It keeps its weight, so that scores are exact."""
     _, weights, rows = _groups(validation, labels)
     if weights[0] > max(_ceiling(weights, rows), weights @ rows / 2):
         warn(
@@ -69,7 +67,7 @@ def warn_of_outliers(validation: Profile, labels: pa.Array, what: str) -> None:
 
 
 def _groups(profile: Profile, classes: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Class codes, mean weights and row counts: of each heaviest row, then of each class's rest."""
+    """Return class codes, mean weights and rows: of each heaviest row, then each class's rest."""
     totals = ClassTotals.of(profile.blocks, classes)
     found = [each.heaviest for each in profile.blocks if each.heaviest]
     codes = np.concatenate([np.zeros(0, int), *(codes_of(own, classes) for own, _ in found)])
@@ -89,7 +87,7 @@ def _groups(profile: Profile, classes: pa.Array) -> tuple[np.ndarray, np.ndarray
 
 
 def _ceiling(weights: np.ndarray, rows: np.ndarray) -> float:
-    """The bulk is the rows that have weight, less the heaviest quarter and at most 64."""
+    """Find the ceiling. The bulk is the rows with weight, less the heaviest quarter, up to 64."""
     order = [index for index in np.argsort(-weights) if weights[index] and rows[index]]
     weights, rows = weights[order], rows[order]
     in_bulk = rows.cumsum() > (min(rows.sum(), HEAVIEST_ROWS) + 2) // 4

@@ -174,7 +174,7 @@ class Buffers:
             self.gpu["CUDA context"] = 650 * MIB
             self.host["runtime"] += 750 * MIB
         else:
-            self.host["histograms"] = (shape.n_histograms + shape.threads) * histogram
+            self.host["histograms"] = (shape.n_histograms + shape.threads + 3) * histogram
         if n_workers > 1:
             self.trainer["communication"] = 400 * MIB * (shape.device == "cuda") + self.traffic
 

@@ -22,7 +22,7 @@ _process = cache(psutil.Process)
 
 
 def usable_threads() -> int:
-    """Honours CPU affinity and container quotas."""
+    """Count the cores, honouring CPU affinity and container quotas."""
     return int(joblib.cpu_count())
 
 
@@ -36,7 +36,7 @@ def resident_memory() -> int:
 
 
 def return_freed_memory() -> None:
-    """Allocators keep freed pages, which count against the process's limits."""
+    """Release the pages that allocators keep, which count against the process's limits."""
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
         trim(0)
@@ -45,7 +45,7 @@ def return_freed_memory() -> None:
 def _cgroup_room(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> Iterator[int]:
-    """Room under each limit from this process's control group up to the root, v2 or v1."""
+    """Yield the room under each limit from this control group up to the root, v2 or v1."""
     if not membership.exists():
         return
     groups = dict(line.split(":", 2)[1:] for line in membership.read_text().splitlines())

@@ -21,7 +21,7 @@ EXTRAS = shared_recipe.EXTRAS | {
 
 
 def defaults(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
-    """With few classes these are XGBoost's own, but for the cap on a step."""
+    """Return the defaults. With few classes they are XGBoost's, but for the cap on a step."""
     has_few = problem.n_classes < FEWEST_CLASSES_TO_SHARE
     return {
         # From 3.5 on the Hessian is |p - y|, so no leaf's value passes the learning rate.

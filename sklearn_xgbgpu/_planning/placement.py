@@ -15,7 +15,7 @@ class Piece(NamedTuple):
 
 
 def split_evenly(row_counts: Sequence[int], n_ranks: int) -> list[list[Piece]]:
-    """Consecutive runs of rows that differ in length by one at most.
+    """Cut the rows into consecutive runs that differ in length by one at most.
 
     The split depends on the row counts alone. If it followed where partitions happen to lie, the
     quantile sketch, and so the model, would differ between identical fits.
@@ -49,7 +49,7 @@ def assign_runs(
 
 
 def match_workers(shards: list[list[Piece]], holders: Sequence[Collection[int]]) -> list[int]:
-    """For each rank its worker, such that the most rows are already where they are needed."""
+    """Give each rank a worker, such that the most rows are already where they are needed."""
     rows_in_place = 0.5 * np.eye(len(shards)) / len(shards)  # ties keep the workers' order
     for rank, pieces in enumerate(shards):
         for piece in pieces:

@@ -166,8 +166,8 @@ def _marks(distinct: np.ndarray, ranks: np.ndarray, labels: np.ndarray) -> dict[
     for label in np.flatnonzero(worth.max(axis=1) >= _LEAST_WORTH).tolist():
         best = worth[label].argmax()
         cuts = end_ranks[label, low[best]], end_ranks[label, high[best]] + 1
-        edges = [float(distinct[at - 1 : at + 1].mean()) for at in cuts if 0 < at < len(distinct)]
-        marks[label] = _Mark(worth[label, best], edges)
+        pairs = (distinct[at - 1 : at + 1] for at in cuts if 0 < at < len(distinct))
+        marks[label] = _Mark(worth[label, best], [float(pair.mean(dtype=float)) for pair in pairs])
     return marks
 
 

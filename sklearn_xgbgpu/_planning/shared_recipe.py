@@ -28,9 +28,10 @@ FEWEST_WORKING_ROWS, _FEWEST_ROWS_A_CLASS = 20_000, 25
 
 
 def defaults(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Where a few features decide, they do so by interactions, which need large, bold trees.
+    """Size the trees by how many features count.
 
-    Where many do, their evidence adds up, and small, cautious trees gather it better.
+    Where a few decide, they do so by interactions, which need large, bold trees. Where many do,
+    their evidence adds up, and small, cautious trees gather it better.
     """
     n_rows, relevance = problem.n_rows, problem.relevance
     n_effective, affordable = relevance.n_effective, max(64, _MOST_LEAF_VALUES // problem.n_classes)
@@ -76,7 +77,7 @@ def completed(params: dict[str, Any], intercept: np.ndarray) -> dict[str, Any]:
 
 
 def working_sizes(shape: Shape) -> tuple[int, ...]:
-    """The steps are coarse, so that a small change in free memory seldom changes the model."""
+    """List coarse steps, so that a small change in free memory seldom changes the model."""
     if shape.params["subsample"] != "auto" or shape.is_sparse:
         return ()
     if resumed := shape.params["working_rows"]:

@@ -17,7 +17,7 @@ def format_size(n_bytes: float) -> str:
 
 
 def parse_size(size: Any, what: str) -> float:
-    """Bytes, or text such as "22GiB" (powers of 1024) or "24GB" (powers of 1000)."""
+    """Read bytes, or text such as "22GiB" (powers of 1024) or "24GB" (powers of 1000)."""
     n_bytes = size
     if isinstance(size, str) and (found := re.fullmatch(r"([\d.]+) *([KMGT])(i?)B", size, re.I)):
         base = 1024 if found[3] else 1000

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from clusters import on
 from helpers import FailsAt, KeepLast, classifier, make_arrays, make_shops, resumable_sampling
 from hypothesis import given
 from hypothesis import strategies as st
@@ -137,6 +138,14 @@ def test_a_fit_resumes_exactly_between_two_markers(tmp_path, monkeypatch):
         model.fit(X, y)
     model.set_params(early_stopping=KeepLast()).fit(X, y)
     np.testing.assert_array_equal(model.predict_proba(X), whole.predict_proba(X))
+
+
+@on("dask")
+def test_markers_work_when_one_rank_has_all_their_rows(cluster):
+    model = classifier(n_estimators=14, backend=cluster.backend())
+    model.fit(*with_marked_classes(1500, 10, seed=0))
+    assert len(model.rows_per_worker_) == 2
+    assert_finds_the_marked_classes(model.set_params(backend="local"))
 
 
 def test_markers_work_on_a_gpu(card):

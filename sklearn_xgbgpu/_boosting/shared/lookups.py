@@ -39,7 +39,7 @@ class Lookups:
         self._credit[self._credit.argmax()] -= 1
 
     def grow(self, rows: RowsByClass, importance: Any, gradient: Any, hessian: Any) -> Tree:
-        """Categories of little `importance` share a leaf with their neighbours in the alphabet.
+        """Build a tree in which categories of little `importance` share their neighbours' leaf.
 
         The three arrays are (rows,). `gradient` and `hessian` only give the splits their gains.
         """
@@ -59,7 +59,7 @@ class Lookups:
 
 
 def interval_edges(importance: np.ndarray, most_intervals: int) -> np.ndarray:
-    """The most important slots stand alone, and the slots between them are joined."""
+    """Return edges that let the most important slots stand alone, and join those between."""
     ranked = np.argsort(-importance, kind="stable")[: np.count_nonzero(importance)]
     candidates = np.concatenate(
         [[0, len(importance)], np.column_stack([ranked, ranked + 1]).ravel()]
