@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from ..._planning.relevance import Marker
 from ..._trees import document
 from ..._trees.tree import Tree
 from ..rows_by_class import LeafFinder, leaf_finder
@@ -47,6 +48,8 @@ class Shared:
         self._probabilities = Probabilities(inputs, self._set, shares)
         self._grower = Grower(inputs, self._set, params)
         self._lookups = Lookups(inputs.schema, params.lookup_leaves)
+        self._sizes = shares * self._set.n_all_rows
+        self._next_marker: Marker | None = None
         self._grower.rebin(self._importance())
         if inputs.earlier:
             self._replay(inputs.earlier)
@@ -57,7 +60,7 @@ class Shared:
             self._probabilities.sketched_gradients(),
         )
         is_lookup, residual_before = self._lookups.is_due, self._probabilities.mean_residual
-        if marker := marker_due(self._params, round_index):
+        if marker := self._next_marker:
             tree = marker_tree(marker, self._params.lookup_leaves, rows, gradient, hessian)
         elif is_lookup:
             tree = self._lookups.grow(rows, self._importance(), gradient, hessian)
@@ -91,7 +94,7 @@ class Shared:
 
     def _sum_in(self, tree: Tree) -> tuple[LeafFinder, GradientSums]:
         """Sum the gradients in the tree's leaves, and learn from it what the next should be."""
-        if marker_due(self._params, round_index := len(self._trees)):
+        if self._next_marker:
             pass  # it was not chosen by its gain
         elif self._lookups.is_due:
             self._lookups.spend_credit()
@@ -99,9 +102,10 @@ class Shared:
             self._lookups.earn_credit(tree)
             self._grower.features.learn_from(tree, self._probabilities.mean_residual)
         find_leaves = leaf_finder(tree, self._device, self._schema.is_sparse)
-        return find_leaves, self._probabilities.update_and_sum(
-            find_leaves, tree.n_leaves, round_index
-        )
+        index = len(self._trees)
+        sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, index)
+        self._next_marker = marker_due(self._params, index + 1, sums, self._sizes, self._device)
+        return find_leaves, sums
 
     def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
         """`values` is leaves x classes, in margins. Training rows get them in the next pass."""

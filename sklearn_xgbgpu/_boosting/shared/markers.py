@@ -17,15 +17,22 @@ from ..rows_by_class import RowsByClass
 from .hyperparameters import Hyperparameters
 from .leaves import LARGEST_VALUE, GradientSums
 
-# By then a class that needs no help has been learned in part, and takes a smaller step.
-_FIRST_ROUND = 6
+# By then the searched trees have shown which classes they learn by themselves.
+_FIRST_ROUND, _RESIDUAL_OF_THE_LEARNED = 6, 0.75
 
 
-def marker_due(params: Hyperparameters, round_index: int) -> Marker | None:
-    """Return the round's marker, if it has one. They take every other round until each had one."""
+def marker_due(
+    params: Hyperparameters, round_index: int, sums: GradientSums, sizes: np.ndarray, device: Device
+) -> Marker | None:
+    """Return the marker whose turn this round is, unless its classes are being learned.
+
+    `sums` are of the round before, and `sizes` the classes' weights in the same unit.
+    """
     index, is_between = divmod(round_index - _FIRST_ROUND, 2)
-    is_due = params.lookup_leaves and not is_between and 0 <= index < len(params.markers)
-    return params.markers[index] if is_due else None
+    if is_between or not params.lookup_leaves or not 0 <= index < len(params.markers):
+        return None
+    marker, residuals = params.markers[index], device.to_host(sums.negative).sum(axis=0) / sizes
+    return marker if residuals[marker["classes"]].max() > _RESIDUAL_OF_THE_LEARNED else None
 
 
 def marker_tree(
