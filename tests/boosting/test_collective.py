@@ -21,6 +21,9 @@ from sklearn_xgbgpu._utils import xgboost_version
 # Few values, so that any number of ranks finds the same bins.
 X, Y = make_arrays(2400)
 X = X.round()
+# Exact copies of a row count once.
+_N_DISTINCT = len(np.unique(np.column_stack([X, Y]) + 0.0, axis=0))
+HALVES = [_N_DISTINCT // 2, -(-_N_DISTINCT // 2)]
 
 
 class EveryRound(FitCallback):
@@ -50,7 +53,8 @@ def test_checkpoints_and_a_users_xgboost_leave_the_other_ranks_alone(cluster, st
     arguments = {"strategy": strategy, "early_stopping": UsesXGBoost()}
     callback = EveryRound()
     two = fit(cluster.backend(), 2, [callback], checkpoint_dir=tmp_path, **arguments)
-    assert callback.rounds[:6] == list(range(6)) and two.rows_per_worker_ == [1200, 1200]
+    assert callback.rounds[:6] == list(range(6))
+    assert two.rows_per_worker_ == HALVES
     one = fit("local", 1, **arguments)
     np.testing.assert_array_equal(two.predict(X), one.predict(X))
     np.testing.assert_allclose(two.predict_proba(X), one.predict_proba(X), atol=1e-5)
@@ -65,8 +69,8 @@ def corrupt_rank_one(fault, dask_worker):
     }[fault]
     original, calls = getattr(owner, name), []
 
-    def faulty(*arguments):
-        calls.append(result := original(*arguments))
+    def faulty(*arguments, **options):
+        calls.append(result := original(*arguments, **options))
         if xgboost.collective.get_rank() == 1 and len(calls) >= 2 + (name != "update"):
             if name == "update":
                 arguments[0].set_param("learning_rate", 0.31)
@@ -157,7 +161,7 @@ def test_ranks_that_wait_in_nccl_hold_up_neither_the_fit_nor_the_next(cluster, f
     cluster.client.run(plug_in_a_card_with_nccl, fault)
     with pytest.raises((ValueError, RuntimeError), match=rf"\(rank 1\).*{message}"):
         fit(cluster.backend(max_restarts=0), 2, strategy="shared", device="cuda")
-    assert fit(cluster.backend(), 2).rows_per_worker_ == [1200, 1200]
+    assert fit(cluster.backend(), 2).rows_per_worker_ == HALVES
     assert not before & set(cluster.client.run(os.getpid).values())
 
 

@@ -240,7 +240,8 @@ def test_two_ranks_on_stand_ins_give_one_ranks_model(cluster, strategy):
         two = classifier(backend=cluster.backend(), **arguments).fit(rows, "label", X_val=val)
     finally:
         cluster.client.run(lambda dask_worker: dask_worker.card.__exit__(None, None, None))
-    assert (two.device_, two.rows_per_worker_) == ("cuda", [1000, 1000])
+    [n_rows] = one.rows_per_worker_
+    assert (two.device_, two.rows_per_worker_) == ("cuda", [n_rows // 2, -(-n_rows // 2)])
     np.testing.assert_allclose(two.history_["log_loss"], one.history_["log_loss"], rtol=1e-3)
 
 
