@@ -23,11 +23,14 @@ BY_TIME, BY_GROUP = "validation_by_time", "validation_by_group"
 SAMPLED_ROWS = 2**18
 # A date with fewer days than this orders the rows too coarsely.
 _FEWEST_DAYS = 8
-# Half of an ID's rows share their value with fewer rows than this, and hardly any value has this
-# share of all rows. The commonest merchants have far more.
-_MOST_ROWS_AN_ID, _LARGEST_SHARE_OF_AN_ID = 32, 0.005
 # A value recurs if its rows span this share of the table's time, and an ID's seldom do.
 _SHORTEST_SPAN, _MOST_RECURRING = 0.05, 0.2
+# A column of fewer values is no ID. Nor, without a date or groups, is one that is seldom new.
+_FEWEST_IDS, _LEAST_NEW_IDS = 64, 0.1
+# The commonest merchants have more than this share of the rows, and hardly any ID does.
+_LARGEST_SHARE = 0.005
+# Of an ID's repeated rows, the share that has the class of the value's first.
+_LEAST_PURITY = 0.95
 
 
 @dataclass(frozen=True)
@@ -73,41 +76,44 @@ class Key:
         return values.as_numbers(array).astype(np.float64)
 
 
-def find_ids(session: Session, spool: Spool, profile: Profile, key: Key) -> list[str]:
+def find_ids(session: Session, spool: Spool, profile: Profile, key: Key) -> dict[str, bool]:
     """Find the columns whose values repeat only among rows that go together, as an invoice's do.
 
-    Such a value tells the class of its own rows, and nothing about later ones.
+    Such a value says nothing about later rows. Each comes with whether its rows share their class.
     """
-    found = []
+    found, n_rows = {}, profile.n_rows
     for name, column in profile.columns.items():
         counts = np.sort(column.counts)
-        if (
-            column.is_date
-            or column.named_as == "categories"
-            or counts[counts > 1].sum() < 0.05 * profile.n_rows
-        ):
+        is_often_new = len(counts) >= _LEAST_NEW_IDS * n_rows
+        if column.is_date or column.named_as == "categories" or len(counts) < _FEWEST_IDS:
             continue
-        middle = counts[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
-        # The two commonest may stand for "none".
-        is_flat = len(counts) > 2 and counts[-3] < _LARGEST_SHARE_OF_AN_ID * profile.n_rows
-        if middle <= _MOST_ROWS_AN_ID and is_flat and not _recurs(session, spool, name, key):
-            found.append(name)
+        if counts[counts > 1].sum() < 0.05 * n_rows or not (key.name or is_often_new):
+            continue
+        recurring, purity = _repeats(session, spool, name, key)
+        # A file may be sorted by merchant. The two commonest values may stand for "none".
+        is_local = recurring < _MOST_RECURRING and (
+            key.name or counts[-3] < _LARGEST_SHARE * n_rows
+        )
+        if is_local or (purity >= _LEAST_PURITY and is_often_new and not key.name):
+            found[name] = purity >= _LEAST_PURITY
     return found
 
 
-def _recurs(session: Session, spool: Spool, name: str, key: Key) -> bool:
+def _repeats(session: Session, spool: Spool, name: str, key: Key) -> tuple[float, float]:
+    """Measure the shares of the repeated rows whose value recurs, and that keep to its class."""
     rate = SAMPLED_ROWS / len(spool)
 
-    def of_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    def of_block(block: Block) -> list[np.ndarray]:
         hashes = value_hashes(block.column(name))
         is_drawn = (hashes > 0) & (uniform(hashes) < rate)  # all rows of some values
-        return hashes[is_drawn], key.of(block)[is_drawn]
+        return [each[is_drawn] for each in (hashes, key.of(block), block.codes)]
 
-    hashes, keys = spool.gather(session, of_block)
-    by_value = pd.Series(keys).groupby(hashes).agg(["count", "min", "max"])
-    by_value = by_value[by_value["count"] > 1]
-    if by_value.empty:
-        return True
-    span = np.ptp(np.nanquantile(keys, [0.02, 0.98]))
-    recurs = by_value["max"] - by_value["min"] > (key.by == BY_TIME) * _SHORTEST_SPAN * span
-    return bool(np.average(recurs, weights=by_value["count"]) > _MOST_RECURRING)
+    hashes, keys, codes = spool.gather(session, of_block)
+    groups = pd.DataFrame({"key": keys, "code": codes}).groupby(hashes, sort=False)
+    if not (repeats := groups.size() - 1).any() or np.isnan(keys).all():
+        return 1.0, 0.0
+    span = np.ptp(np.nanquantile(keys, [0.02, 0.98])) * (key.by == BY_TIME)
+    recurs = groups["key"].max() - groups["key"].min() > _SHORTEST_SPAN * span
+    n_unlike = np.count_nonzero(codes != groups["code"].transform("first"))
+    # The largest value may stand for "none", so each counts for a few rows at most.
+    return np.average(recurs, weights=repeats.clip(0, 32)), 1 - n_unlike / repeats.sum()

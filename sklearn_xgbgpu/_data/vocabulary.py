@@ -5,12 +5,11 @@ like a good split, even on noise, and it is slow. Such a column is given to XGBo
 instead: its alphabetical position, and its positions when sorted by the classes that it favours.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
+from scipy import sparse
 
 from sklearn_xgbgpu_connectors.source import Source
 
@@ -19,11 +18,10 @@ from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
 from . import values
 from .block import Block
 from .kinds import column_for
-from .kinds.categories import FEWEST_ROWS_A_CATEGORY, Category, RankedCategory
+from .kinds.categories import FEWEST_ROWS_A_CATEGORY, Category, Identifier, RankedCategory
 from .kinds.column import Column, Groups, Ignored, Number
 from .profile import MANY_CATEGORIES, Profile
 from .spool import Spool
-from .value_counts import ValueCounts
 
 # Without splits on sets, a few thresholds can still single out any of this many categories.
 FEW_CATEGORIES = 32
@@ -33,56 +31,58 @@ def column_names(source: Source, features: Sequence[str]) -> list[str]:
     return list(map(str, range(source.matrix_width))) if source.matrix_width else list(features)
 
 
-def plain_columns(names: Sequence[str], profile: Profile, ids: Collection[str]) -> list[Column]:
-    """Give each column its kind, with no ranks yet. A sparse matrix's have no profile."""
-    if not profile.columns:
+def plain_columns(names: Sequence[str], profile: Profile, ids: Mapping[str, bool]) -> list[Column]:
+    """Give each column its kind, with no ranks yet. `ids` is from `find_ids`."""
+    if not profile.columns:  # a sparse matrix
         return [Number(name, values.NUMBER) for name in names]
-    known: dict[Any, Column] = {name: Ignored(name) for name in ids}
-    known[profile.roles.groups] = Groups(str(profile.roles.groups))
-    return [known.get(name) or column_for(name, profile.columns[name]) for name in names]
+    columns = {name: column_for(name, profile.columns[name]) for name in names}
+    for name, is_pure in ids.items():
+        column, columns[name] = columns[name], Ignored(name)
+        if is_pure and isinstance(column, Category) and not profile.columns[name].has_words:
+            columns[name] = Identifier(name, column.family, column.categories, is_open=True)
+    return [Groups(name) if name == profile.roles.groups else columns[name] for name in names]
 
 
 def with_ranks(
     session: Session, training: Spool, columns: Sequence[Column], has_category_splits: bool
 ) -> tuple[Column, ...]:
     """Rank the columns of many categories, by the classes of their training rows."""
-    most, n_classes = (
-        MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES,
-        len(training.classes),
-    )
+    most = MANY_CATEGORIES if has_category_splits else FEW_CATEGORIES
     large = {
-        position: column
-        for position, column in enumerate(columns)
-        if isinstance(column, Category) and len(column.categories) > most
+        at: c for at, c in enumerate(columns) if type(c) is Category and len(c.categories) > most
     }
+    prefers_sets = has_category_splits and len(training.classes) < FEWEST_CLASSES_TO_SHARE
+    pairs = count_pairs(session, training, large)
+    return tuple(
+        _ranked(large[at], pairs[at].tocoo(), prefers_sets) if at in large else column
+        for at, column in enumerate(columns)
+    )
 
-    def count(block: Block) -> dict[int, ValueCounts]:
-        pairs = {position: ValueCounts() for position in large}
-        for position, column in large.items():
+
+def count_pairs(
+    session: Session, spool: Spool, columns: Mapping[int, Category]
+) -> dict[int, sparse.csr_array]:
+    """Count, for the columns at these positions, the rows with weight by category and class."""
+
+    def count(block: Block) -> dict[int, sparse.csr_array]:
+        found = {}
+        for position, column in columns.items():
             category = column.encode(block.feature(position), block.where)
-            counts = (block.weights > 0) & ~np.isnan(category)
-            keys = category[counts].astype(np.int64) * n_classes + block.codes[counts]
-            pairs[position].add(pa.array(keys))
-        return pairs
+            counts = (block.weights > 0) & (category >= 0)
+            cells = category[counts].astype(np.int32), block.codes[counts]
+            shape = len(column.categories), len(spool.classes)
+            found[position] = sparse.csr_array((np.ones(counts.sum()), cells), shape)
+        return found
 
-    def merge(
-        first: dict[int, ValueCounts], more: dict[int, ValueCounts]
-    ) -> dict[int, ValueCounts]:
-        for position, pairs in more.items():
-            first[position].update(pairs)
-        return first
-
-    counted = training.reduce(session, count, merge) if large else {}
-    prefers_sets = has_category_splits and n_classes < FEWEST_CLASSES_TO_SHARE
-    ranked = {
-        at: _ranked(large[at], pairs, n_classes, prefers_sets) for at, pairs in counted.items()
-    }
-    return tuple(ranked.get(position, column) for position, column in enumerate(columns))
+    if not columns:
+        return {}
+    return spool.reduce(
+        session, count, lambda first, more: {at: first[at] + more[at] for at in first}
+    )
 
 
-def _ranked(column: Category, pairs: ValueCounts, n_classes: int, prefers_sets: bool) -> Column:
-    keys, counts = pairs.sorted()
-    category, code = np.divmod(keys.cast(pa.int64()).to_numpy(), n_classes)
+def _ranked(column: Category, pairs: sparse.coo_array, prefers_sets: bool) -> Column:
+    category, code, counts, n_classes = pairs.row, pairs.col, pairs.data, pairs.shape[1]
     rows = np.bincount(category, counts, len(column.categories))
     kept = np.flatnonzero(rows >= FEWEST_ROWS_A_CATEGORY)
     if not len(kept):

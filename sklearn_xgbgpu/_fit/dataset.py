@@ -9,6 +9,7 @@ from .._data import classes
 from .._data.block import Block, class_rates
 from .._data.digests import Digests, digests_of
 from .._data.keys import BY_TIME
+from .._data.kinds.categories import RankedCategory
 from .._data.matching import matched
 from .._data.profile import Profile
 from .._data.schema import Schema
@@ -25,6 +26,8 @@ from .table import Split, Table
 
 # The sample that the defaults follow.
 _MOST_ROWS, _MOST_VALUES = 2**15, 2**22
+# Trees must have seen a strong column fail, or they have no answer when it is empty or new.
+_HIDDEN_SHARE, _FEWEST_ROWS_TO_HIDE = 0.08, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,15 +88,18 @@ class Dataset:
 
     @property
     def hidden_shares(self) -> dict[int, float]:
-        return hidden_shares(self)
+        """By position, the share of the rows in which the trees must do without a column."""
+        strong = [
+            position
+            for position, column in enumerate(self.schema.columns)
+            if isinstance(column, RankedCategory) or column.name in self.text_columns
+        ]
+        can_spare = self.n_rows >= _FEWEST_ROWS_TO_HIDE and len(self.training.roles.features) > 1
+        return dict.fromkeys(strong, _HIDDEN_SHARE) if can_spare else {}
 
     def digests(self, session: Session) -> list[Digests]:
         tables = filter(None, [self.split.table, self.scored])
         return [digests_of(session, table.spool, table.profile) for table in tables]
-
-
-def hidden_shares(data: Dataset) -> dict[int, float]:
-    return {}
 
 
 def make_dataset(

@@ -6,10 +6,11 @@ from typing import Any
 from .._backends.base import Job, Session
 from .._data.block import Block, class_rates
 from .._data.kinds import column as kinds
+from .._data.kinds.categories import Identifier
 from .._linear import start
 from .._linear.sample import Sample
 from .._linear.start import Candidate, LinearStart
-from .._linear.terms import Category, Term, Text, Vector
+from .._linear.terms import Category, Number, Term, Text, Vector
 from .._linear.tokens import MOST_BYTES
 from .dataset import Dataset
 from .origin import Origin
@@ -17,6 +18,8 @@ from .settings import Settings
 
 # What a row of the sample costs beside its tokens.
 _TOKENS_A_ROW = 32
+# More columns of numbers are left to the trees.
+_MOST_NUMBERS = 16
 
 
 def linear_start(
@@ -46,11 +49,19 @@ def _candidates(settings: Settings, data: Dataset) -> list[Candidate]:
             found.append(Candidate(Vector(column, column.width), position, is_required=True))
         if column.name in data.text_columns:
             found.append(Candidate(Text(column), position, is_required=is_named))
-        if category := data.schema.categories.get(position):
+        if (category := data.schema.categories.get(position)) and not isinstance(
+            category, Identifier
+        ):
             found.append(Candidate(Category(category), position, is_required=False))
     has_more = any(not isinstance(each.term, Category) for each in found)
-    has_large = any(each.is_large for each in found) and settings.text_features != ()
-    return found if has_more or has_large else []
+    if not has_more and (settings.text_features == () or not any(each.is_large for each in found)):
+        return []
+    numbers = [
+        Candidate(Number(column), position, is_required=False)
+        for position, column in enumerate(data.schema.columns)
+        if isinstance(column, kinds.Number)
+    ]
+    return found + numbers * (len(numbers) <= _MOST_NUMBERS)
 
 
 def _sample(
@@ -72,4 +83,4 @@ def _sample(
 
     rates = class_rates(data.class_rows, int(budget / a_row))
     ids, labels, weights, keys, *cells = data.training.gather(session, of_block, rates)
-    return Sample(ids, labels, weights, keys, cells, list(positions), data.hidden_shares)
+    return Sample(ids, labels, weights, keys, cells, list(positions))

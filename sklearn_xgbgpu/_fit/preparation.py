@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from scipy import sparse
+
 from sklearn_xgbgpu_connectors.views.view import View
 
 from .._linear.model import LinearModel
@@ -23,6 +25,7 @@ class Prepared:
     relevance: Relevance | None
     linear: LinearStart | None
     usual: list[dict[str, float]]
+    memories: dict[int, sparse.csr_array]
 
     @property
     def linear_model(self) -> LinearModel | None:

@@ -23,6 +23,7 @@ from .callbacks import Callbacks
 from .chance import warn_if_no_better_than_guessing
 from .checkpoints import Checkpoints
 from .dataset import make_dataset, screen
+from .identifiers import memories, with_memories
 from .inputs import Inputs
 from .linear_start import linear_start
 from .origin import Origin
@@ -196,7 +197,14 @@ class _Fit:
 
         linear = linear_start(session, settings, data, origin, budget)
         usual = drift_baseline(session, data, linear.model if linear else None, origin)
-        return Prepared(data=data, origin=origin, relevance=relevance, linear=linear, usual=usual)
+        return Prepared(
+            data=data,
+            origin=origin,
+            relevance=relevance,
+            linear=linear,
+            usual=usual,
+            memories=memories(session, data),
+        )
 
     def _train(self, reading: _Reading, prepared: Prepared) -> Model:
         settings, session, backend = self.settings, reading.session, reading.backend
@@ -215,11 +223,7 @@ class _Fit:
             f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}."
             + (f" The working set has {size:,} rows." if (size := plan.memory.working_rows) else "")
             + (f" The linear start reads {model.summary}." if model else "")
-            + (
-                f" The values of {data.split.ids} are IDs, and not learned."
-                if data.split.ids
-                else ""
-            ),
+            + (f" The values of {list(data.split.ids)} are IDs." if data.split.ids else ""),
             start.n_rounds,
             Tracked.of(start.policy).name,
         )
@@ -268,7 +272,8 @@ class _Fit:
                 "`memory_limit`. Raise it for more."
             )
         warn_if_no_better_than_guessing(result, data, task)
-        return calibrated(result, sample) if settings.calibration else result
+        result = calibrated(result, sample) if settings.calibration else result
+        return with_memories(result, prepared.memories)
 
     def _hear(
         self, task: TrainTask, to_model: Callable[[TrainingState], Model], message: Any

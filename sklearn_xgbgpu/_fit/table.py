@@ -17,7 +17,7 @@ from .._data.classes import ClassTotals, check_training_classes, distinct_labels
 from .._data.copies import merge_copies, row_hashes
 from .._data.holdout import Holdout, split_by_key
 from .._data.inputs import Input
-from .._data.keys import Key, find_ids
+from .._data.keys import BY_GROUP, Key, find_ids
 from .._data.profile import Profile
 from .._data.spool import Spool, read_once
 from .._planning import parameters
@@ -83,7 +83,7 @@ class Split:
     held_at_random, held_by_key : at most one of the two
     class_rows : (classes,), of `training`
     key : which rows go together
-    ids : the columns whose values repeat only among such rows
+    ids : from `find_ids`
     fingerprint : equal for equal training rows, in any order
     """
 
@@ -93,7 +93,7 @@ class Split:
     held_by_key: Table | None
     class_rows: np.ndarray
     key: Key
-    ids: list[str]
+    ids: dict[str, bool]
     fingerprint: str
 
 
@@ -118,17 +118,20 @@ def split_table(
     training, profile = table.spool, table.profile
     check_training_classes(training.classes, len(training), training.roles)
     key = named_key or Key.found_in(profile)
-    ids = find_ids(session, training, profile, key) if groups_rows else []
-    if ids and key.name is None:
-        warn(
-            f"Column {ids[0]!r} repeats its values only in neighbouring rows, as an invoice number "
-            "does, so the model will not learn them. If later rows will have the same values, "
-            "name it in `categorical_features`."
-        )
+    ids = find_ids(session, training, profile, key) if groups_rows else {}
+    id_name = next(iter(ids), None)
+    if id_name and key.name is None:
+        key = Key(BY_GROUP, id_name, settings.seed)
+        if not ids[id_name]:
+            warn(
+                f"Column {id_name!r} repeats its values only in neighbouring rows, as an invoice "
+                "number does, so the model will not learn them. If later rows will have the same "
+                "values, name it in `categorical_features`."
+            )
     class_rows = ClassTotals.of(profile.blocks, training.classes).rows
     holdout = fraction and not named_key and _holdout(settings, class_rows, was_held_out)
-    if holdout and ids:
-        training, at_random = holdout.split_by_id(session, training, ids[0])
+    if holdout and id_name:
+        training, at_random = holdout.split_by_id(session, training, id_name)
     elif holdout:
         training, at_random = holdout.split(session, training, profile)
 

@@ -31,7 +31,8 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
     if earlier is None:
         return Origin()
     record, classes = earlier.record, split.training.classes
-    is_same = record.fingerprint == split.fingerprint
+    # What a model remembers of IDs would give the held-out rows away.
+    is_same = record.fingerprint == split.fingerprint and not any(split.ids.values())
     changed = [
         name
         for name in _READING

@@ -58,8 +58,7 @@ class Folds:
         mean.data /= len(self.weights)
         mean.data[np.abs(mean.data) < _SMALLEST_WEIGHT / 4] = 0
         mean.eliminate_zeros()
-        values = mean.data.astype(np.float16).astype(np.float32)
-        return Weights(values, mean.indices.astype(np.uint16), mean.indptr.astype(np.int64))
+        return Weights.of(mean)
 
 
 @dataclass(frozen=True)

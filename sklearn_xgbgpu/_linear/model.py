@@ -24,6 +24,12 @@ class Weights(NamedTuple):
     classes: np.ndarray
     edges: np.ndarray
 
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Weights":
+        """Take a matrix's values, rounded as a model file will round them."""
+        values = matrix.data.astype(np.float32).astype(np.float16).astype(np.float32)
+        return cls(values, matrix.indices.astype(np.uint16), matrix.indptr.astype(np.int64))
+
     def matrix(self, n_classes: int) -> sparse.csr_array:
         return sparse.csr_array(tuple(self), shape=(len(self.edges) - 1, n_classes))
 

@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from .._data.block import class_rates, uniform
 
+# Of the steps, for each column. The others learn to stand in when it is empty or new.
+_HIDDEN_SHARE = 0.25
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -18,7 +21,6 @@ class Sample:
     ids : their rising positions among all training rows
     keys : which of them go together, from `Key.of`
     cells, positions : for each term, its cells and its column's position
-    hidden_shares : by position, the share of the steps that do without a column
     """
 
     ids: np.ndarray
@@ -27,7 +29,6 @@ class Sample:
     keys: np.ndarray
     cells: list[pa.Array]
     positions: list[int]
-    hidden_shares: dict[int, float]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -35,9 +36,8 @@ class Sample:
     @property
     def hidden(self) -> np.ndarray:
         """For `descend`. A lone column is never hidden, since nothing could stand in for it."""
-        shares = [self.hidden_shares.get(position, 0.0) for position in self.positions]
         is_second = np.diff(self.positions, prepend=-1) == 0
-        return np.where(is_second, -1.0, np.multiply(shares, len(set(self.positions)) > 1))
+        return np.where(is_second, -1.0, _HIDDEN_SHARE * (len(set(self.positions)) > 1))
 
     def of_terms(self, indices: Sequence[int]) -> "Sample":
         cells, positions = ([each[at] for at in indices] for each in (self.cells, self.positions))

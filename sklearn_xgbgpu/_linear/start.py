@@ -19,7 +19,7 @@ from .bags import Bags
 from .folds import N_FOLDS, Folds, Trainer, epochs_for
 from .model import LinearModel, Weights, add_margins, first_tokens
 from .sample import Sample
-from .terms import Category, Term, Text
+from .terms import Category, Number, Term, Text
 
 # The share of the log loss that a text must save on held-out rows. Without a text or a vector,
 # categories must save far more, since the trees can use them too.
@@ -189,17 +189,18 @@ def _helpful(
         if candidates[index].is_required or not any(map(cells.equals, sample.cells[:index]))
     ]
     plain = [index for index in distinct if isinstance(candidates[index].term, Category)]
+    numbers = [index for index in distinct if isinstance(candidates[index].term, Number)]
     leading = [
         index
         for index in distinct
-        if index not in plain and (candidates[index].is_required or helps(index))
+        if index not in plain + numbers and (candidates[index].is_required or helps(index))
     ]
     if leading:
-        return sorted(leading + plain)
+        return sorted(leading + plain + numbers)
     if not any(candidates[index].is_large for index in plain):
         return []
     gain = sum(tried(plain, _ROWS_TO_TRY_CATEGORIES).gains)
-    return plain if gain >= _LEAST_GAIN_OF_CATEGORIES else []
+    return plain + numbers if gain >= _LEAST_GAIN_OF_CATEGORIES else []
 
 
 def _learn(

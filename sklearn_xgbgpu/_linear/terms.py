@@ -1,4 +1,4 @@
-"""How a column feeds the linear model: as text, as categories or as a vector.
+"""How a column feeds the linear model: as text, as categories, as a number or as a vector.
 
 A term is made for a column, `learned` from a sample of its `cells`, and then turns cells into bags.
 """
@@ -31,6 +31,7 @@ LARGEST_COMPONENT = 8
 _WILD = 10
 # About that of one token of a short text. With more, rare categories are learned by heart.
 CATEGORY_VALUE = 0.25
+_ROWS_AN_INTERVAL, _MOST_INTERVALS, _N_RUNS = 8, 4096, 32
 
 
 def _commonest(rows: np.ndarray, most: int) -> np.ndarray:
@@ -170,6 +171,49 @@ class Category:
 
 
 @dataclass(frozen=True)
+class Number:
+    """Two tokens: the number's interval, and a run of those. A recurring amount is like a name."""
+
+    kind: ClassVar[str] = "number"
+    column: Column
+    # The lowest value of each interval but the first.
+    edges: Sequence[float] = field(default=(), repr=False)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [""] * (len(self.edges) + 1 + _N_RUNS)
+
+    def cells(self, array: pa.Array, where: str) -> pa.Array:
+        return pa.array(np.asarray(self.column.encode(array, where), np.float32))
+
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Number", Bags]:
+        numbers = np.sort(cells.to_numpy())
+        numbers = numbers[~np.isnan(numbers)]
+        step = max(_ROWS_AN_INTERVAL, len(numbers) // max(min(most, _MOST_INTERVALS), 1))
+        term = replace(self, edges=np.unique(numbers[step::step]).tolist())
+        return term, term.bags(cells)
+
+    @cached_property
+    def by_interval(self) -> tuple[np.ndarray, Bags]:
+        """The edges, and the bag of each interval. An empty one for missing numbers comes last."""
+        n_intervals = len(self.edges) + 1
+        own = np.arange(n_intervals)
+        pairs = np.column_stack([own, n_intervals + own * _N_RUNS // n_intervals]).ravel()
+        sizes = np.append(np.full(n_intervals, 2), 0)
+        return np.array(self.edges, np.float32), Bags.of(
+            sizes, pairs, np.full(len(pairs), CATEGORY_VALUE), own
+        )
+
+    def bags(self, cells: pa.Array) -> Bags:
+        (edges, bags), numbers = self.by_interval, cells.to_numpy()
+        found = np.where(np.isnan(numbers), len(edges) + 1, edges.searchsorted(numbers, "right"))
+        return bags._replace(of_rows=found.astype(np.int32).reshape(-1, 1))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"edges": self.edges}
+
+
+@dataclass(frozen=True)
 class Vector:
     """A token for each component. Its value is standardised, and 0 where it is missing."""
 
@@ -230,5 +274,5 @@ class Vector:
         return {"width": self.width, "means": self.means, "deviations": self.deviations}
 
 
-Term = Text | Category | Vector
-KINDS: dict[str, Any] = {kind.kind: kind for kind in (Text, Category, Vector)}
+Term = Text | Category | Number | Vector
+KINDS: dict[str, Any] = {kind.kind: kind for kind in (Text, Category, Number, Vector)}

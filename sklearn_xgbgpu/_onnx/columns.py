@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._data import values
-from .._data.kinds.categories import Category, RankedCategory
+from .._data.kinds.categories import Category, Identifier, RankedCategory
 from .._data.kinds.column import Column, Ignored, Number
 from .._data.kinds.dates import Date
 from .._data.schema import Schema
@@ -86,6 +86,7 @@ _FEATURES: dict[type, Callable[[Graph, Any], Iterator[Value]]] = {
     Number: _number,
     Date: _date,
     Category: _category,
+    Identifier: _category,
     RankedCategory: _category,
 }
 

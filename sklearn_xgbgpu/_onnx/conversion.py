@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._data import values
 from .._linear.model import LinearModel
-from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, Category, Vector
+from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, Category, Number, Vector
 from .._model.model import Model, label_text
 from .._version import __version__
 from .columns import encode
@@ -64,6 +64,14 @@ def _linear_margins(
             by_code = sparse.coo_array((own.data, (rows, own.col)), (n_rows, linear.n_classes))
             codes = cells.replaced(cells.op("IsNaN"), np.float32(-1)).cast(INT64)
             yield _table(graph, by_code).op("Gather", codes) * np.float32(CATEGORY_VALUE)
+        elif isinstance(term, Number):
+            bounds, bags = term.by_interval
+            of_bags = sparse.csr_array(
+                (bags.values, bags.tokens, bags.edges), (len(bounds) + 2, own.shape[0])
+            )
+            yield _table(graph, (of_bags @ own).tocoo(), np.float32).op(
+                "Gather", _interval(cells, bounds)
+            )
         else:
             assert isinstance(term, Vector)
             means, deviations = np.array([term.means, term.deviations], np.float32)
@@ -73,11 +81,22 @@ def _linear_margins(
             yield (scores * np.float32(term.width**-0.5)).op("MatMul", _table(graph, own))
 
 
-def _table(graph: Graph, weights: sparse.coo_array) -> Value:
+def _interval(cells: Value, edges: np.ndarray) -> Value:
+    """Find each number's interval by bisection, as `Number.bags` does. NaN gets the one after."""
+    graph, numbers, n_steps = cells.graph, cells.cast(FLOAT), len(edges).bit_length()
+    padded = graph.constant(np.pad(edges, (1, 2**n_steps), constant_values=np.inf))
+    found = numbers.op("IsNaN").cast(INT64) * np.int64(len(edges) + 1)
+    for step in 2 ** np.arange(n_steps)[::-1]:
+        is_past = numbers.op("GreaterOrEqual", padded.op("Gather", found + step))
+        found += is_past.cast(INT64) * step
+    return found
+
+
+def _table(graph: Graph, weights: sparse.coo_array, kind: type = np.float16) -> Value:
     """Store weights sparse and in float16. A runtime makes it dense when it loads."""
     size, places = int(np.prod(weights.shape)), np.ravel_multi_index(weights.coords, weights.shape)
     indices = graph.constant(places.astype(np.min_scalar_type(size))).cast(INT64)
-    stored = graph.constant(weights.data.astype(np.float16)).cast(FLOAT)
+    stored = graph.constant(weights.data.astype(kind)).cast(FLOAT)
     zeros = graph.op("ConstantOfShape", [size])
     return zeros.op("ScatterElements", indices, stored).op("Reshape", weights.shape)
 

@@ -3,20 +3,14 @@
 from typing import Any
 
 from ..profile import ColumnProfile
-from .categories import Category, RankedCategory
+from .categories import Category, Identifier, RankedCategory
 from .column import Column, Groups, Ignored, Number, Text, Vector
 from .dates import Date
 
-# A column is of the first kind that claims it.
+# A column is of the first kind that claims it. Those after `Ignored` are given by a fit's steps.
 KINDS: tuple[type[Column], ...] = (
-    Vector,
-    Date,
-    Text,
-    Category,
-    RankedCategory,
-    Number,
-    Ignored,
-    Groups,
+    *(Vector, Date, Text, Category, Number, Ignored),
+    *(Groups, Identifier, RankedCategory),
 )
 
 

@@ -104,6 +104,23 @@ class Category(Column):
 
 
 @dataclass(frozen=True)
+class Identifier(Category):
+    """An ID whose rows share their class. The trees never see it, and the model remembers it."""
+
+    kind = "identifier"
+
+    @property
+    def missing(self) -> float:
+        return -1
+
+    def features(self, array: pa.Array, where: str) -> Iterable[np.ndarray]:
+        yield np.full(len(array), self.missing, np.float32)
+
+    def encode_cell(self, cell: Any) -> float | None:
+        return self.missing
+
+
+@dataclass(frozen=True)
 class RankedCategory(Category):
     """Too many categories for XGBoost to split on as they are. `vocabulary.py` ranks them.
 

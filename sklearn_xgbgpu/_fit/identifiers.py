@@ -1,0 +1,51 @@
+"""What a model remembers of an ID's values. It is added last, so it is zero for a new one."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from .._backends.base import Session
+from .._data.kinds.categories import Identifier
+from .._data.vocabulary import count_pairs
+from .._linear.model import LinearModel, Weights
+from .._linear.terms import CATEGORY_VALUE, Category
+from .._model.model import Model
+from .dataset import Dataset
+
+# Each of a value's rows raises the odds of its class by this much, which outweighs all else.
+_ODDS_A_ROW = 1e4
+
+
+def memories(session: Session, data: Dataset) -> dict[int, sparse.csr_array]:
+    """Make, for each `Identifier` by position, the weights of its values x classes."""
+    columns = {at: c for at, c in data.schema.categories.items() if isinstance(c, Identifier)}
+    rows = replace(data.split.table.spool, classes=data.schema.classes)
+    found = count_pairs(session, rows, columns)
+    for counts in found.values():
+        counts.data = np.rint(np.log1p(counts.data * _ODDS_A_ROW) / CATEGORY_VALUE)
+    return found
+
+
+def with_memories(model: Model, by_position: dict[int, sparse.csr_array]) -> Model:
+    """Add them to the model's linear terms, unless it has them from an earlier fit."""
+    n_classes = len(model.classes)
+    nothing = Weights.of(sparse.csr_array((0, n_classes)))
+    linear = first = model.linear or LinearModel((), (), (), nothing, n_classes, budget=0)
+    for position, weights in by_position.items():
+        term = Category(model.schema.categories[position], list(range(weights.shape[0])))
+        if not any(
+            isinstance(each, Category) and each.column is term.column for each in first.terms
+        ):
+            linear = replace(
+                linear,
+                terms=(*linear.terms, term),
+                positions=(*linear.positions, position),
+                gains=(*linear.gains, 0.0),
+                weights=Weights.of(
+                    sparse.vstack([linear.weights.matrix(n_classes), weights], "csr")
+                ),
+            )
+    return (
+        model if linear is first else Model.new(model.booster, model.schema, model.record, linear)
+    )
