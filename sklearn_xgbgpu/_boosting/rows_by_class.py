@@ -1,5 +1,6 @@
 """A rank's rows with a number for each class, and running the kernels over them."""
 
+import threading
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
 from typing import Any
@@ -36,15 +37,24 @@ class RowsByClass:
         Rows with margins give them up, and `start` is added to them in place.
         """
         self.device, self._block_rows = device, rows.block_rows
+        self._lock = threading.Lock()
         self._take_over(rows)
-        self.values: BlockStore = rows.margins.copy() if rows.margins else BlockStore(budget)
+        self._values = rows.margins.copy() if rows.margins else BlockStore(budget)
+        self._start = device.xp.asarray(start, np.float32)
         rows.margins.close()
-        for values in self.values:
-            values += device.xp.asarray(start, np.float32)
-        for block in range(len(self.values), len(self.features)):
-            values = device.xp.empty((len(rows.labels[rows.span(block)]), len(start)), np.float32)
-            values[:] = device.xp.asarray(start, np.float32)
-            self.values.append(values)
+        for values in self._values:
+            values += self._start
+        self._unfilled = [len(rows.labels[span]) for span in rows.spans()][len(self._values) :]
+
+    @property
+    def values(self) -> BlockStore:
+        """Allocated when they are first needed, which for `shared` is after its first tree."""
+        with self._lock:
+            while self._unfilled:
+                values = self.device.xp.empty((self._unfilled.pop(0), len(self._start)), np.float32)
+                values[:] = self._start
+                self._values.append(values)
+        return self._values
 
     def _take_over(self, rows: Rows) -> None:
         self.features, self.labels, self.weights = rows.features, rows.labels, rows.weights
@@ -107,7 +117,8 @@ class RowsByClass:
 
     def close(self) -> None:
         self.features.close()
-        self.values.close()
+        self._unfilled = []
+        self._values.close()
 
 
 def leaf_finder(tree: Tree, device: Device, is_sparse: bool) -> LeafFinder:

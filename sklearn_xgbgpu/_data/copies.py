@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn_xgbgpu_connectors.frames import matrices
 
 from .._backends.base import Session
+from .._kernels.text import hash_spans
 from . import names, values, vectors
 from .block import Block, values_and_indices
 from .spool import Spool
@@ -49,8 +50,10 @@ def row_hashes(block: Block, exact: Collection[str]) -> np.ndarray:
 def value_hashes(array: pa.Array) -> np.ndarray:
     """Hash categories, alike for equal values of any type. A null gives 0."""
     distinct, indices = values_and_indices(array)
-    text = names.as_text(distinct).cast(pa.large_binary())
-    hashes = pd.util.hash_array(np.asarray(text.fill_null(b"")), categorize=False)
+    text = names.as_text(distinct)
+    _, offsets, data = (np.frombuffer(each or b"", np.uint8) for each in text.buffers())
+    edges = offsets[: len(offsets) // 8 * 8].view(np.int64)[text.offset :][: len(text) + 1]
+    hashes = pd.util.hash_array(hash_spans(data, np.column_stack([edges[:-1], edges[1:]])))
     return np.asarray(np.append(hashes * np.asarray(text.is_valid()), np.uint64(0))[indices])
 
 

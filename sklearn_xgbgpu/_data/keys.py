@@ -12,7 +12,7 @@ from sklearn_xgbgpu_connectors.errors import DataError
 
 from .._backends.base import Session
 from . import values
-from .block import Block, uniform
+from .block import Block
 from .copies import value_hashes
 from .kinds.dates import iso_dates
 from .profile import Profile
@@ -20,7 +20,7 @@ from .spool import Spool
 
 BY_TIME, BY_GROUP = "validation_by_time", "validation_by_group"
 # A cut is chosen, and a column is judged, on about this many rows.
-SAMPLED_ROWS = 2**18
+SAMPLED_ROWS, _ROWS_TO_JUDGE = 2**18, 2**16
 # A date with fewer days than this orders the rows too coarsely.
 _FEWEST_DAYS = 8
 # A value recurs if its rows span this share of the table's time, and an ID's seldom do.
@@ -101,12 +101,12 @@ def find_ids(session: Session, spool: Spool, profile: Profile, key: Key) -> dict
 
 def _repeats(session: Session, spool: Spool, name: str, key: Key) -> tuple[float, float]:
     """Measure the shares of the repeated rows whose value recurs, and that keep to its class."""
-    rate = SAMPLED_ROWS / len(spool)
+    rate = _ROWS_TO_JUDGE / len(spool)
 
     def of_block(block: Block) -> list[np.ndarray]:
         hashes = value_hashes(block.column(name))
-        is_drawn = (hashes > 0) & (uniform(hashes) < rate)  # all rows of some values
-        return [each[is_drawn] for each in (hashes, key.of(block), block.codes)]
+        is_drawn = (hashes > 0) & (hashes < rate * 2.0**64)  # all rows of some values
+        return [hashes[is_drawn], key.of(block)[is_drawn], block.codes[is_drawn]]
 
     hashes, keys, codes = spool.gather(session, of_block)
     groups = pd.DataFrame({"key": keys, "code": codes}).groupby(hashes, sort=False)

@@ -2,17 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 
 class ValueCounts:
     def __init__(self) -> None:
         self._tables: list[pa.Table] = []
         self._n_merged = 0
-
-    def add(self, values: pa.Array) -> None:
-        counted = pc.value_counts(values.drop_null())
-        self.add_counts(counted.field("values"), counted.field("counts"))
 
     def add_counts(self, values: pa.Array, counts: pa.Array) -> None:
         self._tables.append(pa.table({"value": values, "count": counts}))
@@ -44,6 +39,8 @@ class ValueCounts:
         return table["value"].combine_chunks(), table["count"].to_numpy()
 
     def _merge(self) -> pa.Table:
+        if len(self._tables) == 1 and self._n_merged:
+            return self._tables[0]
         table = pa.concat_tables(self._tables, promote_options="permissive")
         summed = table.group_by("value", use_threads=False).aggregate([("count", "sum")])
         self._tables = [summed.rename_columns({"count_sum": "count"})]

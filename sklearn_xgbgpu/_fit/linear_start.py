@@ -18,8 +18,8 @@ from .settings import Settings
 
 # What a row of the sample costs beside its tokens.
 _TOKENS_A_ROW = 32
-# More columns of numbers are left to the trees.
-_MOST_NUMBERS = 16
+# Of more columns of numbers the trees make better use, and the linear model only gets slower.
+_MOST_NUMBERS = 4
 
 
 def linear_start(

@@ -104,7 +104,7 @@ def find_tokens(chars: np.ndarray, n_texts: int) -> tuple[np.ndarray, np.ndarray
 
 @kernel
 def hash_spans(chars: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Hash each span with FNV-1a in 64 bits. No file holds these."""
+    """Hash each span with FNV-1a in 64 bits. A checkpoint's split by groups depends on it."""
     hashes = np.empty(len(spans), np.uint64)
     for index in range(len(spans)):
         bits = np.uint64(0xCBF29CE484222325)

@@ -32,7 +32,8 @@ class Probabilities:
         self._device, self._seed = inputs.device, inputs.params["seed"]
         self._set, self._shares = working, shares
         self._intercept, self._budget = inputs.intercept, inputs.budget
-        if working.rows.margins:
+        self._is_from_shares = not working.rows.margins
+        if not self._is_from_shares:
             self._begin(inputs.intercept)
             for margins in self.rows.values:
                 margins -= margins.max(axis=1, keepdims=True)
@@ -40,8 +41,7 @@ class Probabilities:
             self._normalise(round_index=-1)
         else:  # all rows have the same p, so no pass is needed
             self._begin(shares)
-            projection = self._projection(0)
-            self._sketch = working.by_label(np.float32(shares @ projection) - projection)
+            self._sketch_shares(0)
             self.mean_residual = max(float(shares @ (1 - shares)), 1e-9)
 
     def start_again(self, scan: Scan, round_index: int) -> None:
@@ -96,11 +96,27 @@ class Probabilities:
                 sums=sums,
             )
 
-        sums = rows.total(visit, (2, n_leaves, len(self._shares)))
+        if round_index == 0 and self._is_from_shares and not device.is_gpu:
+            sums = self._first_sums(n_leaves)
+        else:
+            sums = rows.total(visit, (2, n_leaves, len(self._shares)))
         sums = device.summed(sums) / self._set.mean_weight
         self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
         self.mean_residual = max(self._total_residual(sums[0]) / self._set.n_all_rows, 1e-9)
         return GradientSums(negative=sums[0], positive=sums[1])
+
+    def _first_sums(self, n_leaves: int) -> np.ndarray:
+        """Give what the pass would while p is still `shares`, without visiting rows x classes."""
+        rows, n_classes = self.rows, len(self._shares)
+        cells = rows.leaves * np.int64(n_classes) + rows.labels
+        own = np.bincount(cells, rows.weights, n_leaves * n_classes).reshape(n_leaves, n_classes)
+        self._sketch_shares(1)
+        others = np.maximum(own.sum(axis=1, keepdims=True) - own, 0)
+        return np.stack([own * (1 - self._shares), others * self._shares])
+
+    def _sketch_shares(self, round_index: int) -> None:
+        projection = self._projection(round_index)
+        self._sketch = self._set.by_label(np.float32(self._shares @ projection) - projection)
 
     def apply_later(self, values: Any) -> None:
         """Keep the last tree's leaves x classes, for the next pass to apply."""
