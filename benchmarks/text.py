@@ -168,7 +168,7 @@ def embed(options):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (embed, defaults, peers, workers, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="folder with the sets (see docs/benchmarks.md)")
+    parser.add_argument("data", help="folder with the sets (see docs/benchmark-data.md)")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[1:])
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--cap", type=int, default=300, help="CatBoost's seconds")

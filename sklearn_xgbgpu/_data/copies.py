@@ -17,6 +17,7 @@ from .._backends.base import Session
 from .._kernels.text import hash_spans
 from . import names, values, vectors
 from .block import Block, values_and_indices
+from .profile import Profile
 from .spool import Spool
 
 # The driver compares about this many rows at a time.
@@ -24,7 +25,7 @@ _ROWS_AT_ONCE = 2**22
 # A class with fewer distinct rows does not show whether rows repeat by chance.
 _FEWEST_TO_JUDGE = 20
 # A row that occurs over this many times as often as is usual in its class is a recurring event.
-_MOST_TIMES = 4
+_MOST_TIMES, _MOST_COPIES = 4, 2**16 - 1
 
 
 def row_hashes(block: Block, exact: Collection[str]) -> np.ndarray:
@@ -71,7 +72,7 @@ def _of_matrix(matrix: matrices.Matrix) -> np.ndarray:
     return np.diff(np.append(np.uint64(0), cells.cumsum())[matrix.indptr])
 
 
-def merge_copies(session: Session, spool: Spool, has_numbers: bool) -> Spool:
+def merge_copies(session: Session, spool: Spool, profile: Profile) -> Spool:
     """Keep the first of each row's copies, with their count as a factor on its weight."""
     n_shards, counts, most = -(-len(spool) // _ROWS_AT_ONCE), np.zeros(0, np.uint16), None
     for shard in range(n_shards):
@@ -82,7 +83,7 @@ def merge_copies(session: Session, spool: Spool, has_numbers: bool) -> Spool:
             return spool
         is_first = np.diff(np.maximum.accumulate(group), prepend=-1) > 0
         if most is None:
-            most = _most_copies(sizes, codes[is_first], len(spool.classes), has_numbers)
+            most = _most_copies(sizes, codes[is_first], len(spool.classes), profile)
             if not most.any():
                 return spool
             counts = np.ones(len(spool), np.uint16)
@@ -101,13 +102,14 @@ def _of_shard(shard: int, n_shards: int) -> Callable[[Block], tuple[np.ndarray, 
 
 
 def _most_copies(
-    sizes: np.ndarray, codes: np.ndarray, n_classes: int, has_numbers: bool
+    sizes: np.ndarray, codes: np.ndarray, n_classes: int, profile: Profile
 ) -> np.ndarray:
     """Find, by class, how often a row may occur and still be taken for copies of one.
 
     `sizes` and `codes` are of the distinct rows. Chance repeats some rows far more than others,
     while a join or an oversampler repeats all of a class's rows about equally.
     """
+    has_numbers = any(column.n_numbers for column in profile.columns.values())
     n_distinct = np.bincount(codes, minlength=n_classes)
     largest = sizes[codes == n_distinct.argmax()]
     base = np.bincount(largest).argmax()
@@ -115,7 +117,11 @@ def _most_copies(
     is_even = np.mean(largest == base) >= (0.5 if has_numbers else 0.75)
     if len(largest) < _FEWEST_TO_JUDGE or not is_even or (base > _MOST_TIMES and not has_numbers):
         return np.zeros(n_classes)
+    if any(column.is_date for column in profile.columns.values()):
+        return np.full(n_classes, _MOST_COPIES)  # what recurs does so on other days
     quartiles = pd.Series(sizes).groupby(codes).quantile(np.array([0.25, 0.5, 0.75])).unstack()
     low, middle, high = quartiles.reindex(range(n_classes), fill_value=1).to_numpy().T
-    usual = np.where((high <= 2 * low + 2) & (n_distinct >= _MOST_TIMES), middle, base)
-    return np.asarray(np.minimum(_MOST_TIMES * (np.maximum(usual, base) + 1), 2**16 - 1))
+    is_even, shows_it = high <= 2 * low + 2, n_distinct >= _MOST_TIMES
+    # A class of one rent is no sign of oversampling, unless larger classes have such signs.
+    usual = np.where(is_even & (shows_it | (is_even & shows_it & (low > base)).any()), middle, base)
+    return np.asarray(np.minimum(_MOST_TIMES * (np.maximum(usual, base) + 1), _MOST_COPIES))

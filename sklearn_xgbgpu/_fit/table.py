@@ -68,8 +68,7 @@ class Table:
         return replace(self, spool=replace(spool, classes=classes), profile=profile)
 
     def without_copies(self, session: Session) -> "Table":
-        has_numbers = any(column.n_numbers for column in self.profile.columns.values())
-        merged = merge_copies(session, self.spool, has_numbers)
+        merged = merge_copies(session, self.spool, self.profile)
         return self if merged is self.spool else self.of_rows(session, merged)
 
 

@@ -46,9 +46,9 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
     if (changed or not is_same) and np.minimum(
         before, now
     ).sum() >= _MOST_EARLIER_ROWS * before.sum():
-        cause = f"`{changed[0]}` has changed" if changed else "these are not the rows that it had"
+        cause = f"`{changed[0]}` has changed" if changed else "its model was not trained on just these rows"
         warn(
-            f"`warm_start` trains afresh on these rows alone, since {cause}. More trees would "
+            f"`warm_start` trains afresh on these rows, since {cause}. More trees would "
             "learn less, and `n_estimators` counts from 0."
             + f" {lost}, and drops them."
             * bool(absent)

@@ -60,8 +60,9 @@ def test_two_classes_are_stock_logistic_trees_in_a_softprob_model():
 
 
 @pytest.mark.parametrize("text_features", [[], ["card"]])
-def test_shared_leaves_match_a_plain_reference(text_features):
+def test_shared_leaves_match_a_plain_reference(text_features, monkeypatch):
     """Rebuilds every leaf value in NumPy, from nothing but XGBoost's leaf of each row."""
+    monkeypatch.setattr("sklearn_xgbgpu._fit.dataset._HIDDEN_SHARE", 0)
     frame = make_frame(9000)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(frame))
     rate, smoothing, limit = 0.4, 2.0, 1.5

@@ -16,7 +16,7 @@ def assert_same(model, other, rows=FRAME):
 
 def test_old_and_new_rows_give_the_fresh_model(strategy):
     model = classifier(strategy=strategy, warm_start=True).fit(OLD, "label")
-    with pytest.warns(XGBGPUWarning, match="trains afresh.*not the rows that it had"):
+    with pytest.warns(XGBGPUWarning, match="trains afresh.*not trained on just these rows"):
         model.fit(FRAME, "label")
     assert_same(model, classifier(strategy=strategy).fit(FRAME, "label"))
 

@@ -80,7 +80,7 @@ def test_training_rows_get_margins_from_weights_that_never_saw_them(monkeypatch)
         "margins",
         lambda *given: seen.append(margins(*given)) or seen[-1].copy(),
     )
-    model = classifier(n_estimators=1).fit(NOTES, "label")
+    model = classifier(n_estimators=1).fit(NOTES[["note", "label"]], "label")
     final = model.to_dmatrix(NOTES).get_base_margin().reshape(-1, 12)
     in_training, later = ((m.argmax(axis=1) == NOTES["label"]).mean() for m in (*seen, final))
     assert 0.44 < in_training < 0.56 and later > 0.7
@@ -115,7 +115,7 @@ def test_categories_feed_it_only_if_they_say_much():
         model = classifier(**arguments).fit(rows, "label")
         return bool(model.to_dmatrix(rows[:5]).get_base_margin().size)
 
-    weak = make_shops(3000)
+    weak = make_shops(3000).assign(amount=np.arange(3000))
     strong = weak.assign(label=weak["shop"].astype(int) % 20)
     assert has_margins(strong)
     assert not has_margins(weak) and not has_margins(strong, text_features=[])

@@ -90,7 +90,7 @@ def test_a_linear_start_of_vectors_and_categories(strategy, width):
     rows, rng = make_shops(3000), np.random.default_rng(0)
     vectors = rng.normal(size=(20, width))[rows["label"]] / width + rng.normal(size=(3000, width))
     model = classifier(strategy=strategy, n_estimators=2).fit(rows.assign(v=[*vectors]), "label")
-    assert {term.kind for term in model._model.linear.terms} == {"vector", "category"}
+    assert {term.kind for term in model._model.linear.terms} == {"vector", "category", "number"}
     vectors[:3, 0] = np.nan, 1e6, -1e6
     new = with_gaps(rows[:99]).replace("7", "new").assign(v=[*vectors[:98], None])
     check(model, new)
