@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import DataError
 
@@ -25,8 +26,10 @@ SAMPLED_ROWS, _ROWS_TO_JUDGE = 2**18, 2**16
 _FEWEST_DAYS = 8
 # A value recurs if its rows span this share of the table's time, and an ID's seldom do.
 _SHORTEST_SPAN, _MOST_RECURRING = 0.05, 0.2
-# A column of fewer values is no ID. Nor, without a date or groups, is one that is seldom new.
-_FEWEST_IDS, _LEAST_NEW_IDS = 64, 0.1
+# An ID has at least this many values, and this share of its rows repeat one.
+_FEWEST_IDS, _LEAST_REPEATED = 64, 0.05
+# Without a date or groups, it must have this many values a row, and half with this few rows.
+_LEAST_NEW_IDS, _USUAL_LINES = 0.1, 4
 # The commonest merchants have more than this share of the rows, and hardly any ID does.
 _LARGEST_SHARE = 0.005
 # Of an ID's repeated rows, the share that has the class of the value's first.
@@ -76,44 +79,70 @@ class Key:
         return values.as_numbers(array).astype(np.float64)
 
 
-def find_ids(session: Session, spool: Spool, profile: Profile, key: Key) -> dict[str, bool]:
+def find_ids(
+    session: Session, spool: Spool, profile: Profile, key: Key, may_remember: bool
+) -> dict[str, bool]:
     """Find the columns whose values repeat only among rows that go together, as an invoice's do.
 
-    Such a value says nothing about later rows. Each comes with whether its rows share their class.
+    Such a value says nothing about later rows. Each comes with whether the model is to remember
+    its values, which it does if their rows share their class.
     """
     found, n_rows = {}, profile.n_rows
     for name, column in profile.columns.items():
+        if column.is_date or column.named_as == "categories" or name == key.name:
+            continue
+        if key.name and column.is_integer and column.largest - column.smallest > n_rows:
+            repeats = _Repeats.of(session, spool, name, key)
+            if repeats.are_local and repeats.are_pure and not repeats.have_order:
+                found[name] = False
         counts = np.sort(column.counts)
-        is_often_new = len(counts) >= _LEAST_NEW_IDS * n_rows
-        if column.is_date or column.named_as == "categories" or len(counts) < _FEWEST_IDS:
+        if len(counts) < _FEWEST_IDS or counts[counts > 1].sum() < _LEAST_REPEATED * n_rows:
             continue
-        if counts[counts > 1].sum() < 0.05 * n_rows or not (key.name or is_often_new):
-            continue
-        recurring, purity = _repeats(session, spool, name, key)
-        # A file may be sorted by merchant. The two commonest values may stand for "none".
-        is_local = recurring < _MOST_RECURRING and (
-            key.name or counts[-3] < _LARGEST_SHARE * n_rows
-        )
-        if is_local or (purity >= _LEAST_PURITY and is_often_new and not key.name):
-            found[name] = purity >= _LEAST_PURITY
+        is_often_new = len(counts) >= _LEAST_NEW_IDS * n_rows and np.median(counts) <= _USUAL_LINES
+        if key.name or is_often_new:
+            repeats = _Repeats.of(session, spool, name, key)
+            # A file may be sorted by merchant. The two commonest values may stand for "none".
+            is_local = repeats.are_local and (key.name or counts[-3] < _LARGEST_SHARE * n_rows)
+            if is_local or (may_remember and repeats.are_pure and not key.name):
+                found[name] = may_remember and repeats.are_pure
     return found
 
 
-def _repeats(session: Session, spool: Spool, name: str, key: Key) -> tuple[float, float]:
-    """Measure the shares of the repeated rows whose value recurs, and that keep to its class."""
-    rate = _ROWS_TO_JUDGE / len(spool)
+@dataclass(frozen=True)
+class _Repeats:
+    """Whether a column's repeated values stay near by the key, and keep to one class.
 
-    def of_block(block: Block) -> list[np.ndarray]:
-        hashes = value_hashes(block.column(name))
-        is_drawn = (hashes > 0) & (hashes < rate * 2.0**64)  # all rows of some values
-        return [hashes[is_drawn], key.of(block)[is_drawn], block.codes[is_drawn]]
+    Numbers `have_order` if neighbouring values share their class more often than by chance.
+    """
 
-    hashes, keys, codes = spool.gather(session, of_block)
-    groups = pd.DataFrame({"key": keys, "code": codes}).groupby(hashes, sort=False)
-    if not (repeats := groups.size() - 1).any() or np.isnan(keys).all():
-        return 1.0, 0.0
-    span = np.ptp(np.nanquantile(keys, [0.02, 0.98])) * (key.by == BY_TIME)
-    recurs = groups["key"].max() - groups["key"].min() > _SHORTEST_SPAN * span
-    n_unlike = np.count_nonzero(codes != groups["code"].transform("first"))
-    # The largest value may stand for "none", so each counts for a few rows at most.
-    return np.average(recurs, weights=repeats.clip(0, 32)), 1 - n_unlike / repeats.sum()
+    are_local: bool = False
+    are_pure: bool = False
+    have_order: bool = False
+
+    @classmethod
+    def of(cls, session: Session, spool: Spool, name: str, key: Key) -> "_Repeats":
+        rate = _ROWS_TO_JUDGE / len(spool)
+
+        def of_block(block: Block) -> list[np.ndarray]:
+            if pa.types.is_integer((cells := block.column(name)).type):
+                found = np.asarray(cells.cast(pa.int64(), safe=False).fill_null(0))
+            else:
+                found = value_hashes(cells).view(np.int64)
+            is_drawn = (found != 0) & (uniform(found) < rate)  # all rows of some values
+            return [found[is_drawn], key.of(block)[is_drawn], block.codes[is_drawn]]
+
+        found, keys, codes = spool.gather(session, of_block)
+        groups = pd.DataFrame({"key": keys, "code": codes}).groupby(found)
+        repeats, firsts = groups.size() - 1, groups["code"].first().to_numpy()
+        if repeats.sum() <= _LEAST_REPEATED / 2 * len(found) or np.isnan(keys).all():
+            return cls()
+        span = np.ptp(np.nanquantile(keys, [0.02, 0.98])) * (key.by == BY_TIME)
+        recurs = groups["key"].max() - groups["key"].min() > _SHORTEST_SPAN * span
+        n_unlike = np.count_nonzero(codes != groups["code"].transform("first"))
+        by_chance = np.square(np.bincount(firsts)).sum() / len(firsts)
+        return cls(
+            # The largest value may stand for "none", so each counts for a few rows at most.
+            are_local=bool(np.average(recurs, weights=repeats.clip(0, 32)) < _MOST_RECURRING),
+            are_pure=bool(n_unlike <= (1 - _LEAST_PURITY) * repeats.sum()),
+            have_order=bool((np.diff(firsts) == 0).sum() > by_chance + 4 * by_chance**0.5),
+        )

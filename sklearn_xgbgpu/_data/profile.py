@@ -42,7 +42,7 @@ class ColumnProfile:
     is_uncounted : it is text with too many distinct values to go on counting them
     named_as : "text" or "categories", if the user has said what it is or what it is not
     date_families : of its batches: the family of dates, also in ISO 8601 text, or "" for neither
-    smallest, largest, n_numbers, has_times : of its numbers or dates
+    smallest, largest, n_numbers, has_times, is_integer : of its numbers or dates
     moments : the count, sum and sum of squares of a sample of those
     has_long_floats : its categories are floats that several integers round to
     n_texts, n_with_words, n_text_bytes : its cells that are not empty, of several words, their size
@@ -59,6 +59,7 @@ class ColumnProfile:
     largest: float = -np.inf
     n_numbers: int = 0
     has_times: bool = False
+    is_integer: bool = False
     moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
     has_long_floats: bool = False
     n_texts: int = 0
@@ -129,7 +130,13 @@ class ColumnProfile:
         self.smallest = min(self.smallest, other.smallest)
         self.largest = max(self.largest, other.largest)
         self.width = self.width or other.width
-        for name in ("date_families", "has_times", "has_long_floats", "has_printed_vector"):
+        for name in (
+            "date_families",
+            "has_times",
+            "is_integer",
+            "has_long_floats",
+            "has_printed_vector",
+        ):
             setattr(self, name, getattr(self, name) | getattr(other, name))
         for name in ("n_numbers", "moments", "n_texts", "n_with_words", "n_text_bytes"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
@@ -294,6 +301,7 @@ def _measure(column: ColumnProfile, array: pa.Array, name: str) -> None:
     if (position := values.first_infinite(extremes)) is not None:
         raise values.infinity_error(name, extremes[position], column.seen_in)
     column.smallest, column.largest = extremes
+    column.is_integer = pa.types.is_integer(array.type)
     column.n_numbers = len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
     if (family := values.family_of(array, name)) in _DATES:
         column.date_families = frozenset([str(family)])

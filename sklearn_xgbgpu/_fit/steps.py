@@ -271,7 +271,8 @@ class _Fit:
                 f"The fit ended after {len(state.history)} rounds, since more trees would pass "
                 "`memory_limit`. Raise it for more."
             )
-        warn_if_no_better_than_guessing(result, data, task)
+        if not prepared.memories:
+            warn_if_no_better_than_guessing(result, data, task)
         result = calibrated(result, sample) if settings.calibration else result
         return with_memories(result, prepared.memories)
 

@@ -117,7 +117,8 @@ def split_table(
     training, profile = table.spool, table.profile
     check_training_classes(training.classes, len(training), training.roles)
     key = named_key or Key.found_in(profile)
-    ids = find_ids(session, training, profile, key) if groups_rows else {}
+    may_remember = settings.text_features != ()  # or the user wants a plain booster
+    ids = find_ids(session, training, profile, key, may_remember) if groups_rows else {}
     id_name = next(iter(ids), None)
     if id_name and key.name is None:
         key = Key(BY_GROUP, id_name, settings.seed)

@@ -46,7 +46,11 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
     if (changed or not is_same) and np.minimum(
         before, now
     ).sum() >= _MOST_EARLIER_ROWS * before.sum():
-        cause = f"`{changed[0]}` has changed" if changed else "its model was not trained on just these rows"
+        cause = (
+            f"`{changed[0]}` has changed"
+            if changed
+            else "its model was not trained on just these rows"
+        )
         warn(
             f"`warm_start` trains afresh on these rows, since {cause}. More trees would "
             "learn less, and `n_estimators` counts from 0."

@@ -118,6 +118,7 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     """Rounds that search, look up, weigh thinning and thin. XGBoost's own traffic is not seen."""
     monkeypatch.setattr(working_set, "FEWEST_WORKING_ROWS", 500)
     monkeypatch.setattr(working_set, "_SAFE_RESIDUAL", 1.45)
+    monkeypatch.setattr("sklearn_xgbgpu._fit.dataset._HIDDEN_SHARE", 0)
     rounds, n_rows, n_classes, n_leaves = [], 12_000, 20, 32
 
     class Watch(KeepLast):

@@ -115,7 +115,7 @@ def test_categories_feed_it_only_if_they_say_much():
         model = classifier(**arguments).fit(rows, "label")
         return bool(model.to_dmatrix(rows[:5]).get_base_margin().size)
 
-    weak = make_shops(3000).assign(amount=np.arange(3000))
+    weak = make_shops(3000)
     strong = weak.assign(label=weak["shop"].astype(int) % 20)
     assert has_margins(strong)
     assert not has_margins(weak) and not has_margins(strong, text_features=[])

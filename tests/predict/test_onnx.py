@@ -85,6 +85,15 @@ def test_deep_splits_on_sets_of_categories():
     check(model, with_gaps(rows))
 
 
+def test_what_it_remembers_of_an_id():
+    rows = make_frame(900).assign(invoice=lambda r: r["label"] + (r.index // 25).astype(str))
+    rows["invoice"] = pd.factorize(rows["invoice"])[0]
+    rows = rows[["amount", "b", "invoice", "label"]].astype({"invoice": "category"})
+    model = classifier(n_estimators=2).fit(rows, "label")
+    assert model._model.schema.columns[2].kind == "identifier"
+    check(model, rows[:99].astype({"invoice": float}))
+
+
 @pytest.mark.parametrize(("strategy", "width"), [("per_class", 3), ("shared", 130)])
 def test_a_linear_start_of_vectors_and_categories(strategy, width):
     rows, rng = make_shops(3000), np.random.default_rng(0)
