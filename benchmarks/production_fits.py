@@ -1,7 +1,6 @@
-"""Validation by time, refit, and a warm start with new classes, on payments."""
+"""Validation by time, and refit, on payments."""
 
 import argparse
-import copy
 import time
 import warnings
 
@@ -49,33 +48,10 @@ def by_time(options):
             row(name, chosen, *(f"{figure:.3f}" for figure in figures), f"{seconds:.0f}")
 
 
-def warm_start(options):
-    train, val, test = load(options.data, "payments")
-    classes = np.unique(train["label"])
-    withheld = np.random.default_rng(0).choice(classes, 10, replace=False)
-    earlier = classifier(warm_start=True)
-    fitted(earlier, train[~train["label"].isin(withheld)], X_val=val)
-    n_kept = earlier.best_iteration_ + 1
-    header("Fit", "Rounds run", "Test recall", "Of the ten", "Accuracy", "Seconds")
-    for name, model in {
-        "fresh": classifier(),
-        "warm start": copy.deepcopy(earlier),
-        "warm start, one more round": earlier.set_params(n_estimators=n_kept + 1),
-    }.items():
-        seconds = fitted(model, train, X_val=val)
-        recall, accuracy = scores(model, test, classes)
-        figures = recall, scores(model, test, withheld)[0], accuracy
-        n_run = len(model.history_) - n_kept * model.warm_start
-        row(name, n_run, *(f"{figure:.3f}" for figure in figures), f"{seconds:.1f}")
-
-
 if __name__ == "__main__":
-    parts = {"time": by_time, "warm": warm_start}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help=DATA_HELP)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".* never occur in training")
     fitted(classifier(n_estimators=3), load(options.data, "payments")[1])  # loads the kernels
-    for part in options.parts:
-        parts[part](options)
+    by_time(options)

@@ -20,7 +20,7 @@ from peers import PEERS
 from threadpoolctl import threadpool_limits
 
 from sklearn_xgbgpu import XGBGPUClassifier
-from sklearn_xgbgpu._boosting.scoring import AUTO_CORRECTIONS
+from sklearn_xgbgpu._boosting.scorer import AUTO_CORRECTIONS
 
 # A setting is tried on this many training and validation rows, for this share of the cap.
 TRIAL_ROWS, TRIAL_SHARE = (20_000, 10_000), 0.1

@@ -138,12 +138,12 @@ PARTS_OF_A_FIT = {
     "XGBoost's splits": "xgboost/core.py boost",
     "finding each row's leaf": "_boosting/rows_by_class.py find_leaves",
     "leaf values": "shared/leaves.py leaf_values",
-    "validation scores": "_boosting/scoring.py score",
+    "validation scores": "_boosting/scorer.py score",
     "matrices": "shared/grower.py _build",
     "shedding rows": "shared/core.py _shed",
     "scans": "shared/core.py _redraw",
-    "profile": "_fit/profiling.py summarise",
-    "encoding": "_boosting/loading.py load",
+    "reading": "_data/spool.py read_once",
+    "encoding": "_boosting/loader.py load",
     "export": "shared/core.py export",
 }
 

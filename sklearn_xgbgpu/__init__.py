@@ -13,7 +13,7 @@ if typing.TYPE_CHECKING:
     from sklearn_xgbgpu_connectors.errors import ModelFileError as ModelFileError
     from sklearn_xgbgpu_connectors.errors import WorkerLostError as WorkerLostError
     from sklearn_xgbgpu_connectors.errors import XGBGPUWarning as XGBGPUWarning
-    from sklearn_xgbgpu_connectors.opening import open_source as open_source
+    from sklearn_xgbgpu_connectors.sources import open_source as open_source
 
     from ._backends.dask import DaskBackend as DaskBackend
     from ._backends.ray import RayBackend as RayBackend
@@ -29,10 +29,10 @@ if typing.TYPE_CHECKING:
     from ._plot.of_rows import PriorCorrectionDisplay as PriorCorrectionDisplay
     from ._plot.of_rows import RecallBySizeDisplay as RecallBySizeDisplay
     from ._stopping.metrics import ClassCounts as ClassCounts
+    from ._stopping.optuna_policy import OptunaPruning as OptunaPruning
     from ._stopping.policies import Patience as Patience
     from ._stopping.policies import StoppingPolicy as StoppingPolicy
     from ._stopping.policies import TimeBudget as TimeBudget
-    from ._stopping.pruning import OptunaPruning as OptunaPruning
 
 # Imported on first use, so that `xgbgpu --help` answers at once and `xgbgpu doctor` runs where
 # XGBoost does not load.
@@ -41,8 +41,8 @@ _NAMES = {
         "ArgumentError DataError DriftWarning MemoryPlanError ModelFileError WorkerLostError "
         "XGBGPUWarning"
     ),
-    "sklearn_xgbgpu_connectors.opening": "open_source",
-    "._backends.choosing": "DaskBackend RayBackend SparkBackend",
+    "sklearn_xgbgpu_connectors.sources": "open_source",
+    "._backends.choice": "DaskBackend RayBackend SparkBackend",
     "._estimator": "XGBGPUClassifier load_model",
     "._planning.memory": "plan_memory",
     "._planning.oom": "diagnose_oom",
@@ -52,7 +52,7 @@ _NAMES = {
     ),
     "._stopping.metrics": "ClassCounts",
     "._stopping.policies": "Patience StoppingPolicy TimeBudget",
-    "._stopping.pruning": "OptunaPruning",
+    "._stopping.optuna_policy": "OptunaPruning",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = [*sorted(_HOMES), "__version__"]

@@ -1,3 +1,3 @@
 """Released pickles name `OptunaPruning` here."""
 
-from ._stopping.pruning import OptunaPruning as OptunaPruning
+from ._stopping.optuna_policy import OptunaPruning as OptunaPruning

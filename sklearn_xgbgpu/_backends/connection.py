@@ -12,7 +12,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 from .._planning import devices
 from .._utils.text import one_line
 from .base import Backend, Job, Request, Session, Workspace, usable_workers
-from .choosing import SEVERAL_GPUS, choose_backend
+from .choice import SEVERAL_GPUS, choose_backend
 from .local import LocalBackend, local_session
 from .ray import RayBackend
 

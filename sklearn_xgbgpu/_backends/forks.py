@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from sklearn_xgbgpu_connectors.frames import internals
+from sklearn_xgbgpu_connectors.frames import engine_internals
 from sklearn_xgbgpu_connectors.frames.engines import dask_client, has_ray_session
 
 _inherited: dict[str, Any] = {}
@@ -13,7 +13,7 @@ _inherited: dict[str, Any] = {}
 
 def _in_child() -> None:
     _inherited.update(dask=dask_client(), ray=has_ray_session())
-    internals.forget_dask_threads()
+    engine_internals.forget_dask_threads()
     if _inherited["ray"]:
         gc.freeze()  # collecting one of the parent's gRPC channels would crash this process
 

@@ -15,18 +15,18 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Workspace, ignore
 from .._data.matrix import Matrices
+from .._data.row_weights import Weighing
 from .._data.schema import Schema
-from .._data.weighing import Weighing
 from .._planning import devices, host
 from .._planning.buffers import Layout
 from .._stopping.policies import StoppingPolicy
 from .._utils.threads import openmp_threads, require_threads
 from . import collective
 from .device import Device
-from .loading import RankRows
+from .loader import RankRows
 from .per_class import PerClass
 from .rows_by_class import RowsByClass
-from .scoring import Scoring
+from .scorer import Scoring
 from .shared.core import Shared
 from .strategy import Strategy, StrategyInputs
 

@@ -8,9 +8,9 @@ import numpy as np
 import xgboost
 
 from .._data.matrix import Matrices
+from .._data.row_weights import Weighing
 from .._data.rows import Rows
 from .._data.schema import Schema
-from .._data.weighing import Weighing
 from .._planning import devices
 from .device import Device
 from .rows_by_class import RowsByClass

@@ -168,9 +168,9 @@ def plan(**given: Any) -> Outcome:
     Give --n-rows, --n-features and --n-classes, or DATA and --label. Numbers override what DATA
     has, so a sample can stand for a larger table. The exit code is 3 if it does not fit.
     """
-    from . import sizing
+    from . import plan_command
 
-    return sizing.plan(**given)
+    return plan_command.plan(**given)
 
 
 @main.command()
@@ -181,9 +181,9 @@ def diagnose(log: Any, n_workers: int) -> Outcome:
 
     A LOG of - is standard input.
     """
-    from . import sizing
+    from . import plan_command
 
-    return sizing.diagnose(log.read(), n_workers)
+    return plan_command.diagnose(log.read(), n_workers)
 
 
 @main.command()

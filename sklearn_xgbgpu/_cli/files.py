@@ -12,8 +12,8 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError
-from sklearn_xgbgpu_connectors.opening import open_source
 from sklearn_xgbgpu_connectors.source import Source
+from sklearn_xgbgpu_connectors.sources import open_source
 from sklearn_xgbgpu_connectors.urls import shown
 
 from .._estimator import XGBGPUClassifier, load_model

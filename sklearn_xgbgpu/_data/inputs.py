@@ -14,8 +14,7 @@ from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import DataError, warn
 from sklearn_xgbgpu_connectors.files.parts import with_empty_rows
 from sklearn_xgbgpu_connectors.frames import engines, matrices, spark_frames
-from sklearn_xgbgpu_connectors.frames.memory import library_of, to_column
-from sklearn_xgbgpu_connectors.opening import as_source
+from sklearn_xgbgpu_connectors.frames.in_memory import library_of, to_column
 from sklearn_xgbgpu_connectors.source import (
     LABEL,
     WEIGHT,
@@ -24,6 +23,7 @@ from sklearn_xgbgpu_connectors.source import (
     Source,
     normal_name,
 )
+from sklearn_xgbgpu_connectors.sources import as_source
 from sklearn_xgbgpu_connectors.text.decisions import with_codes
 
 from .._backends.base import Session, Workspace

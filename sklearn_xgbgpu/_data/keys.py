@@ -13,7 +13,7 @@ from sklearn_xgbgpu_connectors.errors import DataError
 
 from .._backends.base import Session
 from . import values
-from .block import Block
+from .block import Block, uniform
 from .copies import value_hashes
 from .kinds.dates import iso_dates
 from .profile import Profile

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.frames.memory import to_column
+from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 
 from . import records
-from .matching import needs_conversion
+from .alignment import needs_conversion
 from .schema import Schema
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import matrices
-from sklearn_xgbgpu_connectors.frames.memory import to_column
+from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 
 from . import names, values, vectors
 from .block import Block, values_and_indices

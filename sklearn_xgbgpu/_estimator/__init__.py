@@ -3,8 +3,8 @@
 from .._backends.dask import DaskBackend
 from .._backends.ray import RayBackend
 from .._backends.spark import SparkBackend
+from .._stopping.optuna_policy import OptunaPruning
 from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
-from .._stopping.pruning import OptunaPruning
 from .classifier import XGBGPUClassifier as XGBGPUClassifier
 from .classifier import load_model as load_model
 

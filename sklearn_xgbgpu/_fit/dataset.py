@@ -6,20 +6,20 @@ import numpy as np
 
 from .._backends.base import Session
 from .._data import classes
+from .._data.alignment import matched
 from .._data.block import Block, class_rates
 from .._data.digests import Digests, digests_of
 from .._data.keys import BY_TIME
 from .._data.kinds.categories import RankedCategory
-from .._data.matching import matched
 from .._data.profile import Profile
+from .._data.row_weights import Weighing, warn_of_outliers, weigh
 from .._data.schema import Schema
 from .._data.spool import Spool
 from .._data.vocabulary import column_names, plain_columns, with_ranks
-from .._data.weighing import Weighing, warn_of_outliers, weigh
 from .._planning import parameters
 from .._planning.relevance import Relevance
 from . import data_checks
-from .inputs import Inputs, categories_of
+from .fit_inputs import Inputs, categories_of
 from .origin import Origin
 from .settings import Settings
 from .table import Split, Table

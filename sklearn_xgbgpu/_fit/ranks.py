@@ -5,12 +5,12 @@ from typing import Any
 
 from .._backends.base import Backend, Job, Session
 from .._boosting import collective
-from .._boosting.loading import Loaded, LoadTask, load
+from .._boosting.loader import Loaded, LoadTask, load
 from .._linear.start import LinearStart
 from .._planning import placement
 from .._planning.buffers import FEATURE_BUDGET
 from .dataset import Dataset
-from .planning import Plan
+from .plan import Plan
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from .._boosting.loop import TrainingState, TrainTask
-from .._boosting.scoring import correction_offsets
+from .._boosting.scorer import correction_offsets
 from .._data.classes import codes_of
 from .._model import saved_arguments
 from .._model.model import Model
 from .._model.record import FitRecord
-from .planning import Plan
+from .plan import Plan
 from .preparation import Prepared
 from .ranks import Ranks
 from .settings import Settings

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn_xgbgpu_connectors.errors import DataError
 
 from .._backends.base import Session
-from .._boosting.scoring import correction_offsets, has_weight
+from .._boosting.scorer import correction_offsets, has_weight
 from .._data.block import Block
 from .._data.profile import ColumnProfile
 from .._linear.model import LinearModel

@@ -13,7 +13,7 @@ from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.urls import with_public_urls
 
 from .._backends.base import Backend, Request
-from .._backends.choosing import BACKENDS
+from .._backends.choice import BACKENDS
 from .._data.keys import BY_GROUP, BY_TIME
 from .._planning import host, parameters
 from .._planning.sizes import parse_size

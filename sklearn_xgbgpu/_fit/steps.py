@@ -23,18 +23,18 @@ from .callbacks import Callbacks
 from .chance import warn_if_no_better_than_guessing
 from .checkpoints import Checkpoints
 from .dataset import make_dataset, screen
+from .fit_inputs import Inputs
 from .identifiers import memories, with_memories
-from .inputs import Inputs
 from .linear_start import linear_start
 from .origin import Origin
-from .planning import explaining_oom, linear_budget, make_plan
+from .plan import explaining_oom, linear_budget, make_plan
 from .preparation import Prepared, shared_in_sweep, starting_point
 from .ranks import load_ranks
 from .result import assemble, with_scores
 from .review import calibrated, calibration_sample, drift_baseline
 from .settings import Settings
 from .table import Table, split_table
-from .training import train_ranks, train_task
+from .train_task import train_ranks, train_task
 
 
 def fit(

@@ -6,7 +6,7 @@ default threading layer aborts the process when two fits call it at once.
 
 import numpy as np
 
-from .compiling import reordering_kernel
+from .jit import reordering_kernel
 
 # Smaller ones would multiply into denormals, which are a hundred times slower.
 PROBABILITY_FLOOR = np.float32(1e-18)

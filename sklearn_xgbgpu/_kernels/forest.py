@@ -13,8 +13,8 @@ from .._trees.document import read_forest
 from .._trees.tree import Tree, first_nodes_and_leaves
 from .._utils.threads import openmp_limit, ordered_map
 from . import gpu
-from .compiling import kernel, reordering_kernel
 from .cpu import PROBABILITY_FLOOR, argmax, exp_of_negative, walk
+from .jit import kernel, reordering_kernel
 
 # Their margins stay in the cache from one tree to the next.
 _ROWS_AT_ONCE = 256

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .compiling import kernel, reordering_kernel
 from .cpu import argmax, exp_of_negative
+from .jit import kernel, reordering_kernel
 
 # Smaller gradients count as 0, so that most weights stay 0 and a learned row writes nothing.
 _SMALLEST_GRADIENT = np.float32(4e-3)

@@ -18,7 +18,7 @@ several splits on one feature add up to the slope at the leaf.
 import numpy as np
 
 from .._trees.nodes import Nodes
-from .compiling import kernel
+from .jit import kernel
 
 # They walk a tree together, so that the inner loops vectorise.
 _ROWS_AT_ONCE = 64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .compiling import kernel
+from .jit import kernel
 
 _SPACE, _FIRST, _LAST = map(ord, " ^$")
 # These are punctuation in some places, and change a word in others.

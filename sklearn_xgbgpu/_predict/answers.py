@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .._boosting.scoring import correction_offsets
+from .._boosting.scorer import correction_offsets
 from .._model.model import Model, label_text
 
 RANKED = np.dtype([("code", np.int32), ("probability", np.float32)])

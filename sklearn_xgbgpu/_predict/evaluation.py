@@ -12,7 +12,7 @@ import pyarrow as pa
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError
 
 from .._backends.base import ignore
-from .._boosting.scoring import AUTO_CORRECTIONS, correction_offsets
+from .._boosting.scorer import AUTO_CORRECTIONS, correction_offsets
 from .._data.classes import as_numpy, codes_of, with_unseen
 from .._data.inputs import Roles
 from .._data.profile import check_labels

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import DataError
-from sklearn_xgbgpu_connectors.frames.memory import to_column
+from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 
 from .._data.classes import codes_of
 from .._data.inputs import Roles

@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import DataError
-from sklearn_xgbgpu_connectors.frames import engines, internals, modin_frames, spark_frames
-from sklearn_xgbgpu_connectors.frames.memory import library_of
+from sklearn_xgbgpu_connectors.frames import engine_internals, engines, modin_frames, spark_frames
+from sklearn_xgbgpu_connectors.frames.in_memory import library_of
 
 from .answers import as_arrow, as_pandas
 from .predictor import Predictor
@@ -125,7 +125,7 @@ def _of_spark(X: Any, predictor: Predictor) -> Any:
     nothing = _spark_columns(pa.table([pa.nulls(0)] * len(names), names), predictor)
     if taken := [name for name in nothing.column_names if name in map(str.lower, names)]:
         raise DataError(f"X has a column {taken[0]!r} already. Drop or rename it.")
-    added = [StructField(own.name, internals.spark_type(own.type)) for own in nothing.schema]
+    added = [StructField(own.name, engine_internals.spark_type(own.type)) for own in nothing.schema]
     task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names)
     plain = spark_frames.with_plain_names(X)
     result = plain.mapInArrow(task, StructType([*plain.schema, *added]))

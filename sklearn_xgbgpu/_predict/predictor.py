@@ -18,11 +18,11 @@ from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
 
 from .._backends import trials
 from .._backends.base import Backend, Request, Session, Workspace
-from .._backends.choosing import choose_backend
+from .._backends.choice import choose_backend
 from .._backends.local import local_session
 from .._data import records
+from .._data.alignment import matched
 from .._data.inputs import Input, Roles, open_input
-from .._data.matching import matched
 from .._data.one_row import cell_as_column, cells_of, encode_row
 from .._model.drift import Watch
 from .._model.model import Model

@@ -17,7 +17,7 @@ from emulation import cupy, emulated_libraries
 from helpers import classifier, make_arrays
 
 from sklearn_xgbgpu import DaskBackend, RayBackend
-from sklearn_xgbgpu._backends import choosing
+from sklearn_xgbgpu._backends import choice
 from sklearn_xgbgpu._backends.base import Request
 from sklearn_xgbgpu._backends.connection import connected
 from sklearn_xgbgpu._kernels import cpu, gpu
@@ -146,7 +146,7 @@ def test_several_cards_are_for_large_jobs(cards, counts, n_workers, full, expect
     for index in full:
         cards[index].free_bytes = 0
     request = Request("auto", n_workers, sources=rows_of(*counts))
-    assert choosing.choose_backend("auto", None, request)[0].name == expected
+    assert choice.choose_backend("auto", None, request)[0].name == expected
 
 
 def test_a_small_fit_takes_one_of_four_cards(monkeypatch):
@@ -160,7 +160,7 @@ def test_a_large_fit_goes_on_without_dask_cuda(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "dask_cuda", raising=False)
     monkeypatch.setattr("sklearn_xgbgpu._backends.ray.find_spec", lambda _: None)
-    monkeypatch.setattr(choosing, "_CELLS_WORTH_TWO_GPUS", 1)
+    monkeypatch.setattr(choice, "_CELLS_WORTH_TWO_GPUS", 1)
     model, [warning] = warned(lambda: classifier().fit(X, Y))
     assert (model.backend_, model.device_) == ("local", "cuda")
     assert "No module named" in warning and "pip install 'dask-cuda[cu13]'" in warning

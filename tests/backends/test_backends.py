@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import DaskBackend
-from sklearn_xgbgpu._backends import choosing
+from sklearn_xgbgpu._backends import choice
 from sklearn_xgbgpu._backends.base import Request
 from sklearn_xgbgpu._planning import placement
 
@@ -33,9 +33,9 @@ from sklearn_xgbgpu._planning import placement
     ],
 )
 def test_auto_goes_by_input_then_cluster(monkeypatch, engine, live, expected):
-    monkeypatch.setattr(choosing, "dask_client", lambda: "dask" in live)
-    monkeypatch.setattr(choosing, "has_ray_session", lambda: "ray" in live)
-    assert choosing.choose_backend("auto", engine, Request("auto"))[0].name == expected
+    monkeypatch.setattr(choice, "dask_client", lambda: "dask" in live)
+    monkeypatch.setattr(choice, "has_ray_session", lambda: "ray" in live)
+    assert choice.choose_backend("auto", engine, Request("auto"))[0].name == expected
 
 
 @pytest.mark.slow

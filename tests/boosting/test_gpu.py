@@ -35,7 +35,7 @@ from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._boosting.device import Device
 from sklearn_xgbgpu._boosting.shared import scan, working_set
-from sklearn_xgbgpu._fit import planning
+from sklearn_xgbgpu._fit import plan
 from sklearn_xgbgpu._planning import buffers, devices, host, shared_recipe
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._utils import xgboost_version
@@ -265,8 +265,8 @@ def test_scans_and_sampled_bins():
     ids=["no CuPy", "leaf step on the host", "spilled", "external memory"],
 )
 def test_leaner_layouts(card, strategy, layout, monkeypatch):
-    expected, plan_fit = fit(strategy=strategy).best_score_, planning.plan_fit
-    monkeypatch.setattr(planning, "plan_fit", lambda *given: (plan_fit(*given)[0], layout))
+    expected, plan_fit = fit(strategy=strategy).best_score_, plan.plan_fit
+    monkeypatch.setattr(plan, "plan_fit", lambda *given: (plan_fit(*given)[0], layout))
     model = fit(strategy=strategy)
     assert_exact(model)
     assert model.best_score_ == pytest.approx(expected, abs=0.02)

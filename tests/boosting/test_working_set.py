@@ -153,7 +153,7 @@ def test_a_limit_cuts_the_set_and_says_so():
 
 
 def test_a_fit_ends_before_its_trees_pass_the_limit(monkeypatch):
-    monkeypatch.setattr("sklearn_xgbgpu._fit.planning.TYPICAL_ROUNDS", 5)
+    monkeypatch.setattr("sklearn_xgbgpu._fit.plan.TYPICAL_ROUNDS", 5)
     X, y = make_arrays(3000, 100)
     model = classifier(n_estimators=500, early_stopping=KeepLast())
     limit = classifier(n_estimators=12, early_stopping=False).fit(X, y).memory_plan_

@@ -271,7 +271,7 @@ def test_a_checkpoint_from_before_outliers_had_a_ceiling_resumes(tmp_path, monke
     weights = np.r_[1e9, np.ones(len(FRAME) - 1)]
     model = classifier(n_estimators=2, checkpoint_dir=tmp_path, class_weight="balanced")
     with monkeypatch.context() as before:
-        before.setattr("sklearn_xgbgpu._data.weighing._ceiling", lambda *_: np.inf)
+        before.setattr("sklearn_xgbgpu._data.row_weights._ceiling", lambda *_: np.inf)
         seconds = model.fit(FRAME, "label", sample_weight=weights).history_["seconds"][0]
     model.set_params(n_estimators=3).fit(FRAME, "label", sample_weight=weights)
     assert model.history_["seconds"][0] == seconds

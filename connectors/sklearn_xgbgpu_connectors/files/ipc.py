@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..arrow_types import DISGUISES
-from ..frames.memory import without_index
+from ..frames.in_memory import without_index
 from ..source import read_table
 from .access import StoredFile
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..arrow_types import as_durations, bytes_as_text
-from ..frames.memory import without_index
+from ..frames.in_memory import without_index
 from ..source import PARTITION_ROWS, Conversion, batch_rows
 from ..text.options import ColumnType
 from .access import StoredFile

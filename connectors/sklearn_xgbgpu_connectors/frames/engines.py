@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import DataError
 from ..source import Partition, Source, read_table
-from . import internals, matrices, memory, modin_frames
+from . import engine_internals, in_memory, matrices, modin_frames
 
 Engine = Literal["dask", "ray", "spark"]
 Kind = Literal[Engine, "modin"]
@@ -74,15 +74,15 @@ def open_dask(collection: Any, name: str, wanted: Collection[str] | None = None)
 
     is_frame = hasattr(collection, "columns")
     collection = collection if is_frame else with_whole_rows(collection, name)
-    convert = dask.delayed(memory.to_table, pure=True)
+    convert = dask.delayed(in_memory.to_table, pure=True)
     partitions = tuple(
         Partition(f"partition {index} of {name}", convert(piece, wanted), _read_delayed, "dask")
         for index, piece in enumerate(_pieces(collection))
     )
     if is_frame:
-        columns, is_named = memory.names_of(collection)
+        columns, is_named = in_memory.names_of(collection)
         return Source(name, columns, partitions, is_named)
-    is_sparse = memory.library_of(without_rows(collection)) == "scipy"
+    is_sparse = in_memory.library_of(without_rows(collection)) == "scipy"
     return matrices.as_source(name, partitions, collection.shape[1], is_sparse)
 
 
@@ -185,7 +185,7 @@ def _append(table: pa.Table, values: Any, name: str, what: str) -> pa.Table:
             f"{what} has {len(values):,} rows where the features have {len(table):,}. "
             f"{_KEEP_TOGETHER}"
         )
-    return table.append_column(name, [memory.to_column(values, what)])
+    return table.append_column(name, [in_memory.to_column(values, what)])
 
 
 def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -194,7 +194,7 @@ def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBat
 
 def in_row_order(dataset: Any) -> Any:
     """Copy a Ray Dataset so that its blocks keep their order. By default they race."""
-    ordered = internals.with_own_context(dataset)
+    ordered = engine_internals.with_own_context(dataset)
     ordered.context.execution_options.preserve_order = True
     return ordered
 

@@ -4,13 +4,13 @@ import os
 import sys
 from typing import Any
 
-from . import internals
+from . import engine_internals
 
 _threads = {"at_fork": False, "are_lost": False}
 
 if sys.platform == "linux":
     os.register_at_fork(
-        before=lambda: _threads.update(at_fork=internals.has_polars_threads()),
+        before=lambda: _threads.update(at_fork=engine_internals.has_polars_threads()),
         after_in_child=lambda: _threads.update(are_lost=any(_threads.values())),
     )
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..errors import DataError
 from ..source import Partition, Source, read_table
-from . import memory
+from . import in_memory
 
 
 def row_blocks(frame: Any, name: str) -> list[list[Any]]:
@@ -36,7 +36,7 @@ def open_modin(frame: Any, name: str) -> Source:
         Partition(f"partition {index} of {name}", row, _read_blocks, "ray")
         for index, row in enumerate(rows)
     )
-    columns, is_named = memory.names_of(frame)
+    columns, is_named = in_memory.names_of(frame)
     return Source(name, columns, partitions, is_named)
 
 
@@ -51,7 +51,9 @@ def _read_blocks(references: list[Any], columns: Sequence[str]) -> Iterator[pa.R
 
     if len(frame := side_by_side(ray.get(references))):
         # A table without any column would not know its length.
-        yield from read_table(memory.to_table(frame, columns or [str(frame.columns[0])]), columns)
+        yield from read_table(
+            in_memory.to_table(frame, columns or [str(frame.columns[0])]), columns
+        )
 
 
 def with_modin_column(frame: Any, name: str, values: Any, what: str) -> Any:

@@ -23,7 +23,7 @@ from ..source import (
     to_bytes,
     width_of,
 )
-from .memory import without_index
+from .in_memory import without_index
 
 _PARCEL_BYTES = 2**24
 

@@ -42,7 +42,7 @@ class WorkingSet:
     size : the most rows that the sets of all ranks hold, on average over draws
     is_drawn : whether all rows are more than that
     n_rows, n_all_rows, mean_weight : over all ranks; the mean is of all rows
-    ceiling : the most that a row counts for outside the loss; see _data/weighing.py
+    ceiling : the most that a row counts for outside the loss; see _data/row_weights.py
     """
 
     def __init__(self, inputs: StrategyInputs, shares: np.ndarray) -> None:

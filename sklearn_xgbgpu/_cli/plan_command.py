@@ -13,7 +13,7 @@ from .._backends.base import Request
 from .._backends.local import local_session
 from .._estimator import XGBGPUClassifier
 from .._fit.dataset import make_dataset, screen
-from .._fit.inputs import Inputs
+from .._fit.fit_inputs import Inputs
 from .._fit.origin import Origin
 from .._fit.settings import Settings
 from .._fit.table import split_table

@@ -10,10 +10,10 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Workspace
 from .._data.block import Block
+from .._data.row_weights import Weighing
 from .._data.rows import DeferredMargins, Rows
 from .._data.schema import Schema
 from .._data.spool import Share
-from .._data.weighing import Weighing
 from .._linear.start import LinearStart
 from .._planning import host
 from .._utils.threads import ordered_map

@@ -8,12 +8,12 @@ import numpy as np
 from .._backends.base import Job, Session
 from .._boosting import loop
 from .._boosting.loop import TrainingState, TrainTask
-from .._boosting.scoring import AUTO_CORRECTIONS, SMALLEST_SHARE, Scoring, correction_offsets
+from .._boosting.scorer import AUTO_CORRECTIONS, SMALLEST_SHARE, Scoring, correction_offsets
 from .._planning.parameters import RECIPES
 from .._stopping.policies import Tracked
 from .dataset import Dataset
 from .origin import Start
-from .planning import Plan
+from .plan import Plan
 from .ranks import Ranks
 from .settings import Settings
 

@@ -11,7 +11,7 @@ from .errors import DataError
 from .files.filters import Filters
 from .files.parts import FileOptions, open_files
 from .files.suffixes import FileFormat
-from .frames import engines, memory, modin_frames, spark_frames, streams
+from .frames import engines, in_memory, modin_frames, spark_frames, streams
 from .source import Source
 from .text.options import ColumnType, TextOptions
 from .ulimits import explaining_ulimits
@@ -123,9 +123,9 @@ def as_source(
         return streams.open_dataset(data, name)
     if isinstance(data, pyarrow.dataset.Scanner):
         data = data.to_reader()
-    if hasattr(data, "__arrow_c_stream__") and not memory.is_in_memory(data):
+    if hasattr(data, "__arrow_c_stream__") and not in_memory.is_in_memory(data):
         return streams.open_stream(data, name)
-    return memory.open_in_memory(data, name, wanted)
+    return in_memory.open_in_memory(data, name, wanted)
 
 
 def _as_paths(data: Any) -> list[str | os.PathLike]:

@@ -7,9 +7,9 @@ from typing import Any
 from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 from .._backends.base import Session
+from .._data.alignment import matched
 from .._data.inputs import Input, open_input
 from .._data.keys import BY_GROUP, Key
-from .._data.matching import matched
 from .._data.profile import check_width
 from .._data.schema import Schema
 from .._data.vocabulary import column_names
