@@ -108,6 +108,7 @@ def _outcome(estimator: XGBGPUClassifier, output: str, seconds: float) -> Outcom
         "prior_correction": estimator.prior_correction_,
         "calibration_factor": estimator.calibration_factor_,
         "validation": records_to_json([scores])[0] or None,
+        "caveats": caveats(estimator),
         "seconds": round(seconds, 3),
     }
     lines = [

@@ -77,7 +77,12 @@ def run(
             "since a spreadsheet would run them as formulas. A join on them will fail: write a "
             ".parquet file for that."
         )
-    facts = {"n_rows": reporter.n_rows, "n_empty": n_empty, "columns": schema.names}
+    facts = {
+        "n_rows": reporter.n_rows,
+        "n_empty": n_empty,
+        "n_escaped": n_escaped,
+        "columns": schema.names,
+    }
     lines = [f"Wrote {reporter.n_rows:,} predictions to {shown(output)}."]
     if min_probability is not None:
         lines.append(f"{n_empty:,} are empty, with a probability below {min_probability:g}.")

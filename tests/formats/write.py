@@ -20,7 +20,9 @@ folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
 folder.mkdir()
 rows = make_frame(900, n_classes=3).round({"amount": 1, "b": 1}).drop(columns=["c", "d"])
 rows["card"] = [f"{index % 260}" for index in range(len(rows))]
-rows["note"] = [f"Café {label[-1] * 3} no. {index}" for index, label in enumerate(rows["label"])]
+rows["note"] = [
+    f"Café C++ {label[-1] * 3} no. {index}" for index, label in enumerate(rows["label"])
+]
 rows["vector"] = list(np.float32(make_frame(900, n_classes=3)[["c", "d"]]).round(1))
 rows.to_parquet(folder / "rows.parquet")
 for strategy in ("per_class", "shared"):

@@ -118,7 +118,7 @@ def test_damage_at_any_byte_is_refused(model):
             Model.from_bytes(bytearray(copy), "'m'")
 
 
-@pytest.mark.parametrize("version", [2])
+@pytest.mark.parametrize("version", range(2, storage.FORMAT_VERSION + 1))
 def test_compact_files_of_every_format_version_open(version):
     folder = FORMATS / f"v{version}"
     rows = pd.read_parquet(folder / "rows.parquet")[:20]

@@ -283,7 +283,7 @@ def test_a_checkpoint_outlives_a_change_of_defaults(tmp_path, monkeypatch):
     assert classifier(checkpoint_dir=tmp_path).fit(FRAME, "label").params_ == before
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
 def test_files_of_every_format_version_open(version, strategy, tmp_path):
     folder = FORMATS / f"v{version}"
     rows, expected = pd.read_parquet(folder / "rows.parquet"), np.load(folder / f"{strategy}.npy")

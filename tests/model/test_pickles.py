@@ -23,6 +23,7 @@ from sklearn_xgbgpu import (
     TimeBudget,
     XGBGPUClassifier,
 )
+from sklearn_xgbgpu._model.storage import FORMAT_VERSION
 
 FRAME = make_frame(400)
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -106,7 +107,7 @@ def test_an_argument_newer_than_the_pickle_gets_its_default(fitted):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
     "name",
-    ["v1/pipeline-private-names", *(f"v{n}/pipeline" for n in (1, 2))],
+    ["v1/pipeline-private-names", *(f"v{n}/pipeline" for n in range(1, FORMAT_VERSION + 1))],
 )
 def test_pickles_of_every_release_load(name):
     path = FORMATS / f"{name}.pkl"
