@@ -110,14 +110,15 @@ def _most_copies(
     while a join or an oversampler repeats all of a class's rows about equally.
     """
     has_numbers = any(column.n_numbers for column in profile.columns.values())
+    has_dates = any(column.is_date for column in profile.columns.values())
     n_distinct = np.bincount(codes, minlength=n_classes)
     largest = sizes[codes == n_distinct.argmax()]
     base = np.bincount(largest).argmax()
     # Amounts and dates make it unlikely that rows are equal by chance.
     is_even = np.mean(largest == base) >= (0.5 if has_numbers else 0.75)
-    if len(largest) < _FEWEST_TO_JUDGE or not is_even or (base > _MOST_TIMES and not has_numbers):
+    if len(largest) < _FEWEST_TO_JUDGE or not is_even or (base > _MOST_TIMES and not has_dates):
         return np.zeros(n_classes)
-    if any(column.is_date for column in profile.columns.values()):
+    if has_dates:
         return np.full(n_classes, _MOST_COPIES)  # what recurs does so on other days
     quartiles = pd.Series(sizes).groupby(codes).quantile(np.array([0.25, 0.5, 0.75])).unstack()
     low, middle, high = quartiles.reindex(range(n_classes), fill_value=1).to_numpy().T

@@ -3,6 +3,7 @@
 The held-out split, the linear start's folds and the choice of columns all go by this one key.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ from .._backends.base import Session
 from . import values
 from .block import Block, uniform
 from .copies import value_hashes
+from .kinds.categories import Category
+from .kinds.column import Column, Number, Text
 from .kinds.dates import iso_dates
 from .profile import Profile
 from .spool import Spool
@@ -32,7 +35,7 @@ _FEWEST_IDS, _LEAST_REPEATED = 64, 0.05
 _LEAST_NEW_IDS, _USUAL_LINES = 0.1, 4
 # The commonest merchants have more than this share of the rows, and hardly any ID does.
 _LARGEST_SHARE = 0.005
-# Of an ID's repeated rows, the share that has the class of the value's first.
+# How far an ID's rows share their class, from 0 for chance to 1.
 _LEAST_PURITY = 0.95
 
 
@@ -43,6 +46,8 @@ class Key:
     by: str = BY_TIME
     name: str | None = None
     seed: int = 0
+    # Whether the user named it. A date that was only found may be a merchant's, not the rows' own.
+    is_named: bool = True
 
     @classmethod
     def found_in(cls, profile: Profile) -> "Key":
@@ -54,7 +59,7 @@ class Key:
         }
         fine = [name for name, span in n_days.items() if span >= _FEWEST_DAYS]
         # A date of birth spans decades, and the date of the rows themselves far less.
-        return cls(name=min(fine, key=n_days.__getitem__, default=None))
+        return cls(name=min(fine, key=n_days.__getitem__, default=None), is_named=False)
 
     def of(self, block: Block) -> np.ndarray:
         """(rows,): NaN where the value is missing."""
@@ -80,7 +85,12 @@ class Key:
 
 
 def find_ids(
-    session: Session, spool: Spool, profile: Profile, key: Key, may_remember: bool
+    session: Session,
+    spool: Spool,
+    profile: Profile,
+    columns: Iterable[Column],
+    key: Key,
+    may_remember: bool,
 ) -> dict[str, bool]:
     """Find the columns whose values repeat only among rows that go together, as an invoice's do.
 
@@ -88,23 +98,28 @@ def find_ids(
     its values, which it does if their rows share their class.
     """
     found, n_rows = {}, profile.n_rows
-    for name, column in profile.columns.items():
-        if column.is_date or column.named_as == "categories" or name == key.name:
+    for name, kind in ((column.name, type(column)) for column in columns):
+        own = profile.columns[name]
+        if own.named_as == "categories" or name == key.name:
             continue
-        if key.name and column.is_integer and column.largest - column.smallest > n_rows:
+        if kind is Number and key.name and own.is_integer and own.largest - own.smallest > n_rows:
             repeats = _Repeats.of(session, spool, name, key)
             if repeats.are_local and repeats.are_pure and not repeats.have_order:
                 found[name] = False
-        counts = np.sort(column.counts)
+        counts = np.sort(own.counts if kind in (Category, Text) else [])
         if len(counts) < _FEWEST_IDS or counts[counts > 1].sum() < _LEAST_REPEATED * n_rows:
             continue
         is_often_new = len(counts) >= _LEAST_NEW_IDS * n_rows and np.median(counts) <= _USUAL_LINES
+        # Merchants are local too, in a file that is sorted by them. Two values may mean "none".
+        is_flat = is_often_new and counts[-3] < _LARGEST_SHARE * n_rows
         if key.name or is_often_new:
             repeats = _Repeats.of(session, spool, name, key)
-            # A file may be sorted by merchant. The two commonest values may stand for "none".
-            is_local = repeats.are_local and (key.name or counts[-3] < _LARGEST_SHARE * n_rows)
-            if is_local or (may_remember and repeats.are_pure and not key.name):
-                found[name] = may_remember and repeats.are_pure
+            is_remembered = may_remember and repeats.are_pure
+            is_likely = (
+                key.is_named or is_flat or is_remembered or (is_often_new and repeats.are_pure)
+            )
+            if (repeats.are_local and is_likely) or (is_remembered and not key.name):
+                found[name] = is_remembered
     return found
 
 
@@ -140,9 +155,11 @@ class _Repeats:
         recurs = groups["key"].max() - groups["key"].min() > _SHORTEST_SPAN * span
         n_unlike = np.count_nonzero(codes != groups["code"].transform("first"))
         by_chance = np.square(np.bincount(firsts)).sum() / len(firsts)
+        # Where one class has nearly all rows, any column's values keep to it.
+        unlike_by_chance = repeats.sum() * (1 - by_chance / len(firsts))
         return cls(
             # The largest value may stand for "none", so each counts for a few rows at most.
             are_local=bool(np.average(recurs, weights=repeats.clip(0, 32)) < _MOST_RECURRING),
-            are_pure=bool(n_unlike <= (1 - _LEAST_PURITY) * repeats.sum()),
+            are_pure=bool(n_unlike + 1 <= (1 - _LEAST_PURITY) * unlike_by_chance),
             have_order=bool((np.diff(firsts) == 0).sum() > by_chance + 4 * by_chance**0.5),
         )

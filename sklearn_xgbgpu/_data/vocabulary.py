@@ -15,12 +15,10 @@ from sklearn_xgbgpu_connectors.source import Source
 
 from .._backends.base import Session
 from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
-from . import values
 from .block import Block
-from .kinds import column_for
-from .kinds.categories import FEWEST_ROWS_A_CATEGORY, Category, Identifier, RankedCategory
-from .kinds.column import Column, Groups, Ignored, Number
-from .profile import MANY_CATEGORIES, Profile
+from .kinds.categories import FEWEST_ROWS_A_CATEGORY, Category, RankedCategory
+from .kinds.column import Column, Ignored
+from .profile import MANY_CATEGORIES
 from .spool import Spool
 
 # Without splits on sets, a few thresholds can still single out any of this many categories.
@@ -29,18 +27,6 @@ FEW_CATEGORIES = 32
 
 def column_names(source: Source, features: Sequence[str]) -> list[str]:
     return list(map(str, range(source.matrix_width))) if source.matrix_width else list(features)
-
-
-def plain_columns(names: Sequence[str], profile: Profile, ids: Mapping[str, bool]) -> list[Column]:
-    """Give each column its kind, with no ranks yet. `ids` is from `find_ids`."""
-    if not profile.columns:  # a sparse matrix
-        return [Number(name, values.NUMBER) for name in names]
-    columns = {name: column_for(name, profile.columns[name]) for name in names}
-    for name, is_pure in ids.items():
-        column, columns[name] = columns[name], Ignored(name)
-        if is_pure and isinstance(column, Category) and not profile.columns[name].has_words:
-            columns[name] = Identifier(name, column.family, column.categories, is_open=True)
-    return [Groups(name) if name == profile.roles.groups else columns[name] for name in names]
 
 
 def with_ranks(

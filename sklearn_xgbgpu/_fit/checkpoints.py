@@ -23,6 +23,7 @@ from .._model.saved_arguments import plain
 from .._stopping.policies import Tracked
 from .._trees import document
 from .dataset import Dataset
+from .fit_inputs import Inputs
 from .origin import Origin, Start
 from .settings import Settings
 from .table import Table
@@ -73,6 +74,14 @@ class Checkpoints:
         self.earlier_seconds, self.groups_rows = history[-1]["seconds"], stored["groups_rows"]
         self._identity, self._unchecked = stored["identity"], stored["unchecked"]
 
+    def reading(self, inputs: Inputs) -> Inputs:
+        """Read as an older format's fit did, which typed some cells otherwise."""
+        if self.groups_rows or not (self.origin and (schema := self.origin.schema)):
+            return inputs
+        roles = inputs.training.roles
+        names = [name for name in roles.features if name != roles.groups or name in schema.names]
+        return inputs.matched_with(schema) if names == schema.names else inputs
+
     def held_out(self, n_rows: int) -> bool:
         """Say whether the checkpoint's fit had this many validation rows."""
         return self.origin is not None and self._identity["validation rows"] == _digest(n_rows)
@@ -84,15 +93,7 @@ class Checkpoints:
         differences = ["sparseness"] * (table.source.is_sparse != schema.is_sparse)
         if column_names(table.source, table.spool.roles.features) != schema.names:
             self._refuse(["columns"])
-        for position, found in enumerate(table.profile.columns.values()):
-            column, is_category = schema.columns[position], position in schema.categories
-            now = (
-                (found.date_family, False)
-                if found.is_date and not is_category
-                else (found.family, bool(found.categories))
-            )
-            if found.family and column.family and now != (column.family, is_category):
-                differences.append(f"the type of column {column.name!r}")
+        differences += [f"the type of column {each.name!r}" for each in table.retyped(schema)]
         labels, classes = (
             set(map(str, values.decoded(each).to_pylist()))
             for each in (table.spool.classes, schema.classes)
@@ -171,6 +172,7 @@ def identity_of(session: Session, settings: Settings, data: Dataset) -> dict[str
         "strategy": settings.strategy,
         **plain(settings.given),
         "class_weight": class_weights(settings.class_weight, classes, totals).round(6).tolist(),
+        "the rows' weight": float(f"{totals.weight.sum():.6g}"),
         "validation rows": data.n_val_rows,
         "prior_correction": settings.prior_correction,
         "metric": Tracked.of(settings.policy(True, len(classes))).name,

@@ -45,8 +45,8 @@ def check_training_rows(table: Table, texts: list[str]) -> None:
             )
 
 
-def compare_with_schema(table: Table, schema: Schema, goes_on: bool) -> None:
-    """Warn of columns that a frozen schema makes little of. `goes_on` is for training rows."""
+def warn_if_all_new(table: Table, schema: Schema) -> None:
+    """Warn of a column of categories in which a frozen schema knows no value."""
     for position, found in enumerate(table.profile.columns.values()):
         column = schema.closed_columns.get(position)
         if not column or column.has_rounded_names or not found.categories:
@@ -56,17 +56,6 @@ def compare_with_schema(table: Table, schema: Schema, goes_on: bool) -> None:
         if is_new and counts.sum() >= FEWEST_VALUES:
             problem = all_new(column, table.source.name, values.first_value(names))
             warn(f"{problem} Write the values as in training, or fit afresh.", DriftWarning)
-    kept = [
-        f"column {column.name!r} as {column.family} and not as categories"
-        for at, (column, found) in enumerate(
-            zip(schema.columns, table.profile.columns.values(), strict=False)
-        )
-        if found.family == column.family and found.categories and at not in schema.categories
-    ]
-    if schema.is_sparse and not table.source.is_sparse:
-        kept.append("zeros as missing, since the earlier rows were sparse")
-    if kept and goes_on:
-        warn(f"`warm_start` goes on reading {'; '.join(kept)}. Fit afresh to change that.")
 
 
 def validation_weights(key: Key | None) -> str:

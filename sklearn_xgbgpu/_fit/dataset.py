@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._backends.base import Session
-from .._data import classes
+from .._data import classes, values
 from .._data.alignment import matched
 from .._data.block import Block, class_rates
 from .._data.digests import Digests, digests_of
 from .._data.keys import BY_TIME
-from .._data.kinds.categories import RankedCategory
+from .._data.kinds.categories import Category, Identifier, RankedCategory
+from .._data.kinds.column import Groups, Ignored, Number
 from .._data.profile import Profile
 from .._data.row_weights import Weighing, warn_of_outliers, weigh
 from .._data.schema import Schema
 from .._data.spool import Spool
-from .._data.vocabulary import column_names, plain_columns, with_ranks
+from .._data.vocabulary import column_names, with_ranks
 from .._planning import parameters
 from .._planning.relevance import Relevance
 from . import data_checks
@@ -107,7 +108,8 @@ def make_dataset(
 ) -> Dataset:
     """Freeze the schema unless the origin has one, weigh the rows, and read any `X_val`."""
     table, n_classes = split.table, len(split.class_rows)
-    texts = [name for name, column in table.profile.columns.items() if column.is_text]
+    words = [c.name for c in table.columns.values() if isinstance(c, Ignored | Category)]
+    texts = [name for name in words if table.profile.columns[name].is_text]
     if settings.text_features is not None:
         texts = list(table.spool.roles.text)
     data_checks.check_training_rows(table, texts)
@@ -115,13 +117,13 @@ def make_dataset(
         settings.strategy, n_classes, settings.given
     )
     if schema := origin.schema:
-        data_checks.compare_with_schema(table, schema, goes_on=True)
+        data_checks.warn_if_all_new(table, schema)
     else:
         schema = _new_schema(session, split, strategy == "per_class")
     validation, scored = split.held_at_random, split.held_by_key
     if inputs.validation:
         scored = _read_validation(session, inputs, schema)
-        data_checks.compare_with_schema(scored, schema, goes_on=False)
+        data_checks.warn_if_all_new(scored, schema)
         data_checks.warn_if_untransformed(table.profile, scored.profile)
     if scored:
         labels = data_checks.validation_labels(scored, schema.classes, inputs.key)
@@ -143,10 +145,18 @@ def make_dataset(
 
 def _new_schema(session: Session, split: Split, has_category_splits: bool) -> Schema:
     source, training = split.table.source, split.training
-    names = column_names(source, training.roles.features)
-    columns = plain_columns(names, split.table.profile, split.ids)
+    columns = dict(split.table.columns) or {  # a sparse matrix has no profile
+        name: Number(name, values.NUMBER) for name in column_names(source, ())
+    }
+    for name, is_remembered in split.ids.items():
+        column, columns[name] = columns[name], Ignored(name)
+        has_words = split.table.profile.columns[name].has_words  # then its tokens do that
+        if is_remembered and isinstance(column, Category) and not has_words:
+            columns[name] = Identifier(name, column.family, column.categories, is_open=True)
+    if (groups := training.roles.groups) in columns:
+        columns[str(groups)] = Groups(str(groups))
     return Schema(
-        columns=with_ranks(session, training, columns, has_category_splits),
+        columns=with_ranks(session, training, list(columns.values()), has_category_splits),
         classes=training.classes,
         is_named=source.is_named,
         is_sparse=source.is_sparse,

@@ -38,10 +38,8 @@ class Inputs:
         settings: Settings,
         training: tuple[Any, Any, Any],
         validation: tuple[Any, Any, Any] = (None, None, None),
-        earlier: Schema | None = None,
-        resumed: Schema | None = None,
     ) -> "Inputs":
-        """Open X, y and the weights. Read them as the schema of a warm start or checkpoint does."""
+        """Open X, y and the weights, as for a fresh fit."""
         by, by_column = settings.split_by or (None, None)
         codes = [*settings.categorical_features, *(settings.text_features or ())]
         codes += [by_column] if by == BY_GROUP and by_column is not None else []
@@ -53,15 +51,6 @@ class Inputs:
         rows = replace(rows, roles=replace(rows.roles, text=text))
         if by == BY_GROUP and key:
             rows = replace(rows, roles=replace(rows.roles, groups=key.name))
-        if earlier:
-            rows = matched(rows, earlier)
-        # Older formats left the groups out of the schema. Other columns make it another fit.
-        elif (
-            resumed
-            and [n for n in rows.roles.features if n != by_column or n in resumed.names]
-            == resumed.names
-        ):
-            rows = matched(rows, resumed)
         if validation[0] is None:
             return cls(training=rows, validation=None, categorical=categorical, key=key)
         if by or settings.refit:
@@ -72,6 +61,10 @@ class Inputs:
         wanted = rows.roles.features if rows.source.is_named else None
         held = open_input(*validation, suffix="_val", wanted=wanted)
         return cls(training=rows, validation=held, categorical=categorical, key=key)
+
+    def matched_with(self, schema: Schema) -> "Inputs":
+        """Read the training rows as the fit of this schema read its own."""
+        return replace(self, training=matched(self.training, schema))
 
     def staged(self, session: Session) -> Input:
         """Bring the training rows within the workers' reach, with the column of the key."""

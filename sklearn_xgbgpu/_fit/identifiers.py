@@ -9,7 +9,7 @@ from .._backends.base import Session
 from .._data.kinds.categories import Identifier
 from .._data.vocabulary import count_pairs
 from .._linear.model import LinearModel, Weights
-from .._linear.terms import CATEGORY_VALUE, Category
+from .._linear.terms import CATEGORY_VALUE, CategoryTerm
 from .._model.model import Model
 from .dataset import Dataset
 
@@ -33,9 +33,9 @@ def with_memories(model: Model, by_position: dict[int, sparse.csr_array]) -> Mod
     nothing = Weights.of(sparse.csr_array((0, n_classes)))
     linear = first = model.linear or LinearModel((), (), (), nothing, n_classes, budget=0)
     for position, weights in by_position.items():
-        term = Category(model.schema.categories[position], list(range(weights.shape[0])))
+        term = CategoryTerm(model.schema.categories[position], list(range(weights.shape[0])))
         if not any(
-            isinstance(each, Category) and each.column is term.column for each in first.terms
+            isinstance(each, CategoryTerm) and each.column is term.column for each in first.terms
         ):
             linear = replace(
                 linear,

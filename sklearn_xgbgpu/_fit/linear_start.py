@@ -10,7 +10,7 @@ from .._data.kinds.categories import Identifier
 from .._linear import start
 from .._linear.sample import Sample
 from .._linear.start import Candidate, LinearStart
-from .._linear.terms import Category, Number, Term, Text, Vector
+from .._linear.terms import CategoryTerm, NumberTerm, Term, TextTerm, VectorTerm
 from .._linear.tokens import MOST_BYTES
 from .dataset import Dataset
 from .origin import Origin
@@ -46,18 +46,18 @@ def _candidates(settings: Settings, data: Dataset) -> list[Candidate]:
     found, is_named = [], settings.text_features is not None
     for position, column in enumerate(data.schema.columns):
         if isinstance(column, kinds.Vector):
-            found.append(Candidate(Vector(column, column.width), position, is_required=True))
+            found.append(Candidate(VectorTerm(column, column.width), position, is_required=True))
         if column.name in data.text_columns:
-            found.append(Candidate(Text(column), position, is_required=is_named))
+            found.append(Candidate(TextTerm(column), position, is_required=is_named))
         if (category := data.schema.categories.get(position)) and not isinstance(
             category, Identifier
         ):
-            found.append(Candidate(Category(category), position, is_required=False))
-    has_more = any(not isinstance(each.term, Category) for each in found)
+            found.append(Candidate(CategoryTerm(category), position, is_required=False))
+    has_more = any(not isinstance(each.term, CategoryTerm) for each in found)
     if not has_more and (settings.text_features == () or not any(each.is_large for each in found)):
         return []
     numbers = [
-        Candidate(Number(column), position, is_required=False)
+        Candidate(NumberTerm(column), position, is_required=False)
         for position, column in enumerate(data.schema.columns)
         if isinstance(column, kinds.Number)
     ]

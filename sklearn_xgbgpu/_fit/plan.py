@@ -105,7 +105,7 @@ def make_plan(
 
 
 def _bytes_a_row(data: Dataset, linear: LinearStart) -> float:
-    """Estimate a row's `Inputs`: a code for a category, and eight bytes for each other token."""
+    """Estimate a row's `TokenisedRows`: a code for a category, and eight bytes a token."""
     profiles = list(data.profile.columns.values())
     own = [profiles[position] for position in linear.model.positions]
     new_text = sum(column.new_share * column.n_text_bytes for column in own) / data.profile.n_rows

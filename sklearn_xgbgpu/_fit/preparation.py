@@ -7,6 +7,7 @@ from scipy import sparse
 
 from sklearn_xgbgpu_connectors.views.view import View
 
+from .._data.inputs import Roles
 from .._linear.model import LinearModel
 from .._linear.start import LinearStart
 from .._planning import parameters
@@ -67,10 +68,12 @@ def starting_point(
     )
 
 
-def shared_in_sweep(view: View, settings: Settings, prepare: Callable[[], Prepared]) -> Prepared:
+def shared_in_sweep(
+    view: View, roles: Roles, settings: Settings, prepare: Callable[[], Prepared]
+) -> Prepared:
     """Take what another fit prepared of these rows under the same settings, or prepare it."""
     key = (
-        view.token,
+        *(view.token, roles),
         *(settings.categorical_features, settings.text_features, repr(settings.class_weight)),
         *(settings.strategy, bool(parameters.beyond_shared(settings.given)), settings.memory_limit),
         *(

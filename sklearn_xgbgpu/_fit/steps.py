@@ -52,23 +52,29 @@ def fit(
     """
     xgboost_version.warn_if_untested()
     checkpoints, reporter = Checkpoints(settings), Reporter(settings.verbose)
-    resumed = (checkpoints.origin or Origin()).schema
-    inputs = Inputs.open(
-        settings, training, validation, earlier.schema if earlier else None, resumed
-    )
+    inputs = Inputs.open(settings, training, validation)
     given = list(filter(None, [inputs.training, inputs.validation]))
     # Labels that are held apart can be joined only after the rows have been counted.
     reads_twice = any(each.loose for each in given)
     request = replace(
         settings.request, sources=[each.source for each in given], reads_twice=reads_twice
     )
-    fits = [_Fit(settings, earlier, checkpoints, reporter, callbacks, fitted)]
+    fits = [
+        _Fit(
+            settings,
+            earlier,
+            warm_start.identity_of(earlier),
+            checkpoints,
+            reporter,
+            callbacks,
+            fitted,
+        )
+    ]
 
     def run(connection: Connection, session: Session) -> Model | None:
         """Go on with the fits. None asks for a new session."""
-        reading = _Reading(
-            session, connection.backend, connection.reason, inputs, checkpoints.groups_rows
-        )
+        read = checkpoints.reading(warm_start.reading(fits[0].earlier, inputs, checkpoints.origin))
+        reading = _Reading(session, connection, read, inputs, checkpoints.groups_rows)
         if fits[0].model is None:
             fits[0].run(reading)
             if fits[0].has_busy_ranks and fits[0].needs_refit:
@@ -100,10 +106,18 @@ class _Reading:
     """A session, and the training rows in it, which are read when they are first needed."""
 
     session: Session
-    backend: Backend
-    reason: str
+    connection: Connection
     inputs: Inputs
+    fresh_inputs: Inputs
     merges_copies: bool
+
+    @property
+    def backend(self) -> Backend:
+        return self.connection.backend
+
+    def start_afresh(self) -> None:
+        self.inputs = self.fresh_inputs
+        del self.staged, self.table
 
     @cached_property
     def staged(self) -> Input:
@@ -125,6 +139,7 @@ class _Fit:
 
     settings: Settings
     earlier: Model | None
+    identity_of_earlier: dict[str, int]
     checkpoints: Checkpoints
     reporter: Reporter
     callbacks: Callbacks | None
@@ -133,6 +148,8 @@ class _Fit:
     model: Any = None
     # After a callback's stop, a cluster's ranks train on until their session is closed.
     has_busy_ranks: bool = False
+    # Only the earlier model knows of rows that this fit lacks, so a refit goes on from it too.
+    keeps_earlier: bool = False
 
     @property
     def needs_refit(self) -> bool:
@@ -154,13 +171,18 @@ class _Fit:
         # A first fit that resumes with more rounds may choose others, so they are in the name.
         checkpoints = Checkpoints(settings, f"refit-{n_rounds}")
         checkpoints.groups_rows = self.checkpoints.groups_rows
-        return replace(self, settings=settings, checkpoints=checkpoints, callbacks=None)
+        earlier = self.earlier if self.keeps_earlier else None
+        return replace(
+            self, settings=settings, earlier=earlier, checkpoints=checkpoints, callbacks=None
+        )
 
     def run(self, reading: _Reading) -> Model:
         source, prepare = reading.staged.source, partial(self._prepare, reading)
         is_plain = not (self.earlier or self.settings.checkpoint_dir or reading.inputs.validation)
         if isinstance(source, View) and is_plain and reading.backend.name == "local":
-            self.model = self._train(reading, shared_in_sweep(source, self.settings, prepare))
+            self.model = self._train(
+                reading, shared_in_sweep(source, reading.staged.roles, self.settings, prepare)
+            )
         else:
             self.model = self._train(reading, prepare())
         model: Model = self.model
@@ -181,11 +203,17 @@ class _Fit:
         # 2. A checkpoint or a warm start settles the schema, and otherwise the rows do.
         checkpoints.check_columns(split.table)
         origin = checkpoints.origin or warm_start.origin_of(self.earlier, settings, split)
+        self.keeps_earlier = not origin.has_seen_rows
+        if (earlier := self.earlier) and not origin.schema:
+            self.earlier = None
+            if not warm_start.reads_alike(reading.inputs, reading.fresh_inputs, earlier):
+                reading.start_afresh()
+                return self._prepare(reading)
         data = make_dataset(session, settings, reading.inputs, split, origin)
         if settings.checkpoint_dir or reading.backend.max_restarts:
             identity = checkpointing.identity_of(session, settings, data)
             policy = settings.policy(data.n_val_rows > 0, len(data.schema.classes))
-            identity |= warm_start.identity_of(self.earlier)
+            identity |= self.identity_of_earlier
             checkpoints.check_identity(identity, settings.n_rounds(policy))
         # 3. A sample shows which features matter, for the defaults to follow.
         relevance = None if origin.params else screen(session, data)
@@ -219,7 +247,7 @@ class _Fit:
         self.checkpoints.begin(start, origin)
         self.reporter.start(
             f"Training {start.strategy} on {plan.memory.n_workers} {session.device} worker(s) with "
-            f"the {backend.name} backend ({reading.reason}): {data.n_rows:,} rows, "
+            f"the {backend.name} backend ({reading.connection.reason}): {data.n_rows:,} rows, "
             f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}."
             + (f" The working set has {size:,} rows." if (size := plan.memory.working_rows) else "")
             + (f" The linear start reads {model.summary}." if model else "")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import add
 
 import numpy as np
@@ -18,7 +18,11 @@ from .._data.copies import merge_copies, row_hashes
 from .._data.holdout import Holdout, split_by_key
 from .._data.inputs import Input
 from .._data.keys import BY_GROUP, Key, find_ids
+from .._data.kinds import column_for
+from .._data.kinds.categories import Category
+from .._data.kinds.column import Column
 from .._data.profile import Profile
+from .._data.schema import Schema
 from .._data.spool import Spool, read_once
 from .._planning import parameters
 from .settings import Settings
@@ -59,11 +63,36 @@ class Table:
         classes = distinct_labels(profile.blocks, roles)
         return cls(source, replace(spool, classes=classes), profile, categorical)
 
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """Each column with the kind that claims it. A sparse matrix has none."""
+        return {name: column_for(name, own) for name, own in self.profile.columns.items()}
+
+    def retyped(self, schema: Schema) -> list[Column]:
+        """List the schema's columns that a fresh fit on these rows would give another type."""
+        found = []
+        for column, fresh in zip(schema.columns, self.columns.values(), strict=False):
+            own = self.profile.columns[fresh.name]
+            # Older formats took any text for categories.
+            fresh_types = [
+                (fresh.family, isinstance(fresh, Category)),
+                (own.family, bool(own.categories)),
+            ]
+            if (
+                column.family
+                and own.family
+                and (column.family, isinstance(column, Category)) not in fresh_types
+            ):
+                found.append(column)
+        return found
+
     def of_rows(self, session: Session, spool: Spool) -> "Table":
         """Profile a selection of its rows."""
         profile = spool.reduce(
             session, partial(Profile.of, categorical=self.categorical), Profile.merged
         )
+        for name, column in profile.columns.items():  # text is dates only if all rows' is
+            column.date_families = self.profile.columns[name].date_families
         classes = distinct_labels(profile.blocks, spool.roles)
         return replace(self, spool=replace(spool, classes=classes), profile=profile)
 
@@ -118,16 +147,21 @@ def split_table(
     check_training_classes(training.classes, len(training), training.roles)
     key = named_key or Key.found_in(profile)
     may_remember = settings.text_features != ()  # or the user wants a plain booster
-    ids = find_ids(session, training, profile, key, may_remember) if groups_rows else {}
+    ids = (
+        find_ids(session, training, profile, table.columns.values(), key, may_remember)
+        if groups_rows
+        else {}
+    )
     id_name = next(iter(ids), None)
+    if not key.is_named and (dropped := [name for name in ids if not ids[name]]):
+        warn(
+            f"Column {dropped[0]!r} repeats its values only in "
+            + (f"rows that are near by {key.name!r}" if key.name else "neighbouring rows")
+            + ", as an invoice number does, so the model will not learn them. If later rows will "
+            "have the same values, name it in `categorical_features`."
+        )
     if id_name and key.name is None:
         key = Key(BY_GROUP, id_name, settings.seed)
-        if not ids[id_name]:
-            warn(
-                f"Column {id_name!r} repeats its values only in neighbouring rows, as an invoice "
-                "number does, so the model will not learn them. If later rows will have the same "
-                "values, name it in `categorical_features`."
-            )
     class_rows = ClassTotals.of(profile.blocks, training.classes).rows
     holdout = fraction and not named_key and _holdout(settings, class_rows, was_held_out)
     if holdout and id_name:

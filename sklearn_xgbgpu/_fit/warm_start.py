@@ -2,6 +2,8 @@
 
 More trees cannot change a model's classes, categories or words, and they mend few of its mistakes.
 So rows that include the earlier ones and bring anything new are trained on afresh.
+
+All that is particular to a warm start is here. Other files see only its `Origin`.
 """
 
 import zlib
@@ -12,10 +14,12 @@ from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, warn
 
 from .._boosting.loop import TrainingState
 from .._data.classes import codes_of
+from .._data.kinds.categories import Category
 from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
 from .._trees import document
+from .fit_inputs import Inputs
 from .origin import Origin
 from .settings import Settings
 from .table import Split
@@ -24,6 +28,19 @@ from .table import Split
 _MOST_EARLIER_ROWS = 0.8
 _READING = ("text_features", "categorical_features")
 _PASS_ALL = "Pass the earlier rows together with the new ones."
+
+
+def reading(earlier: Model | None, inputs: Inputs, resumed: Origin | None) -> Inputs:
+    """Read the rows as `earlier` read its own, unless a checkpoint shows that it has them all."""
+    if earlier is None or (resumed and resumed.has_seen_rows):
+        return inputs
+    return inputs.matched_with(earlier.schema)
+
+
+def reads_alike(matched: Inputs, fresh: Inputs, earlier: Model) -> bool:
+    """Say whether a fresh fit may use the rows that were read for `earlier`."""
+    has_formats = earlier.schema.formats or fresh.training.source.formats
+    return matched.training.roles == fresh.training.roles and not has_formats
 
 
 def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin:
@@ -69,6 +86,15 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
         warn(f"`warm_start` goes on with few rows. {lost}, and will unlearn them. {_PASS_ALL}")
     elif not is_same and (earlier.linear or earlier.schema.categories):
         warn(f"`warm_start` on new rows alone learns no new category or word. {_PASS_ALL}")
+    kept = [
+        f"column {column.name!r} as {column.family} and not as categories"
+        for column in split.table.retyped(earlier.schema)
+        if isinstance(split.table.columns.get(column.name), Category)
+    ]
+    if earlier.schema.is_sparse and not split.table.source.is_sparse:
+        kept.append("zeros as missing, since the earlier rows were sparse")
+    if kept:
+        warn(f"`warm_start` goes on reading {'; '.join(kept)}. Fit afresh to change that.")
     cannot_honour = record.strategy == "shared" and parameters.beyond_shared(settings.given)
     if settings.strategy not in ("auto", record.strategy) or cannot_honour:
         raise ArgumentError(

@@ -14,7 +14,7 @@ from .._data.inputs import Roles
 from .._data.schema import Schema
 from .._kernels import linear as kernels
 from .bags import Bags
-from .terms import KINDS, Term, Text, Vector
+from .terms import TERMS, Term, TextTerm, VectorTerm
 
 
 class Weights(NamedTuple):
@@ -62,7 +62,7 @@ class LinearModel:
 
     @property
     def text_columns(self) -> list[str]:
-        return [term.column.name for term in self.terms if isinstance(term, Text)]
+        return [term.column.name for term in self.terms if isinstance(term, TextTerm)]
 
     @property
     def summary(self) -> str:
@@ -77,7 +77,7 @@ class LinearModel:
     @cached_property
     def most_rows(self) -> int:
         """How many to take at once."""
-        widths = sum(term.width for term in self.terms if isinstance(term, Vector))
+        widths = sum(term.width for term in self.terms if isinstance(term, VectorTerm))
         return min(2**13, 1 + 2**22 // (self.n_classes + widths))
 
     def arrays(self, batch: pa.RecordBatch, roles: Roles) -> list[pa.Array]:
@@ -125,7 +125,7 @@ class LinearModel:
         described = []
         for fields in map(dict, stored["terms"]):
             kind, position, gain = map(fields.pop, ("kind", "column", "gain"))
-            described.append((KINDS[kind](schema.columns[position], **fields), position, gain))
+            described.append((TERMS[kind](schema.columns[position], **fields), position, gain))
         terms, positions, gains = zip(*described, strict=True)
         arrays = (
             np.frombuffer(base64.b64decode(stored["weights"][name]), in_file).astype(in_memory)

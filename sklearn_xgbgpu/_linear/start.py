@@ -19,7 +19,7 @@ from .bags import Bags
 from .folds import N_FOLDS, Folds, Trainer, epochs_for
 from .model import LinearModel, Weights, add_margins, first_tokens
 from .sample import Sample
-from .terms import Category, Number, Term, Text
+from .terms import CategoryTerm, NumberTerm, Term, TextTerm
 
 # The share of the log loss that a text must save on held-out rows. Without a text or a vector,
 # categories must save far more, since the trees can use them too.
@@ -40,11 +40,12 @@ class Candidate:
     @property
     def is_large(self) -> bool:
         return (
-            isinstance(self.term, Category) and len(self.term.column.categories) > MANY_CATEGORIES
+            isinstance(self.term, CategoryTerm)
+            and len(self.term.column.categories) > MANY_CATEGORIES
         )
 
 
-class Inputs(NamedTuple):
+class TokenisedRows(NamedTuple):
     """What the margins of some rows are made from.
 
     Attributes
@@ -88,20 +89,20 @@ class LinearStart:
         for index, term in enumerate(self.model.terms):
             if not isinstance(column := term.column, categories.Category):
                 continue
-            if isinstance(term, Category):
+            if isinstance(term, CategoryTerm):
                 found[index] = term.bags(pa.array(np.arange(-1, len(column.categories))))
-            elif isinstance(term, Text) and column.categories.nbytes <= _MOST_BYTES_TO_KEEP:
+            elif isinstance(term, TextTerm) and column.categories.nbytes <= _MOST_BYTES_TO_KEEP:
                 texts = pa.concat_arrays([pa.nulls(1, pa.large_string()), column.categories])
                 found[index] = term.bags(term.cells(texts, "X"))
         return found
 
-    def inputs(self, block: Block, is_training: bool) -> Inputs:
+    def inputs(self, block: Block, is_training: bool) -> TokenisedRows:
         """Tokenise and look up the cells of a block."""
         folds = np.full(len(block), len(self.fold_weights), np.int8)
         if is_training:
             own = slice(*np.searchsorted(self.ids, [block.ids[0], block.ids[-1] + 1]))
             folds[self.ids[own] - block.ids[0]] = self.folds[own]
-        inputs = Inputs(folds, {}, {})
+        inputs = TokenisedRows(folds, {}, {})
         for index, (term, at) in enumerate(
             zip(self.model.terms, self.model.positions, strict=True)
         ):
@@ -109,13 +110,13 @@ class LinearStart:
             if shared := self.shared_bags.get(index):
                 codes = np.fmax(term.column.encode(cells, block.where), -1).astype(np.int32)
                 inputs.codes[index] = shared.of_rows[codes + 1]
-                if isinstance(term, Category):
+                if isinstance(term, CategoryTerm):
                     continue
                 cells = cells.take(pa.array(np.arange(len(cells)), mask=codes >= 0))
             inputs.bags[index] = term.bags(term.cells(cells, block.where))
         return inputs
 
-    def margins(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+    def margins(self, inputs: TokenisedRows, rows: np.ndarray) -> np.ndarray:
         """Compute rows x classes, for the rows at these positions."""
         margins, folds = np.zeros((len(rows), self.model.n_classes), "f"), inputs.folds[rows]
         shared = [
@@ -188,8 +189,8 @@ def _helpful(
         for index, cells in enumerate(sample.cells)
         if candidates[index].is_required or not any(map(cells.equals, sample.cells[:index]))
     ]
-    plain = [index for index in distinct if isinstance(candidates[index].term, Category)]
-    numbers = [index for index in distinct if isinstance(candidates[index].term, Number)]
+    plain = [index for index in distinct if isinstance(candidates[index].term, CategoryTerm)]
+    numbers = [index for index in distinct if isinstance(candidates[index].term, NumberTerm)]
     leading = [
         index
         for index in distinct

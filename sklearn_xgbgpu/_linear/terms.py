@@ -40,7 +40,7 @@ def _commonest(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Text:
+class TextTerm:
     """A text's tokens have one value, and its square adds up to 1 over them."""
 
     kind: ClassVar[str] = "text"
@@ -65,7 +65,7 @@ class Text:
         is_short = texts.get_total_buffer_size() <= tokens.MOST_BYTES
         return texts if is_short else pc.binary_slice(texts, 0, tokens.MOST_BYTES)
 
-    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Text", Bags]:
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["TextTerm", Bags]:
         distinct = cells.dictionary_encode()
         texts, of_rows = distinct.dictionary, distinct.indices.to_numpy()
         rows_of_texts = np.bincount(of_rows)
@@ -134,7 +134,7 @@ def _text_bags(numbers: Sequence[np.ndarray], edges: Sequence[np.ndarray], of_ro
 
 
 @dataclass(frozen=True)
-class Category:
+class CategoryTerm:
     """One token for the whole value. `codes` are the column's, of the categories that have one."""
 
     kind: ClassVar[str] = "category"
@@ -148,7 +148,7 @@ class Category:
     def cells(self, array: pa.Array, where: str) -> pa.Array:
         return pa.array(np.fmax(self.column.encode(array, where), -1).astype(np.int32))
 
-    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Category", Bags]:
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["CategoryTerm", Bags]:
         rows = np.bincount(cells.to_numpy() + 1)[1:]
         term = replace(self, codes=_commonest(rows, most).tolist())
         return term, term.bags(cells)
@@ -171,7 +171,7 @@ class Category:
 
 
 @dataclass(frozen=True)
-class Number:
+class NumberTerm:
     """Two tokens: the number's interval, and a run of those. A recurring amount is like a name."""
 
     kind: ClassVar[str] = "number"
@@ -186,7 +186,7 @@ class Number:
     def cells(self, array: pa.Array, where: str) -> pa.Array:
         return pa.array(np.asarray(self.column.encode(array, where), np.float32))
 
-    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Number", Bags]:
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["NumberTerm", Bags]:
         numbers = np.sort(cells.to_numpy())
         numbers = numbers[~np.isnan(numbers)]
         step = max(_ROWS_AN_INTERVAL, len(numbers) // max(min(most, _MOST_INTERVALS), 1))
@@ -214,7 +214,7 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Vector:
+class VectorTerm:
     """A token for each component. Its value is standardised, and 0 where it is missing."""
 
     kind: ClassVar[str] = "vector"
@@ -234,7 +234,7 @@ class Vector:
     def _matrix(self, cells: pa.Array) -> np.ndarray:
         return np.asarray(cells.flatten()).reshape(-1, self.width)
 
-    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["Vector", Bags]:
+    def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["VectorTerm", Bags]:
         few = self._matrix(cells)[:: 1 + len(cells) // 2**13].astype(np.float64)
         present = np.ma.masked_invalid(few)
         distances = abs(present - np.ma.median(present[:: 1 + len(few) // 256], axis=0)).mean(
@@ -274,5 +274,7 @@ class Vector:
         return {"width": self.width, "means": self.means, "deviations": self.deviations}
 
 
-Term = Text | Category | Number | Vector
-KINDS: dict[str, Any] = {kind.kind: kind for kind in (Text, Category, Number, Vector)}
+Term = TextTerm | CategoryTerm | NumberTerm | VectorTerm
+TERMS: dict[str, Any] = {
+    kind.kind: kind for kind in (TextTerm, CategoryTerm, NumberTerm, VectorTerm)
+}

@@ -17,7 +17,7 @@ from .._data.kinds.categories import Category
 from .._data.kinds.column import Number
 from .._data.schema import Schema
 from .._linear.model import LinearModel
-from .._linear.terms import Text, Vector
+from .._linear.terms import TextTerm, VectorTerm
 
 # A column matters from this share of the importance on, or from half of an even share.
 _LEAST_IMPORTANCE, _MOST_WATCHED = 0.01, 64
@@ -96,12 +96,14 @@ class Watch:
     def _usual(self, at: int) -> dict[str, float]:
         return self.usual[at] if self.usual else UNKNOWN
 
-    def _term(self, at: int) -> Text | Vector | None:
+    def _term(self, at: int) -> TextTerm | VectorTerm | None:
         """What knows the column's values, unless they are categories that mostly repeat."""
         if self.linear is None or at in self.schema.closed_columns:
             return None
         pairs = zip(self.linear.terms, self.linear.positions, strict=True)
-        return next((t for t, own in pairs if own == at and isinstance(t, Text | Vector)), None)
+        return next(
+            (t for t, own in pairs if own == at and isinstance(t, TextTerm | VectorTerm)), None
+        )
 
     def _count(self, at: int, array: pa.Array, where: str) -> Counts:
         column, term, counts = self.schema.columns[at], self._term(at), Counts(len(array))

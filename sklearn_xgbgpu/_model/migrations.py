@@ -25,7 +25,7 @@ def _checkpoint_to_3(checkpoint: Content) -> Content:
     later_parts = "categories or labels", "text_features"
     unchecked = [part for part in later_parts if part not in checkpoint["identity"]]
     return checkpoint | {
-        "unchecked": [*unchecked, "the earlier model"],
+        "unchecked": [*unchecked, "the earlier model", "the rows' weight"],
         "groups_rows": False,
         "has_seen_rows": True,
     }

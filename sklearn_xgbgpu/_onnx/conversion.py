@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._data import values
 from .._linear.model import LinearModel
-from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, Category, Number, Vector
+from .._linear.terms import CATEGORY_VALUE, LARGEST_COMPONENT, CategoryTerm, NumberTerm, VectorTerm
 from .._model.model import Model, label_text
 from .._version import __version__
 from .columns import encode
@@ -23,7 +23,7 @@ def to_onnx(model: Model) -> Any:
     _check_expressible(model)
     graph = Graph.avoiding(schema.names)
     terms = zip(linear.positions, linear.terms, strict=True) if linear else ()
-    widths = {position: term.width for position, term in terms if isinstance(term, Vector)}
+    widths = {position: term.width for position, term in terms if isinstance(term, VectorTerm)}
     features, columns = encode(graph, schema, widths)
     if schema.is_sparse:
         features = features.replaced(features.op("Equal", np.float32(0)), np.float32("nan"))
@@ -58,13 +58,13 @@ def _linear_margins(
     weights, edges = linear.weights.matrix(linear.n_classes), linear.first_tokens
     for index, (term, position) in enumerate(zip(linear.terms, linear.positions, strict=True)):
         own, cells = weights[edges[index] : edges[index + 1]].tocoo(), columns[position]
-        if isinstance(term, Category):
+        if isinstance(term, CategoryTerm):
             rows = np.array(term.codes, np.int64)[own.row]
             n_rows = len(term.column.code_of) + 1  # the code -1 takes the last, which is empty
             by_code = sparse.coo_array((own.data, (rows, own.col)), (n_rows, linear.n_classes))
             codes = cells.replaced(cells.op("IsNaN"), np.float32(-1)).cast(INT64)
             yield _table(graph, by_code).op("Gather", codes) * np.float32(CATEGORY_VALUE)
-        elif isinstance(term, Number):
+        elif isinstance(term, NumberTerm):
             bounds, bags = term.by_interval
             of_bags = sparse.csr_array(
                 (bags.values, bags.tokens, bags.edges), (len(bounds) + 2, own.shape[0])
@@ -73,7 +73,7 @@ def _linear_margins(
                 "Gather", _interval(cells, bounds)
             )
         else:
-            assert isinstance(term, Vector)
+            assert isinstance(term, VectorTerm)
             means, deviations = np.array([term.means, term.deviations], np.float32)
             scores = (cells - means) / deviations
             scores = scores.replaced(scores.op("IsNaN"), np.float32(0))
@@ -82,7 +82,7 @@ def _linear_margins(
 
 
 def _interval(cells: Value, edges: np.ndarray) -> Value:
-    """Find each number's interval by bisection, as `Number.bags` does. NaN gets the one after."""
+    """Find each number's interval by bisection, as `NumberTerm` does. NaN gets the one after."""
     graph, numbers, n_steps = cells.graph, cells.cast(FLOAT), len(edges).bit_length()
     padded = graph.constant(np.pad(edges, (1, 2**n_steps), constant_values=np.inf))
     found = numbers.op("IsNaN").cast(INT64) * np.int64(len(edges) + 1)

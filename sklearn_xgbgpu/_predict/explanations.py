@@ -13,7 +13,7 @@ from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 from .._data.classes import codes_of
 from .._data.inputs import Roles
 from .._kernels.shapley import shapley_values
-from .._linear.terms import Text
+from .._linear.terms import TextTerm
 from .._model.model import Model
 from .._trees.nodes import Nodes
 from .._utils.threads import openmp_limit, openmp_threads, ordered_map
@@ -86,7 +86,7 @@ def token_weights(model: Model, label: Any) -> pd.DataFrame:
     if linear:
         weights = linear.weights.matrix(linear.n_classes)[:, [code]].toarray().ravel()
         for term, first in zip(linear.terms, linear.first_tokens, strict=False):
-            if isinstance(term, Text):
+            if isinstance(term, TextTerm):
                 pairs = zip(term.names, weights[first:].tolist(), strict=False)
                 found += [(term.column.name, token, weight) for token, weight in pairs if weight]
     table = pd.DataFrame(found, columns=["column", "token", "weight"])

@@ -61,6 +61,8 @@ def test_rows_that_are_equal_by_chance_or_recur_stay():
     cards = rng.integers(120, size=1500)
     coarse = pd.DataFrame({"card": cards.astype(str), "label": cards % 3})
     assert classifier().fit(coarse, "label").rows_per_worker_ == [1500]
+    priced = pd.DataFrame({"product": (np.arange(3000) % 100).astype(str), "price": 5.0})
+    assert classifier().fit(priced, np.arange(3000) % 2).rows_per_worker_ == [3000]
     rent = pd.DataFrame({**dict.fromkeys("abcd", 9.0), "label": 12}, index=range(40))
     assert classifier().fit(pd.concat([numbers(500), rent]), "label").rows_per_worker_ == [540]
 
@@ -94,6 +96,26 @@ def test_a_number_is_an_id_only_if_its_order_says_nothing():
     rows["price"] = rows["invoice"] // 12 + rows["label"] * 2**37
     kinds = {c.name: c.kind for c in classifier().fit(rows, "label")._model.schema.columns}
     assert (kinds["invoice"], kinds["price"]) == ("ignored", "number")
+
+
+def test_noise_is_no_id_where_one_class_has_nearly_all_rows():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"zip": rng.integers(1300, size=4000).astype(str), "x": rng.random(4000)})
+    model = classifier().fit(rows, rows["x"].to_numpy() > 0.98)
+    assert model._model.schema.columns[0].kind != "identifier"
+
+
+def test_a_merchants_own_date_does_not_make_it_an_id():
+    shops = np.random.default_rng(0).integers(100, size=3000)
+    opened = pd.Timestamp("2020-01-01") + pd.to_timedelta(shops * 7, "D")
+    rows = numbers(3000).assign(shop=shops.astype(str), opened=opened)
+    assert classifier().fit(rows, "label")._model.schema.columns[4].kind == "ranked_category"
+
+
+def test_text_is_a_date_only_if_the_held_out_rows_is_too():
+    rows = numbers(200).assign(day=np.arange(200), paid=["2024-01-31"] * 199 + ["pending"])
+    model = classifier(validation_by_time="day").fit(rows, "label")
+    assert model._model.schema.columns[5].kind == "category"
 
 
 def test_neighbours_of_mixed_classes_are_named_unless_they_are_called_categories():

@@ -192,3 +192,17 @@ def test_callbacks_follow_the_first_fit_only():
 def test_a_split_that_cannot_be_made_says_why(arguments, given, message):
     with pytest.raises(ValueError, match=message):
         classifier(**arguments).fit(**{"X": FRAME, "y": "label"} | given)
+
+
+def test_a_fit_by_groups_resumes_from_the_same_text_file(tmp_path):
+    FRAME.assign(customer=np.arange(1200) // 4).to_csv(tmp_path / "rows.csv", index=False)
+    model = classifier(n_estimators=2, validation_by_group="customer", checkpoint_dir=tmp_path)
+    seconds = model.fit(tmp_path / "rows.csv", "label").history_["seconds"].tolist()
+    model.set_params(n_estimators=3).fit(tmp_path / "rows.csv", "label")
+    assert model.history_["seconds"].tolist()[:2] == seconds
+
+
+def test_a_sweep_does_not_share_rows_whose_columns_have_other_roles():
+    X, y = open_source(FRAME.assign(w=np.arange(1200) % 5)).split_label("label")
+    assert "w" in classifier().fit(X, y).feature_names_in_
+    assert "w" not in classifier().fit(X, y, sample_weight="w").feature_names_in_

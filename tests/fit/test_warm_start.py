@@ -71,6 +71,23 @@ def test_new_rows_alone_cannot_add_a_class_or_a_category():
         model.fit(FRAME.query("label == 'class 00'"), "label")
 
 
+def test_training_afresh_reads_the_rows_as_a_fresh_fit_does(tmp_path):
+    OLD.drop(columns="d").assign(c=None).to_csv(tmp_path / "old.csv", index=False)
+    FRAME.to_csv(tmp_path / "all.csv", index=False)
+    model = classifier(warm_start=True).fit(tmp_path / "old.csv", "label")
+    with pytest.warns(XGBGPUWarning, match="trains afresh"):
+        model.fit(tmp_path / "all.csv", "label")
+    assert_same(model, classifier().fit(tmp_path / "all.csv", "label"))
+
+
+def test_a_refit_after_training_afresh_has_none_of_the_old_trees():
+    arguments = {"refit": True, "early_stopping": True}
+    model = classifier(**arguments, warm_start=True).fit(FRAME, "label")
+    with pytest.warns(XGBGPUWarning, match="trains afresh"):
+        model.set_params(max_depth=1).fit(FRAME, "label")
+    assert_same(model, classifier(**arguments, max_depth=1).fit(FRAME, "label"))
+
+
 def test_no_more_rounds_is_said():
     model = classifier(warm_start=True).fit(OLD, "label")
     with pytest.warns(XGBGPUWarning, match="learns nothing unless `n_estimators` is above 6"):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu._data.block import class_rates
 from sklearn_xgbgpu._data.kinds.column import Column
 from sklearn_xgbgpu._linear import tokens
-from sklearn_xgbgpu._linear.terms import Text
+from sklearn_xgbgpu._linear.terms import TextTerm
 
 
 def tokens_of(*texts, version=tokens.VERSION):
@@ -81,7 +81,7 @@ def test_a_text_has_distinct_tokens_whatever_its_neighbours(texts):
 
 @given(st.lists(st.text("abc ", max_size=12), min_size=1, max_size=30), st.integers(0, 40))
 def test_learning_gives_the_bags_that_prediction_does(texts, most):
-    term = Text(Column("note"))
+    term = TextTerm(Column("note"))
     cells = term.cells(pa.array(texts), "X")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tokens, "_BYTES_AT_ONCE", 40)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sklearn_xgbgpu_connectors.errors import ModelFileError
+
 from ..profile import ColumnProfile
 from .categories import Category, Identifier, RankedCategory
 from .column import Column, Groups, Ignored, Number, Text, Vector
@@ -19,4 +21,7 @@ def column_for(name: str, profile: ColumnProfile) -> Column:
 
 
 def column_from_json(stored: dict[str, Any]) -> Column:
-    return next(kind for kind in KINDS if kind.kind == stored["kind"]).from_json(stored)
+    for kind in KINDS:
+        if kind.kind == stored["kind"]:
+            return kind.from_json(stored)
+    raise ModelFileError(f"Column {stored['name']!r} is of a newer kind. Upgrade sklearn_xgbgpu.")

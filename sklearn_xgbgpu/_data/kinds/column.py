@@ -23,7 +23,7 @@ class Column:
     Attributes
     ----------
     kind : its name in a model file
-    family : the type that later rows must have, from `values`; None if the trees ignore it
+    family : the type of its cells, from `values`; None if the trees ignore it
     """
 
     kind: ClassVar[str]
@@ -32,7 +32,10 @@ class Column:
 
     @classmethod
     def claim(cls, name: str, profile: ColumnProfile) -> "Column | None":
-        """Make the column if the training rows are of this kind."""
+        """Make the column if the training rows are of this kind, as far as `named_as` allows.
+
+        The distinct values of text are in `profile.categories`.
+        """
         return None
 
     @property
@@ -70,7 +73,7 @@ class Column:
         return values.as_numbers(array)
 
     def derive(self, encoded: np.ndarray) -> Iterable[np.ndarray]:
-        """Give the features of `derived_names`, from its own."""
+        """Give the features of `derived_names`, from its own before that becomes float32."""
         return ()
 
     def encode_cell(self, cell: Any) -> float | None:
