@@ -15,7 +15,7 @@ from clusters import on
 from helpers import classifier, wait_until
 from sklearn.callback import ProgressBar
 
-from sklearn_xgbgpu._backends import engine_internals
+from sklearn_xgbgpu._backends import internals
 from sklearn_xgbgpu_connectors.frames import engine_internals as of_frames
 
 
@@ -33,8 +33,8 @@ def test_xgboost_has_libpath_find_lib_path():
 
 
 def test_joblib_counts_its_backends_nesting_level():
-    ask = joblib.delayed(engine_internals.in_joblib_worker)
-    assert not engine_internals.in_joblib_worker()
+    ask = joblib.delayed(internals.in_joblib_worker)
+    assert not internals.in_joblib_worker()
     assert joblib.Parallel(2, backend="threading")([ask(), ask()]) == [True, True]
 
 
@@ -54,9 +54,9 @@ def test_polars_calls_its_first_thread_polars_0():
 def _holds_slot_before_and_after_seceding():
     from distributed import rejoin, secede
 
-    before = engine_internals.holds_dask_slot()
+    before = internals.holds_dask_slot()
     secede()
-    after = engine_internals.holds_dask_slot()
+    after = internals.holds_dask_slot()
     rejoin()
     return before, after
 
@@ -68,7 +68,7 @@ def _worker_attributes(dask_worker):
 
 @on("dask")
 def test_distributed_threadpoolexecutor_has_thread_state_proceed(cluster):
-    assert not engine_internals.holds_dask_slot()
+    assert not internals.holds_dask_slot()
     assert cluster.client.submit(_holds_slot_before_and_after_seceding).result() == (True, False)
 
 
@@ -81,8 +81,8 @@ def test_a_dask_worker_has_state_memory_manager_and_extensions(cluster):
 def test_ray_private_worker_has_global_worker_mode(cluster):
     import ray
 
-    assert not engine_internals.in_ray_worker()
-    assert ray.get(ray.remote(engine_internals.in_ray_worker).remote())
+    assert not internals.in_ray_worker()
+    assert ray.get(ray.remote(internals.in_ray_worker).remote())
 
 
 @on("ray")
@@ -106,19 +106,19 @@ def test_ray_constants_enable_ray_cluster_decides_the_address(monkeypatch):
     services = pytest.importorskip("ray._private.services")
     monkeypatch.setattr(services.ray_constants, "ENABLE_RAY_CLUSTER", True)
     assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services.get_node_ip_address)
-    with engine_internals.ray_on_one_machine():
+    with internals.ray_on_one_machine():
         assert not services.ray_constants.ENABLE_RAY_CLUSTER
     assert services.ray_constants.ENABLE_RAY_CLUSTER
 
 
 @on("spark")
 def test_spark_jsc_has_max_num_concurrent_tasks(cluster):
-    assert engine_internals.spark_slots(cluster.spark.sparkContext) == 2
+    assert internals.spark_slots(cluster.spark.sparkContext) == 2
 
 
 @on("spark")
 def test_spark_jsc_status_tracker_has_executor_infos(cluster):
-    assert len(engine_internals.spark_running_tasks(cluster.spark.sparkContext)) == 1
+    assert len(internals.spark_running_tasks(cluster.spark.sparkContext)) == 1
 
 
 def test_pyspark_sql_pandas_types_has_from_arrow_type():

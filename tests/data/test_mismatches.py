@@ -153,7 +153,7 @@ def test_the_types_of_a_first_version_checkpoint_are_compared_too(tmp_path):
 @pytest.mark.parametrize(
     ("before", "after", "message"),
     [
-        (frame(Y), frame(Y, "category"), "'it' as a number and not as categories"),
+        (frame(Y * 2), frame(Y * 2, "category"), "'it' as a number and not as categories"),
         (sparse.csr_array(Y[:, None]), Y[:, None], "zeros as missing"),
     ],
 )
