@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._backends.base import Job, Session
-from .._data.block import Block, class_rates
+from .._data.block import Block, class_rates, uniform
 from .._data.kinds import column as kinds
 from .._data.kinds.categories import Identifier
 from .._linear import start
@@ -83,4 +85,7 @@ def _sample(
 
     rates = class_rates(data.class_rows, int(budget / a_row))
     ids, labels, weights, keys, *cells = data.training.gather(session, of_block, rates)
+    if key.name and not key.is_named and not data.split.ids:
+        # Nothing shows that rows of different days go together, so the days are dealt at random.
+        keys = np.where(np.isnan(keys), np.nan, uniform(np.nan_to_num(keys).astype(np.int64)))
     return Sample(ids, labels, weights, keys, cells, list(positions))

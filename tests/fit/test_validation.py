@@ -24,6 +24,12 @@ FRAME = make_frame().assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(DAY
 STRATEGIES = ["shared", pytest.param("per_class", marks=pytest.mark.slow)]
 
 
+@pytest.fixture(autouse=True)
+def _folds_in_time_order(monkeypatch):
+    """So that a fit that only finds the date can be compared with one that is told of it."""
+    monkeypatch.setattr("sklearn_xgbgpu._fit.linear_start.uniform", lambda days: days)
+
+
 def assert_same(model, other):
     np.testing.assert_array_equal(model.predict_proba(FRAME), other.predict_proba(FRAME))
 
