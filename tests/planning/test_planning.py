@@ -159,7 +159,8 @@ def test_every_remedy_of_a_refusal_works(gib, **job):
         assert plan_fit(shape_of(**job | changes), room)[0].fits
 
 
-def test_a_refusal_names_the_remedies_that_work():
+def test_a_refusal_names_the_remedies_that_work(monkeypatch):
+    monkeypatch.setattr("sklearn_xgbgpu._utils.xgboost_version.VERSION", (3, 5))  # for its buffers
     room = Room(n_workers=1, host=4 * GIB)
     with pytest.raises(
         MemoryError, match=r"lacks; use 17 workers [^;]*; set `strategy='shared'`\."
