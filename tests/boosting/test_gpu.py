@@ -226,6 +226,7 @@ def test_a_sweep_keeps_its_rows_on_the_host(card, tmp_path):
     assert list(search.cv_results_["mean_test_score"]) == list(in_memory["mean_test_score"])
 
 
+@pytest.mark.slow
 @on("dask")
 def test_two_ranks_on_stand_ins_give_one_ranks_model(cluster, strategy):
     def plug_in(dask_worker):

@@ -161,6 +161,7 @@ def test_a_fit_ends_before_its_trees_pass_the_limit(monkeypatch):
         model.set_params(memory_limit=limit.bytes_per_worker).fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="a limit on file size plays the full disk")
 def test_a_disk_that_fills_mid_fit_is_named_and_the_checkpoint_goes_on(tmp_path):
     code = f"""

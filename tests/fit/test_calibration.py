@@ -45,6 +45,7 @@ def test_the_factor_gives_the_least_weighted_loss_without_the_correction():
 )
 def test_the_file_gives_stock_xgboost_the_scaled_margins(strategy, make, tmp_path):
     rows, later = make(600, seed=0), make(300, seed=1)
+    later["label"] = np.r_[later["label"][:150], later["label"][:150]]  # so it is too sure
     arguments = {"strategy": strategy, "prior_correction": 0.5, "n_estimators": 2}
     plain, model = fit(rows, later, calibration=None, **arguments), fit(rows, later, **arguments)
     assert plain.calibration_factor_ is None and abs(model.calibration_factor_ - 1) > 0.02

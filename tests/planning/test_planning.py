@@ -213,6 +213,7 @@ def test_deep_trees_on_wide_data_are_refused_before_training():
         classifier(max_depth=12, memory_limit="4GiB").fit(*make_arrays(5000, 400, 500))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA to cover mappings")
 def test_under_a_real_cap_the_probabilities_spill_and_the_model_is_the_same(tmp_path):
     code = """
