@@ -14,6 +14,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Handle, Job, Session, Workspace
 from .._planning import placement
+from .._planning.buffers import SPOOL_BUDGET
 from .._utils.threads import ordered_map
 from . import values
 from .block import FACTOR, Block, uniform
@@ -21,15 +22,13 @@ from .inputs import Input, Roles
 from .store import BlockStore
 
 _Value = TypeVar("_Value")
-# A spool's bytes beyond these are in a temporary file.
-_BYTES_IN_MEMORY = 2**23
 
 
 class Shelf:
     """One worker's record batches. The file has no name, so a killed process leaves nothing."""
 
     def __init__(self) -> None:
-        self._store, self._lock = BlockStore(_BYTES_IN_MEMORY), threading.Lock()
+        self._store, self._lock = BlockStore(SPOOL_BUDGET), threading.Lock()
 
     def put(self, batch: pa.RecordBatch) -> int:
         sink = pa.BufferOutputStream()

@@ -115,7 +115,7 @@ class Killing(StoppingPolicy):
         print(sum(path.startswith(os.environ["TMPDIR"]) for path in paths), flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
 
-spool._BYTES_IN_MEMORY = 0
+spool.SPOOL_BUDGET = 0
 classifier(early_stopping=Killing(), n_jobs=1).fit(pa.table(make_notes()).to_reader(), "label")
 """
 
