@@ -7,6 +7,9 @@ import xgboost
 
 from .._data.rows import Rows
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from .._trees import ensembles
+from .._trees.document import Header
+from .._trees.ensembles import StockTrees
 from . import two_classes
 from .collective import alone
 from .strategy import StrategyInputs
@@ -16,7 +19,9 @@ _IN_UNITS_OF_WEIGHT = "min_child_weight", "reg_lambda", "reg_alpha", "gamma"
 
 class PerClass:
     def __init__(self, inputs: StrategyInputs) -> None:
-        rows, params, earlier = inputs.rows, inputs.params, inputs.earlier
+        rows, params = inputs.rows, inputs.params
+        header = Header(inputs.schema.feature_names, inputs.schema.feature_types)
+        earlier = ensembles.of(inputs.earlier).to_booster(header) if inputs.earlier else None
         self._is_logistic = params["objective"] == "binary:logistic"
         self._complete_margins(rows, inputs.intercept)
         # XGBoost ignores gains under 1e-6, whatever the weights. A power of two changes no digit.
@@ -80,9 +85,11 @@ class PerClass:
     def digest(self) -> tuple[int, float]:
         return zlib.crc32(self._booster[self._booster.num_boosted_rounds() - 1].save_raw()), 0.0
 
-    def export(self, n_rounds: int) -> xgboost.Booster:
+    def export(self, n_rounds: int) -> StockTrees:
         booster = self._on_cpu(n_rounds)
-        return two_classes.as_softprob(booster, self._intercept) if self._is_logistic else booster
+        if self._is_logistic:
+            booster = two_classes.as_softprob(booster, self._intercept)
+        return StockTrees(booster)
 
     def _on_cpu(self, n_rounds: int) -> xgboost.Booster:
         booster = self._booster[:n_rounds]

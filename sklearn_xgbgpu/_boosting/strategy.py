@@ -38,7 +38,7 @@ class StrategyInputs:
     validation: RowsByClass
     device: Device
     budget: float
-    earlier: xgboost.Booster | None
+    earlier: Any  # OLD
     report: Callable[[str], None]
     raise_if_cancelled: Callable[[], None]
 
@@ -64,8 +64,8 @@ class Strategy(Protocol):
         Leaf values that each rank works out for itself may differ in the last bit by processor.
         """
 
-    def export(self, n_rounds: int) -> xgboost.Booster:
-        """Return the first rounds as a softprob booster for the CPU, with the plain intercept."""
+    def export(self, n_rounds: int) -> Any:
+        """Return the first rounds, with the plain intercept."""
 
     def release(self) -> None:
         """Free all that `export` does not need."""

@@ -33,8 +33,9 @@ class PersistenceMixin(BaseEstimator):
         Returns
         -------
         xgboost.Booster
-            A softprob booster, and not a copy. It takes rows as `to_dmatrix` encodes them. With
-            a linear start it has a feature more than the columns give, and so refuses other rows.
+            A softprob booster, which is built at the first call and then kept. It takes rows as
+            `to_dmatrix` encodes them. With a linear start it has a feature more than the columns
+            give, and so refuses other rows.
         """
         check_is_fitted(self)
         return self._model.booster
@@ -54,17 +55,18 @@ class PersistenceMixin(BaseEstimator):
             Where to write. The file is JSON if it is named `*.json`, and UBJSON otherwise.
         compact : bool, default=False
             Write a much smaller file, which only `load_model` opens, and which cannot be JSON.
-            In it, a `shared` model's leaf values move by up to 1/512. This estimator keeps its own.
+            It is exact, but for `shared` trees of format 1 or 2, whose leaves move by up to 1/512.
         storage_options : dict, optional
             Passed to the fsspec file system.
         """
+        check_is_fitted(self)
         url = os.fspath(path)
-        booster, raw_format = self.get_booster(), "json" if url.endswith(".json") else "ubj"
-        if compact and raw_format == "json":
+        is_json = url.endswith(".json")
+        if compact and is_json:
             raise ArgumentError(
                 f"A compact file is not JSON. Choose another name than {shown(url)}."
             )
-        data = storage.sealed_compact(booster) if compact else storage.sealed(booster, raw_format)
+        data = self._model.to_bytes("compact" if compact else "json" if is_json else "ubj")
         storage.write_atomically(url, data, storage_options)
 
     def load_model(
@@ -126,14 +128,15 @@ class PersistenceMixin(BaseEstimator):
         if model := state.get("_model"):
             derived = [name for name, v in attributes(model).items() if _equal(v, state.get(name))]
             state = {name: value for name, value in state.items() if name not in derived}
-            state[_SEALED] = bytes(storage.sealed(model.booster))
+            state[_SEALED] = bytes(model.to_bytes("lossless"))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if _SEALED in state:
-            self._adopt(Model.from_bytes(bytearray(state[_SEALED])))
+            self._adopt(Model.from_bytes(state[_SEALED]))
         elif "_model" in state:  # as the first release wrote it, with fewer attributes
             self._adopt(state["_model"])
+            state.pop("feature_importances_", None)  # ours differ in their last bits
         super().__setstate__({name: value for name, value in state.items() if name != _SEALED})
 
     def __copy__(self) -> Self:
@@ -161,7 +164,7 @@ def attributes(model: Model) -> dict[str, Any]:
         "n_features_in_": len(schema.columns),
         "feature_importances_": model.importances(),
         "text_features_": model.linear.text_columns if model.linear else [],
-        "best_iteration_": model.booster.num_boosted_rounds() - 1,
+        "best_iteration_": len(model.trees) - 1,
         "calibration_factor_": record.calibration_factor,
         "history_": pd.DataFrame(record.history),
         "class_report_": report,

@@ -18,10 +18,12 @@ from .._data.schema import Schema
 from .._data.vocabulary import column_names
 from .._linear.model import LinearModel
 from .._model import credentials, storage
+from .._model.file_format import ModelFile
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
 from .._stopping.policies import Tracked
-from .._trees import document
+from .._trees import ensembles
+from .._trees.document import Header
 from .dataset import Dataset
 from .fit_inputs import Inputs
 from .origin import Origin, Start
@@ -58,8 +60,8 @@ class Checkpoints:
             except FileNotFoundError:
                 return
 
-    def _load(self, data: bytearray, name: str) -> None:
-        booster, stored = storage.unsealed(data, "checkpoint", name)
+    def _load(self, data: bytes, name: str) -> None:
+        trees, _, stored = ModelFile.read(data, "checkpoint", name)
         counts = {int(index): np.array(sums) for index, sums in stored["counts"].items()}
         history, schema = records_from_json(stored["history"]), Schema.from_json(stored["schema"])
         self.origin = Origin(
@@ -67,8 +69,8 @@ class Checkpoints:
             schema=schema,
             linear=LinearModel.from_json(stored["linear"], schema),
             params=stored["params"],
-            intercept=document.intercept_of(booster),
-            state=TrainingState(booster, history, counts, stored["first_round"]),
+            intercept=trees.intercept,
+            state=TrainingState(trees, history, counts, stored["first_round"]),  # type: ignore[arg-type]  # OLD
             has_seen_rows=stored["has_seen_rows"],
         )
         self.earlier_seconds, self.groups_rows = history[-1]["seconds"], stored["groups_rows"]
@@ -149,9 +151,12 @@ class Checkpoints:
             "counts": {index: sums.tolist() for index, sums in state.counts.items()},
             "first_round": state.first_round,
         }
-        storage.label(state.booster, "checkpoint", content)
+        header = Header(start.schema.feature_names, start.schema.feature_types)
+        file = ModelFile(ensembles.of(state.booster), header, content)
         try:
-            storage.write_atomically(self._url, storage.sealed(state.booster), self._options)
+            storage.write_atomically(
+                self._url, file.to_bytes("checkpoint", "lossless"), self._options
+            )
         except OSError as error:
             if not self.earlier_seconds and not self._has_written:
                 raise  # the folder is of no use, and little is lost yet

@@ -12,6 +12,7 @@ from .._data.classes import codes_of
 from .._model import saved_arguments
 from .._model.model import Model
 from .._model.record import FitRecord
+from .._trees import ensembles
 from .plan import Plan
 from .preparation import Prepared
 from .ranks import Ranks
@@ -29,9 +30,9 @@ def assemble(
     task: TrainTask,
 ) -> Model:
     """Make the model of a state that ends at its best round, with the prior correction in it."""
-    booster, scoring, data = state.booster, task.scoring, prepared.data
-    assert booster is not None
-    best = booster.num_boosted_rounds() - 1
+    assert state.booster is not None
+    trees, scoring, data = ensembles.of(state.booster), task.scoring, prepared.data
+    best = len(trees) - 1
     report = {"training_rows": task.class_rows[0], "validation_rows": task.class_rows[1]}
     if scoring:
         correction, score = (
@@ -42,7 +43,7 @@ def assemble(
     else:
         correction, score = float(settings.prior_correction), math.nan
     offsets = np.float32(correction) * correction_offsets(task.intercept)
-    booster.set_param("base_score", (task.intercept + offsets).tolist())
+    trees = trees.with_intercept(task.intercept + offsets)
     record = FitRecord(
         backend=backend,
         rows_per_worker=[int(each.class_rows[0].sum()) for each in ranks.loaded],
@@ -62,7 +63,7 @@ def assemble(
         is_split_at_random=data.is_split_at_random,
         fingerprint=data.split.fingerprint,
     )
-    return Model.new(booster, task.schema, record, prepared.linear_model)
+    return Model(trees, task.schema, record, prepared.linear_model)
 
 
 def with_scores(refitted: Model, validated: Model) -> Model:
@@ -81,5 +82,4 @@ def with_scores(refitted: Model, validated: Model) -> Model:
         second, best_score=first.best_score, history=first.history, class_report=report, usual=usual
     )
     record = replace(record, is_split_at_random=first.is_split_at_random)
-    model = Model.new(refitted.booster, refitted.schema, record, refitted.linear)
-    return model.calibrated(first.calibration_factor)
+    return replace(refitted, record=record).calibrated(first.calibration_factor)

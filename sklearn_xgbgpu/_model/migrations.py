@@ -2,6 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
+from .._trees.document import Document
+from .._trees.leaves import Leaves
+
 Content = dict[str, Any]
 
 
@@ -13,6 +18,16 @@ def lifted(content: Content, kind: str, version: int) -> Content:
         content["linear"] = _linear_to_3(content["linear"]) if content.get("linear") else None
         content["params"] = _params_to_3(content["params"], content["strategy"])
     return content
+
+
+def lift_leaves(document: Document) -> None:
+    """Join the leaves of a compact file of version 2, which has their bytes in planes."""
+    for tree in document.trees:
+        if isinstance(planes := tree["leaf_weights"], list):
+            folded = sum(plane.astype(np.int64) << 8 * at for at, plane in enumerate(planes))
+            counts = np.asarray((folded >> 1) ^ -(folded & 1))  # the lowest bit is the sign
+            codes, step = Leaves.of_counts(counts, 1 / document.root["steps_per_unit"])
+            tree |= {"leaf_weights": codes, "leaf_step": [step]}
 
 
 def _model_to_3(model: Content) -> Content:

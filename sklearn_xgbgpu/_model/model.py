@@ -1,6 +1,6 @@
-"""A trained model: the booster, any linear start, the schema, and the record of its fit."""
+"""A trained model: the trees, any linear start, the schema, and the record of its fit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,11 +17,13 @@ from .._kernels.forest import Forest, GpuForest
 from .._linear.model import LinearModel
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from .._trees import ubjson
-from .._trees.document import Document, intercept_of, with_n_features
+from .._trees import ensembles
+from .._trees.document import Header
+from .._trees.ensembles import Ensemble, SharedTrees
 from .._trees.nodes import Nodes, read_nodes
 from .._utils.threads import openmp_limit, ordered_map
-from . import calibration, drift, storage
+from . import calibration, drift
+from .file_format import Form, ModelFile
 from .record import FitRecord
 
 # At most this many rows x classes exist at once during prediction.
@@ -33,56 +35,81 @@ _GUARD = "base_margin from to_dmatrix"
 
 @dataclass(eq=False)
 class Model:
-    booster: xgboost.Booster
+    """All that a fitted estimator predicts with.
+
+    Attributes
+    ----------
+    is_guarded : false for a linear start from format 2, whose booster lacks the guard
+    attributes : what a user had set on the booster of a file
+    """
+
+    trees: Ensemble = field(repr=False)
     schema: Schema
     record: FitRecord = field(repr=False)
     linear: LinearModel | None = field(repr=False)
+    is_guarded: bool = True
+    attributes: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def new(
-        cls, booster: xgboost.Booster, schema: Schema, record: FitRecord, linear: LinearModel | None
-    ) -> "Model":
-        names, types = schema.feature_names, schema.feature_types
-        if linear:
-            names, types = [*_feature_names(schema), _GUARD], [*types, "q"]
-        booster = with_n_features(booster, len(types))
-        booster.feature_names, booster.feature_types = names, types
-        booster.set_param({"nthread": 0})  # the training machine's count means nothing elsewhere
-        content = {"schema": schema.to_json(), "linear": linear and linear.json}
-        storage.label(booster, "model", content | record.to_json())
-        return cls(booster, schema, record, linear)
+    def new(cls, booster: Any, schema: Schema, record: FitRecord, linear: Any) -> "Model":  # OLD
+        return cls(ensembles.of(booster), schema, record, linear)
+
+    def for_training(self) -> "Model":  # OLD
+        return replace(self.calibrated(None), is_guarded=False)
 
     @classmethod
-    def from_bytes(cls, data: bytearray, name: str = "The pickled model") -> "Model":
-        booster, content = storage.unsealed(data, "model", name)
+    def from_bytes(cls, data: bytes | bytearray, name: str = "The pickled model") -> "Model":
+        trees, header, content = ModelFile.read(data, "model", name)
         schema = Schema.from_json(content.pop("schema"))
         linear = LinearModel.from_json(content.pop("linear"), schema)
-        model = cls(booster, schema, FitRecord.from_json(content), linear)
-        host.return_freed_memory()  # XGBoost's parsed copy of the file
-        if model._has_forest and ubjson.is_ubjson(data):
-            # Later this would take `save_raw`, whose buffer XGBoost keeps as long as the booster.
-            model._forest = Forest(data)
-        return model
+        is_guarded = not linear or _GUARD in (header.names or ())
+        record = FitRecord.from_json(content)
+        host.return_freed_memory()
+        return cls(trees, schema, record, linear, is_guarded, header.attributes)
+
+    def _file(self) -> ModelFile:
+        content = {"schema": self.schema.to_json(), "linear": self.linear and self.linear.json}
+        attributes = self.booster.attributes() if "booster" in vars(self) else self.attributes
+        header = Header(self.feature_names, self.feature_types, attributes)
+        return ModelFile(self.trees, header, content | self.record.to_json())
+
+    def to_bytes(self, form: Form) -> bytearray:
+        return self._file().to_bytes("model", form)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as the saved format, which unlike XGBoost's pickle opens in its other versions."""
-        return Model.from_bytes, (storage.sealed(self.booster),)
+        """Pickle as a file, which unlike XGBoost's pickle opens in its other versions."""
+        return Model.from_bytes, (self.to_bytes("lossless"),)
+
+    @cached_property
+    def booster(self) -> xgboost.Booster:
+        """Build the stock booster. It is large, and only users need it."""
+        booster = self._file().to_booster("model")
+        host.return_freed_memory()  # XGBoost's parsed copy of the file
+        return booster
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """Name the booster's features."""
+        names, n_features = self.schema.feature_names, self.schema.n_features
+        if self.linear and self.is_guarded:
+            return [*(names or (f"f{index}" for index in range(n_features))), _GUARD]
+        return names
+
+    @property
+    def feature_types(self) -> list[str]:
+        return self.schema.feature_types + ["q"] * bool(self.linear and self.is_guarded)
 
     def calibrated(self, factor: float | None) -> "Model":
         """Apply this factor in place of its own. None gives the margins that training had."""
         if factor == self.record.calibration_factor:
             return self
         change = (factor or 1) / (self.record.calibration_factor or 1)
-        document = Document.read(self.booster.save_raw())
-        document.scale(change)
-        record = replace(self.record, calibration_factor=factor)
-        linear = calibration.scaled_linear(self.linear, change)
-        return Model.new(document.to_booster(), self.schema, record, linear)
-
-    def for_training(self) -> "Model":
-        """Give the model as training left it, for a warm start to go on from."""
-        model = self.calibrated(None)
-        return replace(model, booster=with_n_features(model.booster, self.schema.n_features))
+        return replace(
+            self,
+            trees=self.trees.scaled(change),
+            record=replace(self.record, calibration_factor=factor),
+            linear=calibration.scaled_linear(self.linear, change),
+        )
 
     @cached_property
     def _watched(self) -> list[int]:
@@ -103,36 +130,31 @@ class Model:
 
     @cached_property
     def nodes(self) -> Nodes:
-        return read_nodes(self.booster.save_raw())
+        return read_nodes(self.trees.to_bytes(Header(None, self.feature_types)))
 
     @cached_property
     def _gpu_booster(self) -> xgboost.Booster:
-        booster = self.booster[:]
+        booster = self.trees.booster[:]
         booster.set_param("device", "cuda")
         return booster
 
-    @property
-    def _has_forest(self) -> bool:
-        return self.record.strategy == "shared" and not self.schema.is_sparse
-
     @cached_property
     def _forest(self) -> Forest:
-        return Forest(self.booster.save_raw())
+        assert isinstance(self.trees, SharedTrees)
+        forest = Forest(self.trees.trees, self.trees.intercept)
+        host.return_freed_memory()  # the trees' own codes
+        return forest
 
     @cached_property
     def _gpu_forest(self) -> GpuForest:
-        return GpuForest(self.booster.save_raw())
-
-    @cached_property
-    def _intercept(self) -> np.ndarray:
-        """Read the intercept, which includes the prior correction."""
-        return intercept_of(self.booster)
+        assert isinstance(self.trees, SharedTrees)
+        return GpuForest(self.trees.trees, self.trees.intercept)
 
     def base_margin(self, arrays: Sequence[pa.Array], where: str) -> np.ndarray:
         """Compute the rows x classes that the trees add to, from the linear start's columns."""
         assert self.linear is not None
         margins = self.linear.margins(arrays, where)
-        margins += self._intercept
+        margins += self.trees.intercept
         return margins
 
     def encode(self, batch: pa.RecordBatch, roles: Roles, where: str) -> tuple[Any, Any]:
@@ -140,9 +162,9 @@ class Model:
         features, linear = self.schema.encode(batch, roles, where), self.linear
         return features, linear and self.base_margin(linear.arrays(batch, roles), where)
 
-    def padded(self, features: Any) -> Any:
-        """Add the guard's feature, if the booster has it."""
-        if self.booster.num_features() == features.shape[1]:
+    def padded(self, features: Any, n_features: int | None = None) -> Any:
+        """Add the guard's feature, if the booster has it, or one of `n_features` does."""
+        if (n_features or len(self.feature_types)) == features.shape[1]:
             return features
         guard = np.zeros((features.shape[0], 1), np.float32)
         if sparse.issparse(features):
@@ -153,10 +175,11 @@ class Model:
         self, features: Any, base_margin: Any, probabilities: bool, on_gpu: bool = False
     ) -> np.ndarray:
         """Predict class codes or probabilities."""
-        if self._has_forest:
+        if isinstance(self.trees, SharedTrees) and not self.schema.is_sparse:
             forest = self._gpu_forest if on_gpu else self._forest
             return forest.outputs(features, probabilities, base_margin)
-        booster, features = self.booster, self.padded(features)
+        booster = self.trees.booster
+        features = self.padded(features, booster.num_features())
         if on_gpu:
             import cupy
 
@@ -203,17 +226,12 @@ class Model:
 
     def importances(self) -> np.ndarray:
         """Give each column's share. The splits share what a linear start leaves of the log loss."""
-        gains = self.booster.get_score(importance_type="total_gain")
-        by_feature = [gains.get(name, 0.0) for name in _feature_names(self.schema)]
+        by_feature = self.trees.gains(self.schema.n_features)
         by_column = np.bincount(self.schema.column_of_feature, by_feature)
         if self.linear:
             by_column *= (1 - sum(self.linear.gains)) / (by_column.sum() or 1)
             by_column += np.bincount(self.linear.positions, self.linear.gains, len(by_column))
         return np.asarray(by_column / (by_column.sum() or 1))
-
-
-def _feature_names(schema: Schema) -> list[str]:
-    return schema.feature_names or [f"f{index}" for index in range(schema.n_features)]
 
 
 def label_text(label: object) -> str:

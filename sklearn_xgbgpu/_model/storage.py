@@ -1,110 +1,33 @@
-"""Sealed XGBoost files: a booster, our JSON in its attributes, a format version and a checksum."""
+"""Reading a file, and replacing one atomically, at any fsspec URL."""
 
 import errno
-import json
 import os
 import posixpath
-import re
 import shutil
 import tempfile
 import uuid
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
-import xgboost
 from fsspec.implementations.local import LocalFileSystem
 
-from sklearn_xgbgpu_connectors.errors import ModelFileError
 from sklearn_xgbgpu_connectors.urls import like, reason_of, redacting, shown
 
-from . import compact, migrations
-
-FORMAT_VERSION = 3
-# XGBoost writes attributes first and in order of name, so the seal precedes any text of users'.
-_SEAL, _CONTENT = "sklearn_xgbgpu.1.seal", "sklearn_xgbgpu.2.content"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # File systems with real folders and renames. Any other is a store of objects: there a write is
 # atomic as it is, a move needs the right to delete, and making a folder would create its bucket.
 _WITH_FOLDERS = {"file", "sftp", "ftp", "smb", "hdfs", "webhdfs", "dbfs"}
-_NO_CHECKSUM = "-" * 8
-_SEAL_PATTERN = re.compile(rb"sklearn_xgbgpu (\w+) format (\d+) crc32 ([-0-9a-f]{8})")
 
 
-def label(booster: xgboost.Booster, kind: str, content: dict[str, Any]) -> None:
-    booster.set_attr(**{_SEAL: _seal(kind), _CONTENT: json.dumps(content, allow_nan=False)})
-
-
-def _seal(kind: str) -> str:
-    return f"sklearn_xgbgpu {kind} format {FORMAT_VERSION} crc32 {_NO_CHECKSUM}"
-
-
-def sealed(booster: xgboost.Booster, raw_format: str = "ubj") -> bytearray:
-    """Write the bytes of a labelled booster, with their checksum in place of the dashes."""
-    return _with_checksum(booster.save_raw(raw_format))
-
-
-def sealed_compact(booster: xgboost.Booster) -> bytearray:
-    """Write a model's seal on a line of its own, which any release can read, and then the rest."""
-    line = bytearray(f"{_seal('model')}\n".encode())
-    return _with_checksum(line + compact.packed(booster.save_raw()))
-
-
-def _with_checksum(data: bytearray) -> bytearray:
-    seal = _SEAL_PATTERN.search(data)
-    assert seal is not None
-    data[slice(*seal.span(3))] = b"%08x" % zlib.crc32(data)
-    return data
-
-
-def unsealed(data: bytearray, kind: str, name: str) -> tuple[xgboost.Booster, dict[str, Any]]:
-    """Open a file's bytes, and give its booster and its JSON in the present format.
-
-    The checksum comes first, because XGBoost can crash on a damaged file. Afterwards `data` holds
-    the stock model that the booster was read from.
-    """
-    seal = _SEAL_PATTERN.search(data)
-    if seal is None or seal[1].decode() != kind:
-        raise ModelFileError(
-            f"{name} is damaged, or is not a sklearn_xgbgpu {kind}. A plain XGBoost model has no "
-            "classes or columns: open it with xgboost.Booster."
-        )
-    if (version := int(seal[2])) > FORMAT_VERSION:
-        raise ModelFileError(
-            f"{name} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade sklearn_xgbgpu."
-        )
-    checksum = bytes(seal[3]).decode()
-    data[slice(*seal.span(3))] = _NO_CHECKSUM.encode()
-    damaged = ModelFileError(
-        f"{name} is damaged: it was cut short or changed, or XGBoost saved it again. Copy the file "
-        "that sklearn_xgbgpu wrote. For another format, load that and call save_model."
-    )
-    is_compact = seal.start() == 0
-    if checksum != f"{zlib.crc32(data):08x}" and (is_compact or checksum != _NO_CHECKSUM):
-        raise damaged
-    if is_compact:
-        data[:] = compact.unpacked(data[seal.end() + 1 :])
-    try:
-        booster = xgboost.Booster(model_file=data)
-    except xgboost.core.XGBoostError as error:
-        raise damaged from error
-    content = json.loads(booster.attr(_CONTENT) or "")
-    if version < FORMAT_VERSION:
-        content = migrations.lifted(content, kind, version)
-        label(booster, kind, content)
-    return booster, content
-
-
-def read(url: str, storage_options: Mapping[str, Any] | None = None) -> bytearray:
+def read(url: str, storage_options: Mapping[str, Any] | None = None) -> bytes:
     with redacting([url], storage_options):
         try:
             with _naming("read", url):
                 filesystem, path = fsspec.url_to_fs(url, **(storage_options or {}))
-                return bytearray(filesystem.cat_file(path))
+                return bytes(filesystem.cat_file(path))
         except FileNotFoundError:
             raise FileNotFoundError(f"There is no file {shown(url)}.") from None
 

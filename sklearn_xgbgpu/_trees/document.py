@@ -1,21 +1,32 @@
 """XGBoost's model document, which holds the trees. No other file knows its layout."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 
-from .._utils import xgboost_version
 from . import ubjson
 from .tree import Tree
+
+_VERSION = [int(number) for number in re.findall(r"\d+", xgboost.__version__)[:3]]
 
 StoredTree = dict[str, Any]
 # A round's trees, each with the code of the class that it adds to.
 Round = Sequence[tuple[int, StoredTree]]
+
+
+class Header(NamedTuple):
+    """What a stock model says besides its trees. It has a feature for each of `types`."""
+
+    names: list[str] | None
+    types: list[str]
+    attributes: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass
@@ -27,6 +38,24 @@ class Document:
     @classmethod
     def read(cls, model: bytes | bytearray) -> "Document":
         return cls(ubjson.loads(model, as_views="leaf_weights"))
+
+    @classmethod
+    def of(cls, trees: list[StoredTree], intercept: np.ndarray, header: Header) -> "Document":
+        """Build a model of one tree a round, to the byte as XGBoost would write it."""
+        empty = np.empty(0, np.int32)
+        forest = {
+            "cats": {"enc": [], "feature_segments": empty, "sorted_idx": empty},
+            "gbtree_model_param": {"num_parallel_tree": "1"},
+        }
+        learner = {
+            "gradient_booster": {"name": "gbtree", "model": forest},
+            "learner_model_param": {"boost_from_average": "0", "num_target": "1"},
+        }
+        document = cls({"learner": learner, "version": _VERSION})
+        document.set_rounds([[(0, tree)] for tree in trees])
+        document.set_intercept(intercept)
+        document.header = header
+        return document
 
     def to_bytes(self) -> bytearray:
         return ubjson.dumps(self.root)
@@ -65,7 +94,11 @@ class Document:
     def set_intercept(self, intercept: Any, single_objective: str = "reg:squarederror") -> None:
         """Set the outputs too: softprob over several, or `single_objective` for one."""
         n_classes = len(intercept) if len(intercept) > 1 else 0
-        self._parameters["base_score"] = str(np.asarray(intercept).tolist())
+        texts = (
+            np.format_float_scientific(v, trim="-", exp_digits=1)
+            for v in np.asarray(intercept, np.float32)
+        )
+        self._parameters["base_score"] = f"[{','.join(texts)}]".upper().replace("+", "")
         self._parameters["num_class"] = str(n_classes)
         self.root["learner"]["objective"] = (
             {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(n_classes)}}
@@ -73,39 +106,31 @@ class Document:
             else {"name": single_objective, "reg_loss_param": {"scale_pos_weight": "1"}}
         )
 
-    def set_n_features(self, n_features: int) -> None:
-        """Add features that no tree reads, or take such away. All features lose their names."""
-        self._parameters["num_feature"] = str(n_features)
-        self.root["learner"] |= {"feature_names": [], "feature_types": []}
+    @property
+    def header(self) -> Header:
+        learner = self.root["learner"]
+        names, types = learner["feature_names"] or None, learner["feature_types"]
+        return Header(names, types, learner["attributes"])
 
-    def scale(self, factor: float) -> None:
-        """Multiply the leaves and the intercept."""
-        for tree in self.trees:
-            if "leaf_weights" in tree:
-                tree["leaf_weights"] *= np.float32(factor)
-            else:
-                tree["split_conditions"][tree["left_children"] < 0] *= np.float32(factor)
-        self.set_intercept(self.intercept * np.float32(factor))
-
-
-def assemble(trees: list[StoredTree], intercept: np.ndarray, n_features: int) -> bytearray:
-    """Build a stock model of one tree a round: softprob, or a regressor if there is one output."""
-    forest = {"gbtree_model_param": {"num_parallel_tree": "1"}}
-    learner = {
-        "attributes": {},
-        "gradient_booster": {"name": "gbtree", "model": forest},
-        "learner_model_param": {"boost_from_average": "0", "num_target": "1"},
-    }
-    document = Document({"learner": learner, "version": [*xgboost_version.VERSION, 0]})
-    document.set_rounds([[(0, tree)] for tree in trees])
-    document.set_intercept(intercept)
-    document.set_n_features(n_features)
-    return document.to_bytes()
+    @header.setter
+    def header(self, header: Header) -> None:
+        self._parameters["num_feature"] = str(len(header.types))
+        self.root["learner"] |= {
+            "attributes": dict(header.attributes),
+            "feature_names": header.names or [],
+            "feature_types": header.types,
+        }
 
 
-def tree_documents(model: bytes | bytearray) -> list[StoredTree]:
-    """Read the trees into arrays of their own, in this machine's byte order."""
-    return Document(ubjson.loads(model)).trees
+def is_shared(model: bytes | bytearray) -> bool:
+    """Say whether UBJSON has vector leaves, without parsing it. No text can have the null byte."""
+    return b"\0\x0cleaf_weights[" in model
+
+
+def last_tree(booster: xgboost.Booster) -> Tree:
+    """Read the splits of a booster's last round, which is one tree."""
+    [tree] = Document.read(booster[booster.num_boosted_rounds() - 1].save_raw()).trees
+    return Tree.from_document(tree)
 
 
 def intercept_of(booster: xgboost.Booster) -> np.ndarray:
@@ -113,26 +138,16 @@ def intercept_of(booster: xgboost.Booster) -> np.ndarray:
     return Document(json.loads(booster.save_config())).intercept
 
 
-def with_n_features(booster: xgboost.Booster, n_features: int) -> xgboost.Booster:
-    if booster.num_features() == n_features:
-        return booster
-    document = Document.read(booster.save_raw())
-    document.set_n_features(n_features)
-    return document.to_booster()
+def assemble(trees: list[StoredTree], intercept: np.ndarray, n_features: int) -> bytearray:  # OLD
+    return Document.of(trees, intercept, Header(None, ["q"] * n_features)).to_bytes()
 
 
-def read_forest(model: bytearray) -> tuple[list[Tree], np.ndarray, np.ndarray]:
-    document = Document.read(model)
-    return forest_of(document.trees, document.intercept)
+def tree_documents(model: bytes | bytearray) -> list[StoredTree]:  # OLD
+    return Document(ubjson.loads(model)).trees
 
 
 def forest_of(
-    trees: list[StoredTree], intercept: np.ndarray
-) -> tuple[list[Tree], np.ndarray, np.ndarray]:
-    """Give a shared model's trees, all their leaves x classes, and the intercept.
-
-    One more leaf at the end adds nothing.
-    """
-    leaves = [*(tree["leaf_weights"].ravel() for tree in trees), 0 * intercept]
-    values = np.concatenate(leaves, dtype=np.float32)
-    return list(map(Tree.from_document, trees)), values.reshape(-1, len(intercept)), intercept
+    trees: Any, intercept: np.ndarray
+) -> tuple[list[Tree], np.ndarray, np.ndarray]:  # OLD
+    own = [each if isinstance(each, Tree) else Tree.from_document(each) for each in trees]
+    return own, np.concatenate([each.leaves.values for each in own]), intercept

@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from .leaves import Leaves
 
 _PER_NODE = {
     "base_weights": np.float32,
@@ -19,11 +21,12 @@ _PER_NODE = {
     "sum_hessian": np.float32,
 }
 _SCALAR_ROOT_PARENT = 2**31 - 1
+_NO_LEAVES = Leaves(np.empty((0, 0), np.int8))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Tree:
-    """A tree without its leaf values. A node's right child follows its left child.
+    """A tree's splits, and in the end its `leaves`. A node's right child follows its left child.
 
     Every split is on a threshold. XGBoost 3.2 silently drops categorical splits when it saves a
     tree with vector leaves, so `shared` is given categories as ordered numbers.
@@ -31,12 +34,19 @@ class Tree:
 
     nodes: dict[str, np.ndarray]
     n_features: int
+    leaves: Leaves = _NO_LEAVES
 
     @classmethod
     def from_document(cls, tree: dict[str, Any]) -> "Tree":
         nodes = {name: tree[name] for name in _PER_NODE}
         nodes["base_weights"] = nodes["base_weights"].reshape(len(nodes["left_children"]), -1)[:, 0]
-        return cls(nodes, int(tree["tree_param"]["num_feature"]))
+        own = cls(nodes, int(tree["tree_param"]["num_feature"]))
+        if "leaf_weights" in tree:
+            stored = tree["leaf_weights"].reshape(own.n_leaves, -1)
+            stored = stored.astype(stored.dtype.newbyteorder("="))
+            has_codes = "leaf_step" in tree
+            own.leaves = Leaves(stored, *tree["leaf_step"]) if has_codes else Leaves.exact(stored)
+        return own
 
     @classmethod
     def stump(cls, n_features: int) -> "Tree":
@@ -71,7 +81,11 @@ class Tree:
         nodes["loss_changes"][inner] = np.maximum(score[left] + score[left + 1] - score[inner], 0)
         return cls(nodes, n_features)
 
-    @cached_property
+    def with_values(self, values: np.ndarray) -> "Tree":
+        """Give the tree these leaves x classes, rounded. Training must go on from what it holds."""
+        return replace(self, leaves=Leaves.rounded(values))
+
+    @property
     def gain_by_feature(self) -> np.ndarray:
         features, gains = (
             self.nodes[key][~self.is_leaf] for key in ("split_indices", "loss_changes")
@@ -109,14 +123,15 @@ class Tree:
             len(levels_of(left)) - 1,
         )
 
-    def to_document(self, leaf_values: np.ndarray) -> dict[str, Any]:
+    def to_document(self, values: np.ndarray | Leaves, as_codes: bool = False) -> dict[str, Any]:
         """Write the tree with these values (leaves x outputs), as XGBoost stores it.
 
         With vector leaves, `base_weights` has two numbers a node, as XGBoost's own trees have for a
         gradient that is reduced to two. Prediction never reads it, and one per class would triple
         the model's size. With only one, shap takes the leaves for scalars and crashes.
         """
-        left = self.nodes["left_children"]
+        leaves = values if isinstance(values, Leaves) else Leaves(values)
+        left, n_outputs = self.nodes["left_children"], leaves.codes.shape[1]
         parents = np.full(len(left), -1, np.int32)
         inner = np.flatnonzero(~self.is_leaf)
         parents[left[inner]] = parents[left[inner] + 1] = inner
@@ -129,18 +144,21 @@ class Tree:
                 "num_deleted": "0",
                 "num_feature": str(self.n_features),
                 "num_nodes": str(len(left)),
-                "size_leaf_vector": str(leaf_values.shape[1]),
+                "size_leaf_vector": str(n_outputs),
             },
         }
-        if leaf_values.shape[1] > 1:
+        if n_outputs > 1:
+            if as_codes:
+                tree |= {"leaf_weights": leaves.codes, "leaf_step": np.array([leaves.step])}
+            else:  # as floats they are large, so they are made as they are written
+                tree["leaf_weights"] = (lambda: leaves.values) if values is leaves else values
             return tree | {
                 "right_children": np.where(self.is_leaf, self.leaf_of_node, left + 1),
                 "base_weights": self.nodes["base_weights"].repeat(2),
-                "leaf_weights": leaf_values,
             }
         parents[0] = _SCALAR_ROOT_PARENT
         conditions = self.nodes["split_conditions"].copy()
-        conditions[self.is_leaf] = leaf_values[:, 0]
+        conditions[self.is_leaf] = leaves.values[:, 0]
         return tree | {
             "right_children": np.where(self.is_leaf, -1, left + 1),
             "split_conditions": conditions,
@@ -159,3 +177,17 @@ def first_nodes_and_leaves(trees: Sequence[Tree]) -> np.ndarray:
     """Give trees x 2: where each starts, in one array of all nodes and in one of all leaves."""
     sizes = [(0, 0), *((len(each.is_leaf), each.n_leaves) for each in trees[:-1])]
     return np.cumsum(sizes, axis=0)
+
+
+def leaf_values(trees: Sequence[Tree]) -> np.ndarray:
+    """Give all the trees' leaves x classes as floats."""
+    return np.concatenate([tree.leaves.values for tree in trees])
+
+
+def joined_codes(trees: Sequence[Tree]) -> np.ndarray:
+    """Give all the trees' codes as one array. The trees then hold views of it, and no copies."""
+    codes = np.concatenate([tree.leaves.codes for tree in trees])
+    for tree, (_, first) in zip(trees, first_nodes_and_leaves(trees), strict=True):
+        if tree.leaves.codes.dtype == codes.dtype:
+            tree.leaves = tree.leaves._replace(codes=codes[first : first + tree.n_leaves])
+    return codes

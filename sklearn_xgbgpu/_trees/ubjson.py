@@ -25,20 +25,25 @@ _LONG = struct.Struct(">cq")
 
 
 def dumps(document: Any) -> bytearray:
-    """Encode dicts, lists, strings, integers and NumPy arrays."""
+    """Encode dicts, lists, strings, integers and NumPy arrays, and functions that give one.
+
+    Keys are sorted and integers narrow as in XGBoost, so a checksum outlasts its saving again.
+    """
     encoded = bytearray()
     _write(document, encoded)
     return encoded
 
 
 def _write(value: Any, encoded: bytearray) -> None:
-    if isinstance(value, np.ndarray):
+    if callable(value):
+        _write(value(), encoded)
+    elif isinstance(value, np.ndarray):
         big_endian = value.dtype.newbyteorder(">")
         encoded += b"[$" + _MARKERS[big_endian] + b"#" + _LONG.pack(b"L", value.size)
-        encoded += value.astype(big_endian).tobytes()
+        encoded += np.ascontiguousarray(value, big_endian).data
     elif isinstance(value, dict):
         encoded += b"{"
-        for key, item in value.items():
+        for key, item in sorted(value.items()):
             encoded += _text(key)
             _write(item, encoded)
         encoded += b"}"
@@ -49,7 +54,8 @@ def _write(value: Any, encoded: bytearray) -> None:
     elif isinstance(value, str):
         encoded += b"S" + _text(value)
     else:
-        encoded += _LONG.pack(b"L", value)
+        kind = np.dtype(">i1" if abs(value) < 127 else ">i2" if abs(value) < 32767 else ">i4")
+        encoded += _MARKERS[kind] + np.array(value, kind).tobytes()
 
 
 def _text(text: str) -> bytes:
@@ -63,11 +69,6 @@ def loads(encoded: bytes | bytearray, as_views: str | None = None) -> Any:
     Arrays under the key `as_views` are not copied out of `encoded`, and so stay big-endian.
     """
     return _Reader(encoded, as_views).value()
-
-
-def is_ubjson(model: bytes | bytearray) -> bool:
-    """Tell it from JSON, whose first key begins with a quote and not a length."""
-    return model.startswith(b"{L")
 
 
 class _Reader:

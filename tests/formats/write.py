@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import classifier, make_frame
 
 from sklearn_xgbgpu import DaskBackend, OptunaPruning, Patience, TimeBudget, load_model
-from sklearn_xgbgpu._model.storage import FORMAT_VERSION
+from sklearn_xgbgpu._model.file_format import FORMAT_VERSION
 
 folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
 folder.mkdir()

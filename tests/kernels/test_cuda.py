@@ -21,8 +21,7 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu._data.classes import MAX_CLASSES
 from sklearn_xgbgpu._kernels import cpu, forest, gpu
 from sklearn_xgbgpu._kernels import cuda as launching
-from sklearn_xgbgpu._trees import document
-from sklearn_xgbgpu._trees.tree import _PER_NODE, Tree
+from sklearn_xgbgpu._trees.tree import _PER_NODE, Tree, leaf_values
 
 
 def around(*edges):
@@ -169,14 +168,15 @@ def test_prediction(cuda, seed, n_rows, n_classes, n_leaves):
     n_trees = rng.choice([1, 31, 32, 33, 65]) if n_classes < 1000 else 3
     grown = [draw_tree(rng, rng.integers(min(n_leaves, 6)) + 1) for _ in range(n_trees)]
     values = [rng.integers(-9, 9, (each.n_leaves, n_classes)) / 10 for each in grown]  # many ties
-    documents = [each.to_document(np.float32(own)) for each, own in zip(grown, values, strict=True)]
-    model = document.assemble(documents, -rng.integers(3, size=n_classes).astype(np.float32), 3)
-    features, on_card = draw_features(rng, n_rows), cuda.upload_forest(*document.read_forest(model))
+    trees = [each.with_values(np.float32(own)) for each, own in zip(grown, values, strict=True)]
+    intercept = -rng.integers(3, size=n_classes).astype(np.float32)
+    features = draw_features(rng, n_rows)
+    on_card = cuda.upload_forest(trees, leaf_values(trees), intercept)
     start = np.float32(rng.integers(-9, 9, (n_rows, n_classes))) if seed % 2 else None
     start_on_card = None if start is None else cuda.xp.asarray(start)
     for probabilities in (False, True):
         found = cuda.predict(cuda.xp.asarray(features), on_card, probabilities, start_on_card).get()
-        expected = forest.Forest(model).outputs(features, probabilities, start)
+        expected = forest.Forest(trees, intercept).outputs(features, probabilities, start)
         np.testing.assert_allclose(found, expected, rtol=1e-5 * probabilities)
 
 

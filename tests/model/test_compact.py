@@ -1,6 +1,8 @@
 """Compact model files, and what a loaded model keeps in memory."""
 
-import tracemalloc
+import pickle
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,25 +14,30 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sklearn_xgbgpu import load_model
-from sklearn_xgbgpu._model import compact, storage
+from sklearn_xgbgpu._model.file_format import FORMAT_VERSION
 from sklearn_xgbgpu._model.model import Model
-from sklearn_xgbgpu._trees import document
-from sklearn_xgbgpu._trees.tree import Tree
+from sklearn_xgbgpu._trees.document import Document, Header
+from sklearn_xgbgpu._trees.ensembles import SharedTrees
+from sklearn_xgbgpu._trees.leaves import Leaves
+from sklearn_xgbgpu._trees.tree import Tree, leaf_values
 
 FRAME = make_frame()
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
-def forest_of(leaves):
-    """A stock model, from trees x leaves x classes."""
+SCALES = st.sampled_from([0, 1e-40, 1e-3, 0.1, 1, 300, 1e6, 1e16, 1e36])
+
+
+def float_trees(leaves):
+    """Trees as formats 1 and 2 have them, from trees x leaves x classes."""
     ones = np.ones(leaves.shape[1])
     tree = Tree.of_intervals(0, np.arange(len(ones) + 1), ones, ones, 1)
-    trees = [tree.to_document(each) for each in np.float32(leaves)]
-    return document.assemble(trees, np.zeros(leaves.shape[2], np.float32), 1)
+    trees = [replace(tree, leaves=Leaves(each)) for each in np.float32(leaves)]
+    return SharedTrees(trees, np.zeros(leaves.shape[2], np.float32))
 
 
-def leaves_of(model):
-    return np.array([tree["leaf_weights"] for tree in document.tree_documents(model)], float)
+def reopened(trees, as_codes):
+    return SharedTrees.of(Document.read(trees.to_bytes(Header(None, ["q"]), as_codes)))
 
 
 def compacted(model, path):
@@ -38,29 +45,31 @@ def compacted(model, path):
     return load_model(path)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
-@given(
-    st.sampled_from([1, 2, 256, 257, 600]),
-    st.integers(1, 5),
-    st.integers(2, 9),
-    st.sampled_from([0, 1e-40, 1e-3, 0.1, 1, 300, 1e6, 1e16, 1e37]),
-    st.integers(0, 99),
-)
-def test_rounding_keeps_its_bounds_and_happens_once(n_trees, n_leaves, n_classes, scale, seed):
-    model = forest_of(np.random.default_rng(seed).normal(0, scale, (n_trees, n_leaves, n_classes)))
-    body = compact.packed(model)
-    errors = np.abs(leaves_of(compact.unpacked(body)) - leaves_of(model))
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(SCALES, st.floats(1 / 8, 8), st.integers(0, 999))
+def test_rounded_values_are_close_exact_as_floats_and_found_again(scale, factor, seed):
+    values = np.float32(np.random.default_rng(seed).normal(0, scale, (5, 7)))
+    rounded = Leaves.rounded(values)
+    assert np.abs(rounded.values - values).max() <= np.abs(values).max() / 253 + 1e-30
+    np.testing.assert_allclose(rounded.scaled(factor).values, rounded.values * factor, rtol=1e-5)
+    for leaves in (rounded, rounded.scaled(factor)):
+        np.testing.assert_array_equal(leaves.values, leaves.codes * np.float64(leaves.step))
+        again = Leaves.exact(leaves.values)
+        assert again.codes.dtype == np.int8
+        np.testing.assert_array_equal(again.values, leaves.values)
+    np.testing.assert_array_equal(Leaves.exact(values).values, values)
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.sampled_from([1, 2, 257]), st.integers(1, 5), st.integers(2, 9), SCALES)
+def test_older_trees_are_rounded_within_bounds_and_once(n_trees, n_leaves, n_classes, scale):
+    leaves = np.float32(np.random.default_rng(0).normal(0, scale, (n_trees, n_leaves, n_classes)))
+    once = reopened(float_trees(leaves).rounded(), as_codes=True)
+    errors = np.abs(leaf_values(once.trees).reshape(leaves.shape) - leaves)
     assert errors.max() <= 1 / 512
-    assert errors.max(axis=1).sum() <= 1 / 2
-    assert compact.packed(compact.unpacked(body)) == body
-
-
-def test_more_trees_leave_the_rounded_ones_as_they_are():
-    leaves = np.random.default_rng(0).normal(size=(300, 2, 3))
-    first = leaves_of(compact.unpacked(compact.packed(forest_of(leaves[:9]))))
-    leaves[:9] = first.reshape(9, 2, 3)
-    again = leaves_of(compact.unpacked(compact.packed(forest_of(leaves))))
-    np.testing.assert_array_equal(again[:9], first)
+    assert errors.max(axis=1).sum(axis=0).max() <= 1 / 2
+    twice = reopened(once, as_codes=False).rounded()
+    np.testing.assert_array_equal(leaf_values(twice.trees), leaf_values(once.trees))
 
 
 @pytest.mark.parametrize("rows", [FRAME, make_notes()], ids=["plain", "linear start"])
@@ -86,14 +95,18 @@ def test_a_compact_model_is_whole_and_its_booster_is_stock(strategy, rows, tmp_p
         np.testing.assert_allclose(booster.predict(loaded.to_dmatrix(rows)), found, atol=1e-6)
 
 
-def test_a_warm_start_goes_on_from_the_rounded_trees(tmp_path):
-    model = compacted(classifier(n_estimators=3).fit(FRAME, "label"), tmp_path / "m")
-    rounded = document.tree_documents(model.get_booster().save_raw())
-    model.set_params(warm_start=True, n_estimators=5).fit(FRAME, "label")
-    trees = document.tree_documents(compacted(model, tmp_path / "m").get_booster().save_raw())
-    assert len(trees) == 5
-    for before, after in zip(rounded, trees[:3], strict=True):
-        np.testing.assert_array_equal(after["leaf_weights"], before["leaf_weights"])
+def test_a_warm_start_adds_to_float_trees_and_leaves_them_exact(tmp_path):
+    rows = pd.read_parquet(FORMATS / "v1" / "rows.parquet")
+    model = load_model(FORMATS / "v1" / "shared.ubj")
+    before = leaf_values(model._model.trees.trees)
+    model.set_params(warm_start=True, n_estimators=4, early_stopping=False)
+    with warnings.catch_warnings(action="ignore"):  # of going on with few rows
+        model.fit(rows[:100], "label")
+    trees = pickle.loads(pickle.dumps(model))._model.trees.trees
+    assert len(trees) == 4
+    np.testing.assert_array_equal(leaf_values(trees[:2]), before)
+    expected = model.get_booster().predict(model.to_dmatrix(rows))
+    np.testing.assert_array_equal(model.predict_proba(rows), expected)
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +121,7 @@ def test_a_compact_file_cannot_be_json(model, tmp_path):
 
 
 def test_damage_at_any_byte_is_refused(model):
-    saved = bytes(storage.sealed_compact(model.get_booster()))
+    saved = bytes(model._model.to_bytes("compact"))
     line, _, body = saved.partition(b"\n")
     copies = [line[:-8] + b"--------\n" + body, saved + b"\n"]
     for at, change in enumerate(np.random.default_rng(0).integers(1, 256, len(saved))):
@@ -118,7 +131,7 @@ def test_damage_at_any_byte_is_refused(model):
             Model.from_bytes(bytearray(copy), "'m'")
 
 
-@pytest.mark.parametrize("version", range(2, storage.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
 def test_compact_files_of_every_format_version_open(version):
     folder = FORMATS / f"v{version}"
     rows = pd.read_parquet(folder / "rows.parquet")[:20]
@@ -127,18 +140,10 @@ def test_compact_files_of_every_format_version_open(version):
 
 
 @pytest.mark.parametrize("is_compact", [False, True])
-def test_a_loaded_model_predicts_without_another_copy(model, is_compact, tmp_path, monkeypatch):
+def test_a_loaded_model_holds_its_leaves_once(model, is_compact, tmp_path, monkeypatch):
+    monkeypatch.delattr(xgboost.Booster, "__init__")
     model.save_model(tmp_path / "m", compact=is_compact)
-    monkeypatch.delattr(xgboost.Booster, "save_raw")
-    assert len(load_model(tmp_path / "m").predict(FRAME[["amount"]])) == len(FRAME)
-
-
-def test_the_leaves_are_copied_once_on_their_way_to_a_forest():
-    model = forest_of(np.ones((10, 50, 1000)))
-    tracemalloc.start()
-    try:
-        document.read_forest(model)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 1.5 * len(model)
+    loaded = load_model(tmp_path / "m")
+    assert len(loaded.predict(FRAME[["amount"]])) == len(FRAME)
+    codes = loaded._model._forest._trees.codes
+    assert all(tree.leaves.codes.base is codes for tree in loaded._model.trees.trees)

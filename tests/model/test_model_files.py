@@ -32,6 +32,7 @@ from sklearn_xgbgpu import DaskBackend, Patience, load_model
 from sklearn_xgbgpu._data.holdout import Holdout
 from sklearn_xgbgpu._model import model as model_module
 from sklearn_xgbgpu._model import storage
+from sklearn_xgbgpu._model.file_format import FORMAT_VERSION
 from sklearn_xgbgpu._planning import parameters
 from sklearn_xgbgpu._utils import xgboost_version
 
@@ -112,7 +113,7 @@ def test_contributions_of_a_shared_model_add_up():
 @pytest.fixture(scope="module")
 def saved():
     model = classifier(n_estimators=2, max_depth=2).fit(FRAME[["amount", "label"]], "label")
-    return bytes(storage.sealed(model.get_booster()))
+    return bytes(model._model.to_bytes("ubj"))
 
 
 @given(st.data())
@@ -129,7 +130,7 @@ def test_other_files_are_refused_by_name(saved, tmp_path):
     plain = xgboost.train({}, xgboost.DMatrix([[0]], [0]), 1).save_raw()
     for content, message in [
         (
-            saved.replace(b"format %d" % storage.FORMAT_VERSION, b"format 9"),
+            saved.replace(b"format %d" % FORMAT_VERSION, b"format 9"),
             "format version 9.*Upgrade",
         ),
         (plain, "not a sklearn_xgbgpu model"),
@@ -205,6 +206,18 @@ def test_a_copy_that_xgboost_saved_is_refused_with_that_cause(saved, tmp_path):
         (tmp_path / "copy").write_bytes(content)
         with pytest.raises(ValueError, match="copy' is damaged.*XGBoost saved it again"):
             load_model(tmp_path / "copy")
+
+
+def test_a_booster_is_built_only_on_request_and_keeps_attributes(strategy, tmp_path):
+    model = classifier(strategy=strategy, n_estimators=2).fit(FRAME, "label")
+    model.save_model(path := tmp_path / "m.ubj")
+    assert xgboost.Booster(model_file=path).save_raw() == path.read_bytes()
+    assert "booster" not in vars(model._model)
+    model.get_booster().set_attr(owner="payments")
+    model.save_model(path)
+    assert load_model(path).get_booster().attr("owner") == "payments"
+    model.get_booster().save_model(path)
+    np.testing.assert_array_equal(load_model(path).predict_proba(VAL), model.predict_proba(VAL))
 
 
 def test_no_address_or_credential_reaches_the_file(tmp_path):
@@ -283,7 +296,7 @@ def test_a_checkpoint_outlives_a_change_of_defaults(tmp_path, monkeypatch):
     assert classifier(checkpoint_dir=tmp_path).fit(FRAME, "label").params_ == before
 
 
-@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_files_of_every_format_version_open(version, strategy, tmp_path):
     folder = FORMATS / f"v{version}"
     rows, expected = pd.read_parquet(folder / "rows.parquet"), np.load(folder / f"{strategy}.npy")
@@ -322,6 +335,6 @@ def test_a_checkpoint_keeps_a_split_that_a_fresh_fit_would_not_make(
 def test_an_older_model_is_saved_in_the_present_format(version, compact, tmp_path):
     folder = FORMATS / f"v{version}"
     load_model(folder / "per_class.ubj").save_model(tmp_path / "m", compact=compact)
-    assert b"model format %d " % storage.FORMAT_VERSION in (tmp_path / "m").read_bytes()
+    assert b"model format %d " % FORMAT_VERSION in (tmp_path / "m").read_bytes()
     found = load_model(tmp_path / "m").predict_proba(pd.read_parquet(folder / "rows.parquet")[:20])
     np.testing.assert_allclose(found, np.load(folder / "per_class.npy"), atol=1e-6)

@@ -23,7 +23,7 @@ from sklearn_xgbgpu import (
     TimeBudget,
     XGBGPUClassifier,
 )
-from sklearn_xgbgpu._model.storage import FORMAT_VERSION
+from sklearn_xgbgpu._model.file_format import FORMAT_VERSION
 
 FRAME = make_frame(400)
 FORMATS = Path(__file__).parents[1] / "formats"
