@@ -55,7 +55,7 @@ class PersistenceMixin(BaseEstimator):
             Where to write. The file is JSON if it is named `*.json`, and UBJSON otherwise.
         compact : bool, default=False
             Write a much smaller file, which only `load_model` opens, and which cannot be JSON.
-            It is exact, but for `shared` trees of format 1 or 2, whose leaves move by up to 1/512.
+            It is exact, but for `shared` trees of format 1 or 2, whose leaves it rounds to 8 bits.
         storage_options : dict, optional
             Passed to the fsspec file system.
         """

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .._trees.document import Document
-from .._trees.leaves import Leaves
 
 Content = dict[str, Any]
 
@@ -26,8 +25,7 @@ def lift_leaves(document: Document) -> None:
         if isinstance(planes := tree["leaf_weights"], list):
             folded = sum(plane.astype(np.int64) << 8 * at for at, plane in enumerate(planes))
             counts = np.asarray((folded >> 1) ^ -(folded & 1))  # the lowest bit is the sign
-            codes, step = Leaves.of_counts(counts, 1 / document.root["steps_per_unit"])
-            tree |= {"leaf_weights": codes, "leaf_step": [step]}
+            tree["leaf_weights"] = (counts / document.root["steps_per_unit"]).astype(np.float32)
 
 
 def _model_to_3(model: Content) -> Content:

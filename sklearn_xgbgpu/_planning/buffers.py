@@ -31,6 +31,11 @@ def most_leaves(params: Mapping[str, Any], at_most: int) -> int:
     return int(min(2 ** min(depth, 30), params["max_leaves"] or at_most, at_most))
 
 
+def scan_cells(on_gpu: bool) -> int:
+    """Return the rows x classes of a scan's piece. A host thread prepares one for a GPU too."""
+    return CELLS_AT_ONCE_ON_A_THREAD * (8 if on_gpu else 1)
+
+
 def linear_budget(room: float) -> int:
     """Return the most tokens, and tokens x classes, of a linear start within `room` bytes."""
     return int(min(_MOST_LINEAR_CELLS, room / _BYTES_A_LINEAR_CELL))

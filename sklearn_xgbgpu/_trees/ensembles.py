@@ -66,9 +66,8 @@ class SharedTrees:
         return SharedTrees(trees, self.intercept * np.float32(factor))
 
     def rounded(self) -> "SharedTrees":
-        """Round any floats, so that a leaf moves by 1/512 at most, and a sum of all by 1/2."""
-        step = 0.5 ** (max(len(self), 256) - 1).bit_length()
-        trees = [replace(tree, leaves=tree.leaves.on_grid(step)) for tree in self.trees]
+        """Round the leaves that training did not. The others come out as they are."""
+        trees = [tree.with_values(tree.leaves.values) for tree in self.trees]
         return SharedTrees(trees, self.intercept)
 
     def to_bytes(self, header: Header, as_codes: bool = False) -> bytearray:

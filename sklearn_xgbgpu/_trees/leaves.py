@@ -15,7 +15,7 @@ _ONE = np.float32(1)
 class Leaves(NamedTuple):
     """The values are `codes`, which is leaves x classes, times `step`.
 
-    Training rounds them to int8. Trees from before it did have wider codes, up to float32.
+    Training rounds them to int8. The trees of formats 1 and 2 have float32, and a step of 1.
     """
 
     codes: np.ndarray
@@ -37,25 +37,9 @@ class Leaves(NamedTuple):
         leaves = cls.rounded(values)
         return leaves if np.array_equal(leaves.values, values) else cls(values)
 
-    @classmethod
-    def of_counts(cls, counts: np.ndarray, step: float) -> "Leaves":
-        """Hold whole numbers of steps in the narrowest type."""
-        largest = np.abs(counts).max()
-        kind = np.int8 if largest < 2**7 else np.int16 if largest < 2**15 else np.float32
-        return cls(counts.astype(kind), np.float32(step))
-
     @property
     def values(self) -> np.ndarray:
         return np.asarray(self.codes * self.step)
-
-    def on_grid(self, step: float) -> "Leaves":
-        """Round floats to multiples of `step`, a power of two. Integer codes stay as they are."""
-        if self.codes.dtype.kind == "i":
-            return self
-        counts = np.rint(self.values.astype(float) / step)
-        if np.abs(counts).max() < 2**15:
-            return self.of_counts(counts, step)
-        return Leaves(np.asarray(counts * step, np.float32))
 
     def scaled(self, factor: float) -> "Leaves":
         if self.codes.dtype == np.int8:

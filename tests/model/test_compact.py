@@ -2,7 +2,6 @@
 
 import pickle
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,28 +15,14 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu import load_model
 from sklearn_xgbgpu._model.file_format import FORMAT_VERSION
 from sklearn_xgbgpu._model.model import Model
-from sklearn_xgbgpu._trees.document import Document, Header
-from sklearn_xgbgpu._trees.ensembles import SharedTrees
 from sklearn_xgbgpu._trees.leaves import Leaves
-from sklearn_xgbgpu._trees.tree import Tree, leaf_values
+from sklearn_xgbgpu._trees.tree import leaf_values
 
 FRAME = make_frame()
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
 SCALES = st.sampled_from([0, 1e-40, 1e-3, 0.1, 1, 300, 1e6, 1e16, 1e36])
-
-
-def float_trees(leaves):
-    """Trees as formats 1 and 2 have them, from trees x leaves x classes."""
-    ones = np.ones(leaves.shape[1])
-    tree = Tree.of_intervals(0, np.arange(len(ones) + 1), ones, ones, 1)
-    trees = [replace(tree, leaves=Leaves(each)) for each in np.float32(leaves)]
-    return SharedTrees(trees, np.zeros(leaves.shape[2], np.float32))
-
-
-def reopened(trees, as_codes):
-    return SharedTrees.of(Document.read(trees.to_bytes(Header(None, ["q"]), as_codes)))
 
 
 def compacted(model, path):
@@ -60,16 +45,14 @@ def test_rounded_values_are_close_exact_as_floats_and_found_again(scale, factor,
     np.testing.assert_array_equal(Leaves.exact(values).values, values)
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
-@given(st.sampled_from([1, 2, 257]), st.integers(1, 5), st.integers(2, 9), SCALES)
-def test_older_trees_are_rounded_within_bounds_and_once(n_trees, n_leaves, n_classes, scale):
-    leaves = np.float32(np.random.default_rng(0).normal(0, scale, (n_trees, n_leaves, n_classes)))
-    once = reopened(float_trees(leaves).rounded(), as_codes=True)
-    errors = np.abs(leaf_values(once.trees).reshape(leaves.shape) - leaves)
-    assert errors.max() <= 1 / 512
-    assert errors.max(axis=1).sum(axis=0).max() <= 1 / 2
-    twice = reopened(once, as_codes=False).rounded()
-    np.testing.assert_array_equal(leaf_values(twice.trees), leaf_values(once.trees))
+@pytest.mark.parametrize("name", ["v1/shared.ubj", "v2/shared.ubj", "v2/shared.compact"])
+def test_a_compact_file_rounds_older_trees_to_bytes(name, tmp_path):
+    model = load_model(FORMATS / name)
+    trees = (each._model.trees.trees for each in (model, compacted(model, tmp_path / "m")))
+    for before, after in zip(*trees, strict=True):
+        assert after.leaves.codes.dtype == np.int8
+        bound = np.abs(before.leaves.values).max() / 253
+        np.testing.assert_allclose(after.leaves.values, before.leaves.values, rtol=0, atol=bound)
 
 
 @pytest.mark.parametrize("rows", [FRAME, make_notes()], ids=["plain", "linear start"])
