@@ -12,7 +12,8 @@ from .._trees.tree import Tree
 
 def as_softprob(logistic: xgboost.Booster, intercept: np.ndarray) -> xgboost.Booster:
     document = Document.read(logistic.save_raw())
-    nothing = Tree.stump(logistic.num_features()).to_document(np.zeros((1, 1), np.float32))
+    leaf = Tree.of_intervals(0, np.zeros(2), np.zeros(1), np.ones(1), logistic.num_features())
+    nothing = leaf.to_document(np.zeros((1, 1), np.float32))
     document.set_rounds(
         [[(0, nothing)] * len(own) + [(1, tree) for _, tree in own] for own in document.rounds]
     )

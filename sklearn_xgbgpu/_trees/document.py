@@ -31,13 +31,13 @@ class Header(NamedTuple):
 
 @dataclass
 class Document:
-    """A parsed model. Vector leaves are big-endian views of the bytes that it was read from."""
+    """A parsed model. Its arrays are big-endian views of the bytes that it was read from."""
 
     root: dict[str, Any]
 
     @classmethod
     def read(cls, model: bytes | bytearray) -> "Document":
-        return cls(ubjson.loads(model, as_views="leaf_weights"))
+        return cls(ubjson.loads(model))
 
     @classmethod
     def of(cls, trees: list[StoredTree], intercept: np.ndarray, header: Header) -> "Document":
@@ -143,7 +143,10 @@ def assemble(trees: list[StoredTree], intercept: np.ndarray, n_features: int) ->
 
 
 def tree_documents(model: bytes | bytearray) -> list[StoredTree]:  # OLD
-    return Document(ubjson.loads(model)).trees
+    def native(v: Any) -> Any:
+        return v.astype(v.dtype.newbyteorder("=")) if isinstance(v, np.ndarray) else v
+
+    return [{k: native(v) for k, v in tree.items()} for tree in Document.read(model).trees]
 
 
 def forest_of(

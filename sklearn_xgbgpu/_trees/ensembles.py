@@ -102,7 +102,7 @@ class StockTrees:
     def checksum(self) -> int:
         """Hash the last tree's thresholds and values."""
         last = Document.read(self.booster[len(self) - 1].save_raw()).trees[-1]
-        return zlib.crc32(last["split_conditions"].tobytes())
+        return zlib.crc32(last["split_conditions"].astype(np.float32).tobytes())
 
     def gains(self, n_features: int) -> np.ndarray:
         """Add up the gains of each feature's splits."""

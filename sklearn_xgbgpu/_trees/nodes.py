@@ -19,6 +19,7 @@ class Nodes(NamedTuple):
         If it has any, those go right and all others left.
     cover : the sum of the Hessians of the training rows that reach a node
     leaf, values : a leaf's row in `values`, which is leaves x classes, or x 1 with `per_class`
+    steps : by leaf, what its `values` are to be multiplied by
     intercept : for each class
     depth : of the deepest tree
     """
@@ -34,6 +35,7 @@ class Nodes(NamedTuple):
     cover: np.ndarray
     leaf: np.ndarray
     values: np.ndarray
+    steps: np.ndarray
     intercept: np.ndarray
     depth: int
 
@@ -56,9 +58,10 @@ def read_nodes(model: bytearray) -> Nodes:
     children = np.where(is_leaf[:, None], -1, children + roots.repeat(sizes)[:, None])
     threshold = joined("split_conditions", np.float32)
     if int(trees[0]["tree_param"]["size_leaf_vector"]) > 1:
-        values = joined("leaf_weights", np.float32).reshape(is_leaf.sum(), -1)
+        values = np.concatenate([tree["leaf_weights"] for tree in trees]).reshape(is_leaf.sum(), -1)
     else:
         values = threshold[is_leaf, None].copy()
+    steps = np.array([tree.get("leaf_step", [1])[0] for tree in trees], np.float32)
     set_sizes = np.zeros(len(children) + 1, np.int64)
     first_nodes = roots.repeat([len(tree["categories_nodes"]) for tree in trees])
     with_sets = first_nodes + joined("categories_nodes", np.int64)
@@ -78,6 +81,7 @@ def read_nodes(model: bytearray) -> Nodes:
         cover=joined("sum_hessian", np.float64),
         leaf=is_leaf.cumsum() - 1,
         values=values,
+        steps=steps.repeat(sizes)[is_leaf],
         intercept=document.intercept,
         depth=depth,
     )

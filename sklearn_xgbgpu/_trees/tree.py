@@ -38,21 +38,15 @@ class Tree:
 
     @classmethod
     def from_document(cls, tree: dict[str, Any]) -> "Tree":
-        nodes = {name: tree[name] for name in _PER_NODE}
+        nodes = {name: tree[name].astype(kind) for name, kind in _PER_NODE.items()}
         nodes["base_weights"] = nodes["base_weights"].reshape(len(nodes["left_children"]), -1)[:, 0]
         own = cls(nodes, int(tree["tree_param"]["num_feature"]))
         if "leaf_weights" in tree:
             stored = tree["leaf_weights"].reshape(own.n_leaves, -1)
             stored = stored.astype(stored.dtype.newbyteorder("="))
-            has_codes = "leaf_step" in tree
-            own.leaves = Leaves(stored, *tree["leaf_step"]) if has_codes else Leaves.exact(stored)
+            step = tree.get("leaf_step")
+            own.leaves = Leaves.exact(stored) if step is None else Leaves(stored, step[0])
         return own
-
-    @classmethod
-    def stump(cls, n_features: int) -> "Tree":
-        nodes = {name: np.zeros(1, kind) for name, kind in _PER_NODE.items()}
-        nodes["left_children"][0], nodes["sum_hessian"][0] = -1, 1
-        return cls(nodes, n_features)
 
     @classmethod
     def of_intervals(

@@ -8,19 +8,9 @@ from typing import Any
 
 import numpy as np
 
-_TYPES = {
-    marker: np.dtype(code)
-    for marker, code in {
-        b"i": ">i1",
-        b"U": ">u1",
-        b"I": ">i2",
-        b"l": ">i4",
-        b"L": ">i8",
-        b"d": ">f4",
-        b"D": ">f8",
-    }.items()
-}
-_MARKERS = {dtype: marker for marker, dtype in _TYPES.items()}
+_CODES = {"i": ">i1", "U": ">u1", "I": ">i2", "l": ">i4", "L": ">i8", "d": ">f4", "D": ">f8"}
+_TYPES = {ord(marker): np.dtype(code) for marker, code in _CODES.items()}
+_MARKERS = {dtype: bytes([marker]) for marker, dtype in _TYPES.items()}
 _LONG = struct.Struct(">cq")
 
 
@@ -63,44 +53,31 @@ def _text(text: str) -> bytes:
     return _LONG.pack(b"L", len(encoded)) + encoded
 
 
-def loads(encoded: bytes | bytearray, as_views: str | None = None) -> Any:
-    """Decode what `Booster.save_raw("ubj")` wrote.
-
-    Arrays under the key `as_views` are not copied out of `encoded`, and so stay big-endian.
-    """
-    return _Reader(encoded, as_views).value()
+def loads(encoded: bytes | bytearray) -> Any:
+    """Decode what `Booster.save_raw("ubj")` wrote. Arrays are big-endian views of `encoded`."""
+    return _Reader(memoryview(encoded)).value()
 
 
 class _Reader:
-    def __init__(self, encoded: bytes | bytearray, as_views: str | None) -> None:
-        self._view, self._as_views = memoryview(encoded), as_views
-        self._position = 0
+    def __init__(self, view: memoryview) -> None:
+        self._rest = view
 
-    def value(self, copy: bool = True) -> Any:
-        marker = bytes(self._take(1))
-        if marker == b"{":
+    def value(self) -> Any:
+        if self._skip(b"{"):
             members = {}
             while not self._skip(b"}"):
                 key = self._text()
-                members[key] = self.value(key != self._as_views)
+                members[key] = self.value()
             return members
-        if marker == b"[":
-            return self._array(copy)
-        if marker == b"S":
+        if self._skip(b"S"):
             return self._text()
-        return self._numbers(_TYPES[marker], 1).item()
-
-    def _array(self, copy: bool) -> Any:
-        dtype = _TYPES[bytes(self._take(1))] if self._skip(b"$") else None
-        self._skip(b"#")
-        count = self._length()
-        if dtype is None:
-            return [self.value() for _ in range(count)]
-        stored = self._numbers(dtype, count)
-        return stored.astype(dtype.newbyteorder("=")) if copy else stored
-
-    def _numbers(self, dtype: np.dtype, count: int) -> np.ndarray:
-        return np.frombuffer(self._take(count * dtype.itemsize), dtype)
+        if self._skip(b"[#"):
+            return [self.value() for _ in range(self._length())]
+        is_array = self._skip(b"[$")
+        dtype = _TYPES[self._take(1)[0]]
+        count = self._length() if self._skip(b"#") else 1
+        numbers = np.frombuffer(self._take(count * dtype.itemsize), dtype)
+        return numbers if is_array else numbers.item()
 
     def _text(self) -> str:
         return str(self._take(self._length()), "utf-8")
@@ -109,10 +86,8 @@ class _Reader:
         return int(_LONG.unpack(self._take(_LONG.size))[1])
 
     def _skip(self, marker: bytes) -> bool:
-        found = self._view[self._position] == marker[0]
-        self._position += found
-        return found
+        return self._rest[: len(marker)] == marker and bool(self._take(len(marker)))
 
     def _take(self, size: int) -> memoryview:
-        self._position += size
-        return self._view[self._position - size : self._position]
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
