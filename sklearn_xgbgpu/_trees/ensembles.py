@@ -48,6 +48,10 @@ class SharedTrees:
         """Hash the last tree's values."""
         return zlib.crc32(self.trees[-1].leaves.values.tobytes())
 
+    @property
+    def n_bytes(self) -> int:
+        return sum(tree.leaves.codes.nbytes for tree in self.trees)
+
     @cached_property
     def booster(self) -> xgboost.Booster:
         """Build a booster to predict with, which sparse rows need."""
@@ -87,6 +91,7 @@ class StockTrees:
     """A softprob booster for the CPU, with scalar leaves."""
 
     booster: xgboost.Booster
+    n_bytes = 0  # of vector leaves
 
     def __len__(self) -> int:
         return int(self.booster.num_boosted_rounds())
