@@ -18,8 +18,10 @@ if typing.TYPE_CHECKING:
     from ._backends.dask import DaskBackend as DaskBackend
     from ._backends.ray import RayBackend as RayBackend
     from ._backends.spark import SparkBackend as SparkBackend
+    from ._data.records import as_records as as_records
     from ._estimator import XGBGPUClassifier as XGBGPUClassifier
     from ._estimator import load_model as load_model
+    from ._estimator.comparison import compare_models as compare_models
     from ._planning.memory import plan_memory as plan_memory
     from ._planning.oom import diagnose_oom as diagnose_oom
     from ._plot.of_fit import MemoryPlanDisplay as MemoryPlanDisplay
@@ -28,6 +30,7 @@ if typing.TYPE_CHECKING:
     from ._plot.of_rows import CoverageDisplay as CoverageDisplay
     from ._plot.of_rows import PriorCorrectionDisplay as PriorCorrectionDisplay
     from ._plot.of_rows import RecallBySizeDisplay as RecallBySizeDisplay
+    from ._predict.decision import Decision as Decision
     from ._stopping.metrics import ClassCounts as ClassCounts
     from ._stopping.optuna_policy import OptunaPruning as OptunaPruning
     from ._stopping.policies import Patience as Patience
@@ -43,13 +46,16 @@ _NAMES = {
     ),
     "sklearn_xgbgpu_connectors.sources": "open_source",
     "._backends.choice": "DaskBackend RayBackend SparkBackend",
+    "._data.records": "as_records",
     "._estimator": "XGBGPUClassifier load_model",
+    "._estimator.comparison": "compare_models",
     "._planning.memory": "plan_memory",
     "._planning.oom": "diagnose_oom",
     "._plot.of_fit": "MemoryPlanDisplay TrainingCurveDisplay",
     "._plot.of_rows": (
         "ConfusedPairsDisplay CoverageDisplay PriorCorrectionDisplay RecallBySizeDisplay"
     ),
+    "._predict.decision": "Decision",
     "._stopping.metrics": "ClassCounts",
     "._stopping.policies": "Patience StoppingPolicy TimeBudget",
     "._stopping.optuna_policy": "OptunaPruning",

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .._version import __version__
-from . import options
+from . import decisions, options
 from .doctor import CHECKS, examine
 from .shell import Group, Outcome
 
@@ -36,7 +36,7 @@ def main() -> None:
 @options.weight
 @options.categorical
 @options.text
-@click.option("--no-text", is_flag=True, help="Read no column as text, as export needs.")
+@click.option("--no-text", is_flag=True, help="Read no column as text.")
 @options.repeated(
     "--validation", "X_val", metavar="DATA", help="Rows to stop on. By default, some of DATA."
 )
@@ -121,13 +121,38 @@ def predict(**given: Any) -> Outcome:
 @options.unlabelled
 @options.weight
 @click.option("--report", metavar="FILE", help="Write pictures and every class as an HTML page.")
+@decisions.flags
 @options.running
 @options.reading
 def evaluate(**given: Any) -> Outcome:
     """Score MODEL on the labelled rows of DATA."""
-    from .evaluate import run
+    from .evaluate import evaluate
 
-    return run(**given)
+    return evaluate(**given)
+
+
+@main.command()
+@click.argument("old")
+@click.argument("new")
+@_data
+@_label
+@options.unlabelled
+@options.weight
+@click.option("--metric", default="macro_recall", metavar="NAME", help="macro_recall by default.")
+@click.option(
+    "--tolerance", type=float, default=0, metavar="X", help="Fail only if surely worse by more."
+)
+@click.option("--require-better", is_flag=True, help="Fail unless NEW is surely better.")
+@options.running
+@options.reading
+def compare(**given: Any) -> Outcome:
+    """Score the models OLD and NEW on the same labelled rows of DATA.
+
+    The exit code is 3 if NEW is surely worse: the whole 95% interval of the change is a loss.
+    """
+    from .evaluate import compare
+
+    return compare(**given)
 
 
 @main.command()

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 
-from . import records
 from .alignment import needs_conversion
 from .schema import Schema
 
@@ -20,9 +19,8 @@ def cells_of(X: Any, schema: Schema) -> list[Any] | None:
     """Take the cells of a single row in the schema's order, or None if X is anything else."""
     if not schema.is_named:
         return None
-    if type(X) is dict or (type(X) is list and len(X) == 1 and type(X[0]) is dict):
-        [record] = records.completed(X, schema)
-        return [record[name] for name in schema.names]
+    if type(X) is list and len(X) == 1 and type(X[0]) is dict:  # as `records.completed` gives it
+        return [X[0][name] for name in schema.names]
     if type(X) is not pd.DataFrame or len(X) != 1:
         return None
     cells = dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))

@@ -1,23 +1,52 @@
 """Rows as dicts, as JSON and model servers give them to a fitted model."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_xgbgpu_connectors.errors import DataError
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 
+from .kinds.column import Groups
 from .schema import Schema
 
 
-def completed(X: Any, schema: Schema) -> Any:
-    """Turn records, or a dict of columns, into a list of records that has every column.
+def as_records(body: Any) -> Any:
+    """Check that a request holds rows. Text, which `predict` would open as a path, is refused.
+
+    Parameters
+    ----------
+    body : object
+        What a client sent, parsed from JSON: one record, a list of them, or a dict of columns.
+
+    Returns
+    -------
+    records : dict or list of dict
+        For any method that takes `X`. No file or URL is opened for them.
+
+    Examples
+    --------
+    >>> from sklearn_xgbgpu import as_records
+    >>> as_records([{"merchant": "s3://lake/", "amount": 12.5}])
+    [{'merchant': 's3://lake/', 'amount': 12.5}]
+    """
+    for row in body if isinstance(body, list | tuple) else [body]:
+        if not isinstance(row, Mapping):
+            raise DataError(
+                f"Expected a record or a list of records, but got a {type(row).__name__}. A "
+                "record is a dict from the names of columns to one row's cells."
+            )
+    return body
+
+
+def completed(X: Any, schema: Schema, others: Sequence[Any] = ()) -> Any:
+    """Turn records, or a dict of columns, into a list of records that each have every column.
 
     Writers of JSON often leave nulls out, and a row must mean the same alone as among others.
-    Other inputs stay as they are.
+    The names among `others` are keys that the caller reads. Other inputs stay as they are.
     """
     is_dict = isinstance(X, Mapping) and not sparse.issparse(X)  # as SciPy's DOK format is
     rows = _records_of(X, schema) if is_dict else X
@@ -32,23 +61,38 @@ def completed(X: Any, schema: Schema) -> Any:
     if any(type(key) is not str for key in rows[0]):  # a frame's columns may have been numbers
         rows = [{str(key): cell for key, cell in row.items()} for row in rows]
     names = set(schema.names)
-    if (unknown := next(filter(names.isdisjoint, rows), None)) is not None:
-        has = f"the key {next(iter(unknown))!r} and" if unknown else "an empty record, with"
+    if not (incomplete := dict.fromkeys(tuple(row) for row in rows if not names <= row.keys())):
+        return rows
+    known = names | {name for name in others if isinstance(name, str)}
+    doubts = [doubt for keys in incomplete if (doubt := _doubt(keys, schema, known))]
+    if doubts:
+        warn(doubts[0])
+    return [dict.fromkeys(schema.names) | dict(row) for row in rows]
+
+
+def _doubt(keys: Sequence[Any], schema: Schema, known: set[str]) -> str | None:
+    """Refuse a record's keys if they are plainly wrong, and say why if they may be."""
+    if set(schema.names).isdisjoint(keys):
+        has = f"the key {keys[0]!r} and" if keys else "an empty record, with"
         raise DataError(
             f"X has {has} none of the model's columns, such as {schema.names[0]!r}. Pass a dict "
             "of one row's cells, or a list of those, with None for a missing value."
         )
-    if names <= rows[0].keys():
-        return rows
-    keys = {str(key) for row in rows for key in row}
-    others = {key.lower(): key for key in keys - names}
-    for name in sorted(names - keys):
-        if similar := difflib.get_close_matches(name.lower(), others, n=1, cutoff=0.8):
+    absent = [c.name for c in schema.columns if c.name not in keys and not isinstance(c, Groups)]
+    unknown = {str(key).lower(): key for key in keys if key not in known}
+    for name in absent if unknown else ():
+        if similar := difflib.get_close_matches(name.lower(), unknown, n=1, cutoff=0.8):
             raise DataError(
-                f"X has no column {name!r}. Did you mean {others[similar[0]]!r}? Rename that key, "
+                f"X has no column {name!r}. Did you mean {unknown[similar[0]]!r}? Rename that key, "
                 f"or give {name!r} as None."
             )
-    return [dict.fromkeys(schema.names) | dict(rows[0]), *rows[1:]]
+    if not (absent and unknown):
+        return None
+    return (
+        f"A record lacks {absent[:5]}, taken as missing, and has {list(unknown.values())[:5]}, "
+        "which the model does not read. If a key was renamed, rename it back. If not, give None "
+        "for each missing value."
+    )
 
 
 def _records_of(X: Mapping[Any, Any], schema: Schema) -> list[Mapping[Any, Any]]:

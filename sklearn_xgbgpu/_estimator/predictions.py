@@ -11,11 +11,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError
+from sklearn_xgbgpu_connectors.frames import engines
 
 from .._fit.settings import threads_for
 from .._predict import lazy
+from .._predict.answerer import Answerer
+from .._predict.decision import Decision, Rules
 from .._predict.evaluation import accuracy, evaluate
-from .._predict.explanations import contributions, token_weights
+from .._predict.explanations import contributions, explain, token_weights
 from .._predict.predictor import Predictor
 
 
@@ -52,7 +55,14 @@ class PredictionMixin(ClassifierMixin):
         """
         return lazy.predict(X, self._predictor(probabilities=True))
 
-    def predict_top_k(self, X: Any, k: int = 3) -> Any:
+    def predict_top_k(
+        self,
+        X: Any,
+        k: int = 3,
+        *,
+        keep: Sequence[str] | None = None,
+        decision: Decision | None = None,
+    ) -> Any:
         """Predict each row's `k` first labels, without ever holding rows x classes.
 
         Parameters
@@ -61,6 +71,10 @@ class PredictionMixin(ClassifierMixin):
             Any input that `fit` takes, with the columns that the model was trained on.
         k : int, default=3
             How many labels.
+        keep : list of str, optional
+            Columns of `X` to copy into the result, such as a key.
+        decision : Decision, optional
+            Allowed classes, costs, parents and a threshold.
 
         Returns
         -------
@@ -78,13 +92,14 @@ class PredictionMixin(ClassifierMixin):
         >>> model.predict_top_k(X, k=2).columns.tolist()
         ['prediction_1', 'probability_1', 'prediction_2', 'probability_2']
         """
-        predictor, n_classes = self._predictor(probabilities=True), len(self.classes_)
-        if not isinstance(k, Integral) or isinstance(k, bool) or not 1 <= k <= n_classes:
-            expected = f"a whole number from 1 to the model's {n_classes:,} classes"
-            raise ArgumentError(f"`k` must be {expected}, not {k!r}.")
-        return lazy.predict(X, replace(predictor, top_k=int(k)))
+        answerer = self._answerer(k, keep, decision)
+        if engines.kind_of(X):
+            return lazy.predict(X, replace(self._predictor(probabilities=True), top_k=int(k)))
+        return answerer.frame(X)
 
-    def coverage_curve(self, X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:
+    def coverage_curve(
+        self, X: Any, y: Any, sample_weight: Any = None, *, decision: Decision | None = None
+    ) -> pd.DataFrame:
         """Score the rows whose `probability_1` reaches each threshold, where they lie.
 
         Parameters
@@ -95,14 +110,18 @@ class PredictionMixin(ClassifierMixin):
             The true labels, or the name of their column in `X`.
         sample_weight : array of shape (n_rows,) or str, optional
             The rows' weights, or the name of their column in `X`.
+        decision : Decision, optional
+            Its allowed classes and costs apply, and each threshold takes the place of its own.
 
         Returns
         -------
         DataFrame
             For each `threshold` from 0 in steps of 0.001, as long as any row passes: the share of
-            the rows that do (`coverage`), and their `accuracy` and `macro_recall`.
+            the rows that do (`coverage`), and their `accuracy` and `macro_recall`. With
+            parents, also the share that falls back to one (`parent_coverage`), and how often that
+            is right (`parent_accuracy`).
         """
-        return evaluate(self._predictor(), X, y, sample_weight).coverage
+        return evaluate(self._predictor(), X, y, sample_weight, decision).coverage
 
     def drift_report(self, X: Any) -> pd.DataFrame:
         """Compare each column's values with those of the fit, where the rows lie.
@@ -139,6 +158,35 @@ class PredictionMixin(ClassifierMixin):
             The weighted share of rows that are predicted correctly.
         """
         return accuracy(self._predictor(), X, y, sample_weight)
+
+    def explain(self, X: Any, k: int | None = 5) -> pd.DataFrame:
+        """Give the largest reasons for each row's predicted class.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+        k : int or None, default=5
+            How many for each row. None gives all, which with the intercept of
+            `predict_contributions` add up to the class's margin.
+
+        Returns
+        -------
+        DataFrame
+            Each reason's `row`, `column`, `value` and `contribution`, with a row's largest first.
+            A text's reasons are its whole words, with their pieces' weights added in.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_xgbgpu import XGBGPUClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> XGBGPUClassifier(n_estimators=10).fit(X, y).explain(X[:3], k=1)["row"].tolist()
+        [0, 1, 2]
+        """
+        if k is not None and not _is_count(k):
+            raise ArgumentError(f"`k` must be None or a whole number from 1, not {k!r}.")
+        return explain(self._predictor(), X, k)
 
     def predict_contributions(self, X: Any, labels: Sequence[Any] | None = None) -> pd.DataFrame:
         """Compute SHAP values, equal to XGBoost's `pred_contribs`, for the classes asked for.
@@ -206,3 +254,28 @@ class PredictionMixin(ClassifierMixin):
         return Predictor(
             self._model, self.backend, prefers_gpu, threads_for(self.n_jobs), probabilities
         )
+
+    def _answerer(
+        self,
+        k: int,
+        keep: Sequence[str] | None = None,
+        decision: Decision | None = None,
+        n_reasons: int = 0,
+    ) -> Answerer:
+        predictor, n_classes = self._predictor(probabilities=True), len(self.classes_)
+        if not _is_count(k) or k > n_classes:
+            expected = f"a whole number from 1 to the model's {n_classes:,} classes"
+            raise ArgumentError(f"`k` must be {expected}, not {k!r}.")
+        if isinstance(keep, str):
+            raise TypeError(f"`keep` must be a list of names, such as [{keep!r}].")
+        return Answerer(
+            **vars(predictor),
+            k=int(k),
+            keep=() if keep is None else tuple(dict.fromkeys(map(str, keep))),
+            rules=Rules.of(decision, predictor.model.schema.classes),
+            n_reasons=n_reasons,
+        )
+
+
+def _is_count(k: Any) -> bool:
+    return isinstance(k, Integral) and not isinstance(k, bool) and int(k) >= 1

@@ -3,10 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
-from sklearn.utils.validation import check_is_fitted
-
-from .._estimator import XGBGPUClassifier
-
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#666666"
 
@@ -16,16 +12,6 @@ def require_matplotlib() -> None:
         import matplotlib  # noqa: F401
     except ImportError as error:
         raise ImportError("Pictures need matplotlib. Install the `plot` extra.") from error
-
-
-def fitted(estimator: Any) -> XGBGPUClassifier:
-    if not isinstance(estimator, XGBGPUClassifier):
-        raise TypeError(
-            f"Expected a fitted XGBGPUClassifier, not {type(estimator).__name__}. Pass a search's "
-            "best_estimator_, or a pipeline's last step with rows that the others transformed."
-        )
-    check_is_fitted(estimator)
-    return estimator
 
 
 class Display(ABC):

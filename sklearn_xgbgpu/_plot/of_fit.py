@@ -8,9 +8,10 @@ import pandas as pd
 from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 from .._estimator import XGBGPUClassifier
+from .._estimator.comparison import fitted
 from .._planning.memory import MemoryPlan
 from .._planning.sizes import format_size
-from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, fitted, grid_and_legend
+from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, grid_and_legend
 
 _CURVES = {
     "head_recall": ("Head", GREEN, 1.3),

@@ -9,9 +9,10 @@ import pandas as pd
 from sklearn_xgbgpu_connectors.errors import ArgumentError
 
 from .._estimator import XGBGPUClassifier
+from .._estimator.comparison import fitted
 from .._predict.evaluation import Evaluation, evaluate
 from .._utils.text import format_rows, format_share, shortened
-from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, fitted, grid_and_legend
+from .display import BLUE, GREEN, GREY, ORANGE, Display, bars, grid_and_legend
 
 _LABEL_WIDTH = 30
 

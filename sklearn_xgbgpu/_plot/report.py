@@ -1,23 +1,25 @@
-"""The pictures and a table of the classes, as one HTML page that loads nothing."""
+"""The pictures and the tables, as one HTML page that loads nothing."""
 
 import base64
 import hashlib
 import html
 import io
-import math
 import warnings
 from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 
+import pandas as pd
+
 from .._data.kinds.dates import Date
 from .._estimator import XGBGPUClassifier
+from .._model.model import label_text
 from .._predict.evaluation import Evaluation
 from .._utils.text import format_rows, format_share, visible
 from . import of_fit, of_rows
 from .display import Display
 
-_HEADINGS = "Class", "Training rows", "Rows", "Recall", "Precision", "Most often taken for"
+_COUNTS = "classes", "training_rows", "rows"
 # Text stays text in the SVG, so the browser's fonts supply the scripts that matplotlib's lack.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 11}
 
@@ -33,19 +35,19 @@ def report(estimator: XGBGPUClassifier, found: Evaluation, model_name: str, data
             " ".join([data_name, "has", _summary(estimator, found), *caveats(estimator)])
         ),
         scores="".join(
-            f"<div><dt>{_name(name)}</dt><dd>{score:.3f}</dd></div>"
-            for name, score in found.scores().items()
+            f"<div><dt>{_name(name)}</dt><dd>{score:.3f}</dd><dd>{low:.3f} to {high:.3f}</dd></div>"
+            for name, score, low, high in found.scores.itertuples()
         ),
         pictures="\n".join(_pictures(estimator, found)),
-        headings="".join(f"<th><button>{heading}</button></th>" for heading in _HEADINGS),
-        rows="\n".join(_rows(found)),
+        tables="\n".join(_tables(estimator, found)),
+        classes=_table(_classes(found)),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
 def _text(value: object) -> str:
-    return html.escape(visible(value))
+    return html.escape(visible(label_text(value)))
 
 
 def _name(metric: str) -> str:
@@ -61,7 +63,8 @@ def _summary(estimator: XGBGPUClassifier, found: Evaluation) -> str:
         f"{found.n_rows:,} rows with {n_present:,} of the model's {n_classes:,} classes"
         f"{unseen * bool(n_unseen)}. The model has {estimator.best_iteration_ + 1:,} rounds of "
         f"the {estimator.strategy_} strategy. The tail is the rarer half of the classes, and "
-        f"the head the commoner.{drifted * bool(found.drifted)}"
+        f"the head the commoner. Under each score is its 95% interval."
+        f"{drifted * bool(found.drifted)}"
     )
 
 
@@ -113,12 +116,39 @@ def _section(title: str, caption: str, display: Display, kind: str = "") -> str:
     return f'<section class="{kind}"><h2>{title}</h2><p>{caption}</p>{image}</section>'
 
 
-def _rows(found: Evaluation) -> Iterator[str]:
+def _tables(estimator: XGBGPUClassifier, found: Evaluation) -> Iterator[str]:
+    thresholds = found.thresholds().rename("{:.0%}".format).rename_axis("for_an_accuracy_of")
+    shares = pd.Series(estimator.feature_importances_, estimator._model.schema.names)
+    importances = shares.sort_values(ascending=False).rename_axis("column").to_frame("importance")
+    tables = [
+        ("Thresholds", "The lowest that is accurate enough. Dashes mean that none is.", thresholds),
+        ("Columns", "Each one's share of what the model gained in training.", importances),
+    ]
+    if found.parents:
+        caption = "Scores of each parent's rows. Parent recall is how many got the right parent."
+        tables.append(("Parents", caption, found.by_parent()))
+    for title, caption, table in tables:
+        kind = "wide" if found.parents else ""
+        yield f'<section class="{kind}"><h2>{title}</h2><p>{caption}</p>{_table(table)}</section>'
+
+
+def _classes(found: Evaluation) -> pd.DataFrame:
     commonest = found.mistakes().drop_duplicates("true").itertuples()
-    taken_for = {pair.true: f"{pair.predicted} ({format_share(pair.share)})" for pair in commonest}
+    taken_for = {p.true: f"{label_text(p.predicted)} ({format_share(p.share)})" for p in commonest}
     classes = found.by_class().sort_values("training_rows", ascending=False, kind="stable")
-    for label, training_rows, rows, *shares in classes.itertuples():
-        cells = [label, f"{training_rows:,}", format_rows(rows)]
-        cells += ["\N{EN DASH}" if math.isnan(share) else f"{share:.3f}" for share in shares]
-        cells.append(taken_for.get(label, ""))
-        yield f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in cells)}</tr>"
+    return classes.assign(most_often_taken_for=[taken_for.get(own, "") for own in classes.index])
+
+
+def _table(frame: pd.DataFrame) -> str:
+    """Write a frame with its index. The page's script sorts it by any heading."""
+    columns = [frame.index]
+    for name, cells in frame.items():
+        if pd.api.types.is_numeric_dtype(cells):
+            form = format_rows if name in _COUNTS else "{:.3f}".format
+            cells = cells.map(form).where(cells.notna(), "\N{EN DASH}")
+        columns.append(cells)
+    headings = "".join(f"<th><button>{_name(column.name)}</button></th>" for column in columns)
+    rows = (map("<td>{}</td>".format, map(_text, row)) for row in zip(*columns, strict=True))
+    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{headings}</tr></thead><tbody>\n{body}\n</tbody></table>"
+    return f'<div class="scroll">{table}</div>'

@@ -13,6 +13,13 @@ from .._model.model import Model, label_text
 RANKED = np.dtype([("code", np.int32), ("probability", np.float32)])
 
 
+def tilt_of(model: Model) -> np.ndarray:
+    """Give what the prior correction and the class weights add to each class's margin."""
+    record = model.record
+    tilt = record.prior_correction * correction_offsets(record.intercept) + record.weight_margins
+    return np.asarray(tilt * (record.calibration_factor or 1))
+
+
 def ranked(model: Model, probabilities: np.ndarray, k: int) -> np.ndarray:
     """Give rows x k of `RANKED`, and spend the argument. Ties go to the earlier class.
 

@@ -7,28 +7,37 @@ THRESHOLDS = np.arange(1001) / 1000
 
 
 def steps_of(probabilities: np.ndarray) -> np.ndarray:
-    """Find the highest threshold that each passes, compared in float32."""
-    return np.searchsorted(THRESHOLDS.astype(np.float32), probabilities, "right") - 1
+    """Find the highest threshold that each passes, compared in float32. NaN passes none: -1."""
+    steps = np.searchsorted(THRESHOLDS.astype(np.float32), probabilities, "right") - 1
+    return np.where(np.isnan(probabilities), -1, steps)
 
 
-def curve(cells: pd.DataFrame) -> pd.DataFrame:
-    """Build the curve from the `weight` and `hits` of each `label` and `step` that occur."""
+def passing(steps: np.ndarray | pd.Series, amounts: np.ndarray | pd.Series) -> np.ndarray:
+    """Add up, for each threshold, the amounts whose step reaches it."""
+    return np.bincount(steps + 1, amounts, len(THRESHOLDS) + 1)[:0:-1].cumsum()[::-1]
+
+
+def curve(cells: pd.DataFrame, fallen_back: np.ndarray | None) -> pd.DataFrame:
+    """Build the curve from the `weight` and `hits` of each `label` and `step` that occur.
+
+    `fallen_back` has, for each threshold, the weight and hits of the rows that get only a parent.
+    """
     cells = cells[cells["weight"] > 0].sort_values("step", ascending=False)
-    passing = cells.groupby("label")[["hits", "weight"]].cumsum()
-    recall = passing["hits"] / passing["weight"]
+    steps, total = cells["step"], cells["weight"].sum()
+    so_far = cells.groupby("label")[["hits", "weight"]].cumsum()
+    recall = so_far["hits"] / so_far["weight"]
     before = recall.groupby(cells["label"]).shift()
-
-    def of_passing(changes: pd.Series) -> np.ndarray:
-        return np.bincount(cells["step"], changes)[::-1].cumsum()[::-1]
-
-    weight = of_passing(cells["weight"])
+    names = {"weight": cells["weight"], "hits": cells["hits"], "classes": before.isna()}
     # Adding up the changes in each class's recall needs no table of thresholds x classes.
-    macro_recall = of_passing(recall - before.fillna(0)) / of_passing(before.isna())
-    return pd.DataFrame(
-        {
-            "threshold": THRESHOLDS[: len(weight)],
-            "coverage": weight / weight[0],
-            "accuracy": of_passing(cells["hits"]) / weight,
-            "macro_recall": macro_recall.clip(0, 1),
-        }
-    )
+    names["recall"] = recall - before.fillna(0)
+    sums = pd.DataFrame({name: passing(steps, amounts) for name, amounts in names.items()})
+    columns = {
+        "threshold": THRESHOLDS,
+        "coverage": sums["weight"] / (sums["weight"][0] if steps.min() >= 0 else total),
+        "accuracy": sums["hits"] / sums["weight"],
+        "macro_recall": (sums["recall"] / sums["classes"]).clip(0, 1),
+    }
+    if fallen_back is not None:
+        weight, hits = map(pd.Series, fallen_back.round(6))  # a difference of sums is not exactly 0
+        columns |= {"parent_coverage": weight / total, "parent_accuracy": hits / weight}
+    return pd.DataFrame(columns)[: steps.max() + 1]

@@ -51,7 +51,7 @@ class Predictor:
 
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         schema = self.model.schema
-        X = records.completed(X, schema)
+        X = records.completed(X, schema, [y, sample_weight])
         data = open_input(X, y, sample_weight, wanted=schema.names if schema.is_named else None)
         return matched(data, schema)
 
@@ -139,8 +139,8 @@ class Predictor:
         return xgboost.DMatrix(
             model.padded(data.source.in_given_order(rows)),
             base_margin=data.source.in_given_order(np.concatenate(margins)) if margins else None,
-            feature_names=model.booster.feature_names,
-            feature_types=model.booster.feature_types,
+            feature_names=model.feature_names,
+            feature_types=model.feature_types,
             enable_categorical=True,
         )
 
@@ -154,7 +154,7 @@ class Predictor:
         self, data: Input, of_batch: OfBatch | None, watch: Watch, by_partition: bool = False
     ) -> list[Any]:
         """Add up `of_batch` where the rows lie, by worker or partition. `watch` sees them all."""
-        with self._session(data.source) as session:
+        with self.session(data.source) as session:
             partitions = data.staged(session).source.partitions
             arguments = replace(self, backend="local"), data.roles, of_batch, watch, by_partition
             results = session.map(_sum_share, partitions, *arguments)
@@ -169,7 +169,7 @@ class Predictor:
         return backend if backend.name != "local" and backend.is_running() else None
 
     @contextmanager
-    def _session(self, source: Source) -> Iterator[Session]:
+    def session(self, source: Source) -> Iterator[Session]:
         request = Request("cpu", threads=self.threads, reads_twice=False, sources=(source,))
         if (backend := self._cluster_for(source)) is None:
             with self._turn(engines.engine_of(source) == "dask"), local_session(request) as session:

@@ -61,7 +61,7 @@ def test_the_counts_equal_scikit_learns(kind, tmp_path, monkeypatch):
     recall = recall_score(rows.label, predicted, average=None, sample_weight=rows.w)
     assert np.allclose(found.by_class()["recall"], recall)
     loss = log_loss(rows.label, MODEL.predict_proba(rows), sample_weight=rows.w)
-    assert found.scores()["log_loss"] == pytest.approx(loss, rel=1e-4)
+    assert found.scores.loc["log_loss", "score"] == pytest.approx(loss, rel=1e-4)
     pairs = rows.assign(p=predicted).query("label != p and w > 0").groupby(["label", "p"]).w.sum()
     mistakes = found.mistakes().set_index(["true", "predicted"])["rows"]
     assert mistakes.to_dict() == pairs.to_dict() and mistakes.is_monotonic_decreasing

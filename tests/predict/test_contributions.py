@@ -79,3 +79,29 @@ def test_a_lone_feature_gets_all_that_the_mean_leaves_whatever_the_covers(covers
     [found] = shapley_values(np.array([[0, cell]], np.float32), np.array([1]), nodes)
     assert found[0] == 0
     assert found.sum() == pytest.approx(values[nodes.leaf[node], 1])
+
+
+def test_reasons_add_up_by_column_and_are_cut_from_the_largest():
+    model = load_model(FORMATS / "v2" / "shared.ubj")
+    rows = pd.read_parquet(FORMATS / "v2" / "rows.parquet")[:600].rename("row {}".format)
+    rows.loc[["row 1", "row 2", "row 3"], "note"] = [None, "$ ^ 5$ $", "-"]
+    reasons, expected = model.explain(rows, k=None), model.predict_contributions(rows)
+    sums = reasons.pivot_table("contribution", "row", "column", "sum")
+    sums = sums.reindex(index=rows.index, columns=expected.columns[:-1]).fillna(0)
+    np.testing.assert_allclose(sums, expected.iloc[:, :-1], atol=1e-5)
+    assert reasons["row"].unique().tolist() == rows.index.tolist()
+    assert reasons.groupby("row")["contribution"].is_monotonic_decreasing.all()
+    first_two = reasons.groupby("row").head(2).reset_index(drop=True)
+    pd.testing.assert_frame_equal(model.explain(rows, k=2), first_two)
+    assert model.explain(rows[:0]).columns.tolist() == ["row", "column", "value", "contribution"]
+
+
+def test_a_texts_reasons_are_its_whole_words():
+    rng, words = np.random.default_rng(0), ["Café", "diesel", "hotel"]
+    y = rng.integers(3, size=300)
+    notes = [f"{rng.choice(['the', 'our'])} {words[k]}, {rng.choice(['ltd', '5$'])}" for k in y]
+    model = classifier(text_features=["note"]).fit(pd.DataFrame({"note": notes}), y)
+    rows = pd.DataFrame({"note": ["the CAFÉ ltd", "our dieselworks 5$", "hotel"]})
+    reasons = model.explain(rows).groupby("row")["value"]
+    assert reasons.first().tolist() == ["cafe", "dieselworks", "hotel"]
+    assert reasons.agg(set).tolist()[1:] == [{"our", "dieselworks", "5$"}, {"hotel"}]

@@ -8,6 +8,7 @@ from helpers import classifier, make_frame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sklearn_xgbgpu import XGBGPUWarning, as_records
 from sklearn_xgbgpu._data.one_row import cells_of, encode_row
 
 
@@ -46,6 +47,7 @@ def test_json_gives_what_the_frame_gives(model):
     assert model.predict_contributions(RECORDS[0]).shape == (1, ROWS.shape[1] + 1)
 
 
+@pytest.mark.filterwarnings("ignore:A record lacks")  # the plain model does not read the vector
 @settings(max_examples=15)
 @given(st.sets(st.sampled_from(list(ROWS))), st.integers(0, len(ROWS) - 1))
 def test_an_absent_key_is_a_null_alone_or_among_others(model, plain_model, absent, index):
@@ -68,7 +70,7 @@ def test_a_vector_may_have_gaps(model, vector):
 
 def test_a_record_with_iso_dates_takes_the_fast_path(plain_model):
     schema = plain_model._model.schema
-    assert encode_row(cells_of(RECORDS[0], schema), schema) is not None
+    assert encode_row(cells_of(RECORDS[:1], schema), schema) is not None
 
 
 @pytest.mark.parametrize("before", [[], RECORDS], ids=["alone", "last of many"])
@@ -89,13 +91,34 @@ def test_a_wrong_cell_is_named(model, before, change, message):
 
 def test_wrong_keys_are_not_taken_for_missing_values(model):
     misspelt = {key.replace("amount", "Amounts"): cell for key, cell in RECORDS[0].items()}
-    for X in (misspelt, [misspelt] * 2):
+    for X in (misspelt, [misspelt] * 2, [RECORDS[0], misspelt]):
         with pytest.raises(ValueError, match="no column 'amount'. Did you mean 'Amounts'"):
             model.predict(X)
     with pytest.raises(ValueError, match="the key 'instances' and none of the model's columns"):
         model.predict({"instances": RECORDS})
     with pytest.raises(ValueError, match="'amount' was a number in training but is a vector"):
         model.predict(RECORDS[0] | {"amount": [1, 2]})
+
+
+def test_a_renamed_key_is_not_answered_in_silence(model):
+    renamed = {key.replace("shop", "vendor"): cell for key, cell in RECORDS[0].items()}
+    for X in (renamed, [RECORDS[0], renamed]):
+        with pytest.warns(XGBGPUWarning, match=r"lacks \['shop'\].*has \['vendor'\]") as caught:
+            model.predict(X)
+        assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        model.predict(renamed | {"shop": None})
+        model.predict_top_k(renamed, keep=["vendor"])
+
+
+def test_a_request_is_never_opened_as_a_path(model, tmp_path):
+    ROWS.to_parquet(path := str(tmp_path / "rows.parquet"))
+    for body in (path, [path], [RECORDS[0], path], None, [[path]]):
+        with pytest.raises(ValueError, match="Expected a record or a list of records"):
+            as_records(body)
+    for body in ({"note": path}, {"note": [path]}, [{"note": path}]):
+        assert len(model.predict(as_records(body))) == 1
+    assert len(model.predict(as_records([]))) == 0
 
 
 @pytest.mark.parametrize("X", [{}, [{}], [RECORDS[0], {}], [RECORDS[0], {"id": 7}]])
