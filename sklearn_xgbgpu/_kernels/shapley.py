@@ -66,8 +66,9 @@ def _walk(
         while level >= 0:
             node, side = path[level], next_side[level]
             if nodes.children[node, 0] < 0:
+                leaf = nodes.leaf[node]
                 for row in range(n_rows):
-                    leaf_values[row] = nodes.values[nodes.leaf[node], outputs[row]]
+                    leaf_values[row] = nodes.values[leaf, outputs[row]] * nodes.steps[leaf]
                     found[n_features, row] += reach[level] * leaf_values[row]
                 for q in range(n_points):
                     for row in range(n_rows):
