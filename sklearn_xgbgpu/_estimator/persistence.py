@@ -94,7 +94,7 @@ class PersistenceMixin(BaseEstimator):
     def to_onnx(self) -> "onnx.ModelProto":
         """Convert the model, with its encoding of the columns, to ONNX. Needs the `onnx` extra.
 
-        The result needs ONNX Runtime 1.24. A model that reads text as words cannot be converted.
+        The result needs ONNX Runtime 1.24.
 
         Returns
         -------

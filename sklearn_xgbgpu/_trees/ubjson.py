@@ -75,7 +75,7 @@ class _Reader:
             return [self.value() for _ in range(self._length())]
         is_array = self._skip(b"[$")
         dtype = _TYPES[self._take(1)[0]]
-        count = self._length() if self._skip(b"#") else 1
+        count = self._length() if is_array and self._skip(b"#") else 1
         numbers = np.frombuffer(self._take(count * dtype.itemsize), dtype)
         return numbers if is_array else numbers.item()
 

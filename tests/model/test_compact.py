@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu import load_model
 from sklearn_xgbgpu._model.file_format import FORMAT_VERSION
 from sklearn_xgbgpu._model.model import Model
+from sklearn_xgbgpu._trees import ubjson
 from sklearn_xgbgpu._trees.leaves import Leaves
 from sklearn_xgbgpu._trees.tree import leaf_values
 
@@ -43,6 +44,12 @@ def test_rounded_values_are_close_exact_as_floats_and_found_again(scale, factor,
         assert again.codes.dtype == np.int8
         np.testing.assert_array_equal(again.values, leaves.values)
     np.testing.assert_array_equal(Leaves.exact(values).values, values)
+
+
+def test_ubjson_takes_no_number_for_a_marker():
+    numbers = [*range(-200, 200), 0x2300, 0x7D7D, 40_000]
+    document = {"numbers": numbers, "named": {str(number): number for number in numbers}}
+    assert ubjson.loads(ubjson.dumps(document)) == document
 
 
 @pytest.mark.parametrize("name", ["v1/shared.ubj", "v2/shared.ubj", "v2/shared.compact"])
