@@ -18,7 +18,7 @@ from common import as_frame, blobs, header, macro_recall, peak_growth, row, time
 from scale import PARTS_OF_A_FIT, seconds_by_part
 
 from sklearn_xgbgpu import XGBGPUClassifier
-from sklearn_xgbgpu._kernels import gpu
+from sklearn_xgbgpu._kernels import cpu, gpu
 from sklearn_xgbgpu._planning import devices
 from sklearn_xgbgpu._utils import xgboost_version
 
@@ -125,7 +125,7 @@ def the_pass(sizes):
 
 def time_pass_and_copy(kernels, rng, n_rows, n_classes, n_leaves):
     xp = kernels.xp
-    odds, copy = (xp.ones((n_rows, n_classes), np.float32) for _ in range(2))
+    odds, copy = (cpu.packed(xp.ones((n_rows, n_classes), np.float32)) for _ in range(2))
     codes = [xp.asarray(rng.integers(n, size=n_rows), np.int32) for n in (n_leaves, n_leaves)]
     codes.append(xp.asarray(rng.zipf(1.2, n_rows) % n_classes, np.int32))
     per_row = *codes, *(xp.ones(n_rows, np.float32) for _ in range(4))

@@ -14,7 +14,9 @@ from .._utils.threads import ordered_map
 from . import collective
 
 # Below this, handing work to another thread costs more than it saves.
-_FEWEST_ROWS_A_THREAD = 4096
+_FEWEST_CELLS_A_THREAD = 2**18
+# A row costs as much as this many cells, however few it has.
+_COLUMNS_OF_OVERHEAD = 64
 
 
 class Device:
@@ -78,9 +80,10 @@ class Device:
         """Add up a number for each row, over the rows of all ranks."""
         return np.float64(collective.summed(self.to_host(values.sum(dtype=float)).reshape(1))[0])
 
-    def in_parallel(self, work: Callable[[range], Any], n_rows: int) -> list[Any]:
+    def in_parallel(self, work: Callable[[range], Any], n_rows: int, n_columns: int) -> list[Any]:
         """Call `work` on consecutive ranges of rows. The calling thread takes the first."""
-        n_parts = 1 if self.is_gpu else max(1, min(self.threads, n_rows // _FEWEST_ROWS_A_THREAD))
+        n_worthwhile = n_rows * max(n_columns, _COLUMNS_OF_OVERHEAD) // _FEWEST_CELLS_A_THREAD
+        n_parts = 1 if self.is_gpu else max(1, min(self.threads, n_worthwhile))
         parts = [range(n_rows * i // n_parts, n_rows * (i + 1) // n_parts) for i in range(n_parts)]
         others = [self._pool.submit(work, part) for part in parts[1:]]
         return [work(parts[0]), *(future.result() for future in others)]

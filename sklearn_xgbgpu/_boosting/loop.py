@@ -20,6 +20,8 @@ from .._data.schema import Schema
 from .._planning import devices, host
 from .._planning.buffers import Layout
 from .._stopping.policies import StoppingPolicy
+from .._trees import ensembles
+from .._trees.ensembles import Ensemble
 from .._utils.threads import openmp_threads, require_threads
 from . import collective
 from .device import Device
@@ -39,14 +41,14 @@ _CHECKPOINT_SHARE = 0.03
 class TrainingState:
     """A model in training. Sent to the driver it is a checkpoint, and at the end the result."""
 
-    booster: xgboost.Booster | None = None
+    booster: Ensemble | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     # For each round that the policy may choose: hits, predictions and loss per class.
     counts: dict[int, np.ndarray] = field(default_factory=dict)
     # Earlier rounds belong to the fit that a warm start began from, and to its data.
     first_round: int = 0
 
-    def copy(self, booster: xgboost.Booster | None) -> "TrainingState":
+    def copy(self, booster: Ensemble | None) -> "TrainingState":
         return TrainingState(booster, list(self.history), dict(self.counts), self.first_round)
 
     def judged_history(self) -> pd.DataFrame:
@@ -139,10 +141,10 @@ def _set_up(
         rows=rows.training,
         is_weighted=task.is_weighted,
         weighing=task.weighing,
-        validation=RowsByClass(device.adopt(rows.validation), device, task.intercept, val_budget),
+        validation=RowsByClass.of_margins(rows.validation, device, task.intercept, val_budget),
         device=device,
         budget=budget,
-        earlier=task.state.booster,
+        earlier=task.state.booster and ensembles.of(task.state.booster),
         report=ignore if xgboost.collective.get_rank() else workspace.report,
         raise_if_cancelled=workspace.raise_if_cancelled,
     )
@@ -175,6 +177,7 @@ class _Loop:
         self._state = task.state.copy(None)
         self._checkpoint_due = 0.0
         self._peak = np.zeros(2)
+        self._judged = pd.DataFrame()
 
     def run(self) -> TrainingState:
         state, task = self._state, self._task
@@ -212,7 +215,7 @@ class _Loop:
         """
         policy, stops, is_cancelled = self._task.policy, False, True
         if policy is not None and self._state.history and self._rank == 0:
-            stops = collective.alone(policy.should_stop, self._state.judged_history())
+            stops = collective.alone(policy.should_stop, self._judged_history())
         with suppress(InterruptedError):
             self._workspace.raise_if_cancelled()
             is_cancelled = False
@@ -221,10 +224,21 @@ class _Loop:
             raise InterruptedError("The fit was cancelled.")
         return bool(stops)
 
+    def _judged_history(self) -> pd.DataFrame:
+        """Add the last round to the policy's table. Building it anew would cost more each round."""
+        last, before = self._state.history[-1], self._judged
+        if list(last) == list(before.columns):
+            values = np.vstack([before.to_numpy(), list(last.values())])
+            self._judged = pd.DataFrame(values, columns=before.columns, copy=False)
+        else:
+            self._judged = self._state.judged_history()
+        return self._judged.copy()
+
     def _record(self, round_index: int) -> None:
         record: dict[str, float] = {"round": round_index}
         if scoring := self._task.scoring:
-            scores, self._state.counts[round_index] = scoring.score(self._validation)
+            likely = self._state.history[-1].get("prior_correction", 0) if round_index else 0
+            scores, self._state.counts[round_index] = scoring.score(self._validation, likely)
             record |= scores
         record |= self._usage()
         record["seconds"] = time.perf_counter() - self._began

@@ -1,9 +1,8 @@
 """A rank's rows with a number for each class, and running the kernels over them."""
 
-import threading
 from collections.abc import Callable, Iterator
-from itertools import pairwise, starmap
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import xgboost
@@ -11,19 +10,21 @@ import xgboost
 from .._data.rows import Rows
 from .._data.store import BlockStore
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from .._trees import document
+from .._trees.ensembles import SharedTrees
 from .._trees.tree import Tree
 from . import collective
 from .device import Device
 
 # Few enough to stay in the cache between reading and writing.
-_ROWS_MOVED_AT_ONCE = 256
+_CELLS_AT_ONCE = 2**17
 # Takes features (rows x features), and writes each row's leaf into its second argument.
 LeafFinder = Callable[[Any, Any], None]
+# Takes some rows' features and their linear margins, if any, and gives their first values.
+Start = Callable[[Any, Any], Any]
 
 
 class RowsByClass:
-    """`values` are validation rows' margins, or the unnormalised p of `shared`'s training rows.
+    """`values` are validation rows' margins, or the packed p of `shared`'s training rows.
 
     Attributes
     ----------
@@ -31,30 +32,49 @@ class RowsByClass:
     labels, weights, leaves : (rows,); the leaves are of the tree that `find_leaves` last walked
     """
 
-    def __init__(self, rows: Rows, device: Device, start: np.ndarray, budget: float) -> None:
-        """Give `start` to rows from `device.adopt`. Past `budget` bytes, disk is used.
-
-        Rows with margins give them up, and `start` is added to them in place.
-        """
+    def __init__(
+        self, rows: Rows, device: Device, start: Start, n_classes: int, dtype: Any, budget: float
+    ) -> None:
+        """Take over rows from `device.adopt`, and their margins. Past `budget` bytes, use disk."""
         self.device, self._block_rows = device, rows.block_rows
-        self._lock = threading.Lock()
+        self._start: Start | None = start
+        self._n_classes, self._dtype, self._values = n_classes, dtype, BlockStore(budget)
+        self._step = -(-(CELLS_AT_ONCE_ON_A_GPU if device.is_gpu else _CELLS_AT_ONCE) // n_classes)
         self._take_over(rows)
-        self._values = rows.margins.copy() if rows.margins else BlockStore(budget)
-        self._start = device.xp.asarray(start, np.float32)
+        self._margins = list(rows.margins)
         rows.margins.close()
-        for values in self._values:
-            values += self._start
-        self._unfilled = [len(rows.labels[span]) for span in rows.spans()][len(self._values) :]
+
+    @classmethod
+    def of_margins(cls, rows: Rows, device: Device, intercept: np.ndarray, budget: float) -> Self:
+        own = device.xp.asarray(intercept, np.float32)
+
+        def start(_: Any, margins: Any) -> Any:
+            return own if margins is None else margins + own
+
+        return cls(device.adopt(rows), device, start, len(intercept), np.float32, budget)
 
     @property
     def values(self) -> BlockStore:
         """Allocated when they are first needed, which for `shared` is after its first tree."""
-        with self._lock:
-            while self._unfilled:
-                values = self.device.xp.empty((self._unfilled.pop(0), len(self._start)), np.float32)
-                values[:] = self._start
-                self._values.append(values)
+        if start := self._start:
+            self._start = None
+            for features in self.features:
+                self._values.append(self._first_values(start, features))
+            self.device.return_freed_memory()
         return self._values
+
+    def _first_values(self, start: Start, features: Any) -> Any:
+        values = margins = self._margins.pop(0) if self._margins else None
+        if values is None or values.dtype != self._dtype:
+            values = self.device.xp.empty((features.shape[0], self._n_classes), self._dtype)
+
+        def fill(part: range) -> None:
+            for first in part[:: self._step]:
+                own = slice(first, min(first + self._step, part.stop))
+                values[own] = start(features[own], None if margins is None else margins[own])
+
+        self.device.in_parallel(fill, len(values), self._n_classes)
+        return values
 
     def _take_over(self, rows: Rows) -> None:
         self.features, self.labels, self.weights = rows.features, rows.labels, rows.weights
@@ -65,9 +85,7 @@ class RowsByClass:
         size, device = self._block_rows, self.device
         starts = device.xp.searchsorted(kept, device.xp.arange(len(self.values) + 1) * size)
         for block, (first, end) in enumerate(pairwise(device.to_host(starts).tolist())):
-            source, step = self.values[block], _ROWS_MOVED_AT_ONCE
-            if device.is_gpu:
-                step = CELLS_AT_ONCE_ON_A_GPU // source.shape[1]
+            source, step = self.values[block], self._step
             for low in range(first, end, step):
                 for target, within, among in self.pieces(range(low, min(end, low + step))):
                     self.values[target][within] = source[kept[among] - block * size]
@@ -84,40 +102,40 @@ class RowsByClass:
             low, high = max(part.start, block * size), min(part.stop, (block + 1) * size)
             yield block, slice(low - block * size, high - block * size), slice(low, high)
 
-    def each(self, work: Callable[[int, slice, slice], None]) -> None:
-        self.device.in_parallel(lambda part: list(starmap(work, self.pieces(part))), len(self))
-
     def find_leaves(self, finder: LeafFinder) -> None:
-        self.each(
-            lambda block, within, span: finder(self.features[block][within], self.leaves[span])
-        )
+        def find(part: range) -> None:
+            for block, within, span in self.pieces(part):
+                finder(self.features[block][within], self.leaves[span])
+
+        self.device.in_parallel(find, len(self), self._n_classes)
 
     def add_tree(self, finder: LeafFinder, leaf_values: Any) -> None:
         """Add each row's leaf's values, which are leaves x classes, to its own."""
 
-        def add(block: int, within: slice, span: slice) -> None:
-            finder(self.features[block][within], leaves := self.leaves[span])
-            self.device.kernels.add_leaf_values(self.values[block][within], leaves, leaf_values)
+        def add(features: Any, margins: Any, span: slice, _: Any) -> None:
+            finder(features, leaves := self.leaves[span])
+            self.device.kernels.add_leaf_values(margins, leaves, leaf_values)
 
-        self.each(add)
+        self.total(add, ())
 
-    def total(self, work: Callable[[Any, slice, Any], None], shape: tuple[int, ...]) -> Any:
-        """Call `work(some rows' values, their span, sums)` on all rows, and add up the sums."""
+    def total(self, work: Callable[[Any, Any, slice, Any], None], shape: tuple[int, ...]) -> Any:
+        """Call `work(features, values, span, sums)` on runs of all rows, and add up the sums."""
+        values = self.values
 
         def run(part: range) -> Any:
             sums = self.device.xp.zeros(shape)
-            for block, within, rows in self.pieces(part):
-                work(self.values[block][within], rows, sums)
+            for block, within, span in self.pieces(part):
+                work(self.features[block][within], values[block][within], span, sums)
             return sums
 
-        first, *others = self.device.in_parallel(run, len(self))
+        first, *others = self.device.in_parallel(run, len(self), self._n_classes)
         for sums in others:
             first += sums
         return first
 
     def close(self) -> None:
         self.features.close()
-        self._unfilled = []
+        self._start, self._margins = None, []
         self._values.close()
 
 
@@ -127,8 +145,7 @@ def leaf_finder(tree: Tree, device: Device, is_sparse: bool) -> LeafFinder:
         return lambda features, leaves: device.kernels.walk(features, *tables, leaves)
 
     # XGBoost walks sparse rows for us, through a tree that predicts leaf numbers.
-    numbers = np.arange(tree.n_leaves, dtype=np.float32)[:, None]
-    model = document.assemble([tree.to_document(numbers)], np.zeros(1), tree.n_features)
+    model = SharedTrees.numbering(tree)
     booster = collective.alone(lambda: xgboost.Booster({"nthread": 1}, model_file=model))
 
     def find(features: Any, leaves: Any) -> None:

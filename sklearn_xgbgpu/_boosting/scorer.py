@@ -1,11 +1,12 @@
 """One round's validation scores, from counts summed over all ranks."""
 
 from dataclasses import dataclass
+from math import isnan
 from typing import Any
 
 import numpy as np
 
-from .._stopping.metrics import METRICS, ClassCounts, classes_found
+from .._stopping.metrics import METRICS, ClassCounts, classes_found, log_loss
 from .._stopping.policies import Tracked
 from .collective import alone, summed
 from .rows_by_class import RowsByClass
@@ -33,19 +34,28 @@ class Scoring:
     training_rows: np.ndarray
     totals: np.ndarray
 
-    def score(self, rows: RowsByClass) -> tuple[dict[str, float], np.ndarray]:
-        """Return the best correction's scores, and its 3 x classes hits, predictions and loss."""
-        corrections = sorted({0.0, *self.corrections})
-        offsets = rows.device.xp.asarray(np.outer(corrections, self.offsets), np.float32)
+    def score(self, rows: RowsByClass, likely: float) -> tuple[dict[str, float], np.ndarray]:
+        """Return the best correction's scores, and its 3 x classes hits, predictions and loss.
 
-        def count(margins: Any, span: slice, sums: Any) -> None:
-            rows.device.kernels.count(margins, rows.labels[span], rows.weights[span], offsets, sums)
+        The loss is dear, so unless the metric may read it, only the `likely` correction gets one.
+        """
+        corrections = sorted({0.0, *self.corrections})
+        metric, sign, xp = self.tracked.function, self.tracked.sign, rows.device.xp
+        reads_loss = metric is log_loss or metric not in METRICS.values()
+        with_loss = corrections if reads_loss or len(self.corrections) == 1 else (0, likely)
+        offsets = xp.asarray(np.outer(corrections, self.offsets), np.float32)
+        has_loss = xp.asarray([tau in with_loss for tau in corrections], np.int32)
+
+        def count(_: Any, margins: Any, span: slice, sums: Any) -> None:
+            labels, weights = rows.labels[span], rows.weights[span]
+            rows.device.kernels.count(margins, labels, weights, offsets, has_loss, sums)
 
         sums = summed(rows.device.to_host(rows.total(count, (3, *offsets.shape))))
         counts = {tau: self.counts(sums[:, index]) for index, tau in enumerate(corrections)}
-        metric, sign = self.tracked.function, self.tracked.sign
         scores = alone(lambda: {tau: float(metric(counts[tau])) for tau in self.corrections})
-        best = max(scores, key=lambda tau: np.nan_to_num(sign * scores[tau], nan=-np.inf))
+        best = max(scores, key=lambda tau: -np.inf if isnan(scores[tau]) else sign * scores[tau])
+        if best not in with_loss:
+            return self.score(rows, likely=best)
         record = {name: function(counts[best]) for name, function in METRICS.items()}
         record |= {
             self.tracked.name: scores[best],

@@ -4,6 +4,8 @@ They release the GIL and are threaded by the caller. Numba's own `parallel=True`
 default threading layer aborts the process when two fits call it at once.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .jit import reordering_kernel
@@ -11,7 +13,27 @@ from .jit import reordering_kernel
 # Smaller ones would multiply into denormals, which are a hundred times slower.
 PROBABILITY_FLOOR = np.float32(1e-18)
 
+# A packed number is a float32 from 2^-95 to 2^32 in 16 bits, of which nine are its fraction.
+_DROPPED_BITS, _LEAST_BITS = np.uint32(14), np.uint32(32 << 23)
+_HALF_A_STEP, _EXPONENT_BITS = np.uint32(1 << 13), np.uint32(0xFF << 23)
+
 _ROWS_IN_FLIGHT = 128
+
+
+def packed(values: Any) -> Any:
+    """Round float32, of NumPy or CuPy and at least `PROBABILITY_FLOOR`, to 16 bits."""
+    return ((values.view(np.uint32) + _HALF_A_STEP - _LEAST_BITS) >> _DROPPED_BITS).astype("u2")
+
+
+@reordering_kernel
+def _pack(value: np.float32) -> np.uint16:
+    bits = np.uint32(np.float32(value).view(np.uint32) + _HALF_A_STEP - _LEAST_BITS)
+    return np.uint16(bits >> _DROPPED_BITS)
+
+
+@reordering_kernel
+def _unpack(bits: np.uint16) -> np.float32:
+    return np.uint32((np.uint32(bits) << _DROPPED_BITS) + _LEAST_BITS).view(np.float32)
 
 
 @reordering_kernel
@@ -60,11 +82,12 @@ def update_and_sum(
     """A round's one pass over rows x classes.
 
     A row's probabilities p are `exp_margins * normalisers`. Keeping the two apart puts off the
-    normalisation until the next pass, so each number is written once.
+    normalisation until the next pass, so each number is written once. That pass scales the row
+    only by a power of two, which rounds nothing.
 
     Parameters
     ----------
-    exp_margins : rows x classes; multiplied in place by `factors[previous_leaves]`
+    exp_margins : rows x classes, `packed`; multiplied in place by `factors[previous_leaves]`
     previous_leaves, leaves : (rows,), in the previous tree and in this one
     labels, weights : (rows,)
     normalisers : (rows,), updated
@@ -75,32 +98,29 @@ def update_and_sum(
     sums : 2 x leaves x classes, added to: the sizes of the weighted gradients that are negative
         (1 - p, at a row's label), and of those that are positive (p, elsewhere)
     """
+    others = np.empty(len(projection), np.float32)
     for row in range(len(exp_margins)):
-        own, factor, scale, label = (
-            exp_margins[row],
-            factors[previous_leaves[row]],
-            normalisers[row],
-            labels[row],
-        )
-        # The row's own class stays out of the sums, where it would drown a small residual.
-        own_class = max(own[label] * scale * factor[label], PROBABILITY_FLOOR)
-        own[label] = 0
+        own, factor, label = exp_margins[row], factors[previous_leaves[row]], np.uint32(labels[row])
+        bits = np.float32(normalisers[row]).view(np.uint32)
+        scale = np.uint32(bits & _EXPONENT_BITS).view(np.float32)
+        own_class = max(_unpack(own[label]) * scale * factor[label], PROBABILITY_FLOOR)
+        own_class = _unpack(_pack(own_class))
         other_classes = projected = np.float32(0)
         for k in range(len(own)):
-            new = own[k] * scale * factor[k]
-            new = new if new > PROBABILITY_FLOOR else PROBABILITY_FLOOR
-            own[k] = new
-            other_classes += new
-            projected += new * projection[k]
+            new = _unpack(own[k]) * scale * factor[k]
+            own[k] = rounded = _pack(new if new > PROBABILITY_FLOOR else PROBABILITY_FLOOR)
+            # The row's own class stays out of the sums, where it would drown a small residual.
+            others[k] = other = np.float32(0) if np.uint32(k) == label else _unpack(rounded)
+            other_classes += other
+            projected += other * projection[k]
         normalisers[row] = scale = np.float32(1) / (own_class + other_classes)
         residuals[row] = other_classes * scale
         sketch[row] = (projected - other_classes * projection[label]) * scale
 
         positive, weight = sums[1, leaves[row]], np.float64(weights[row]) * scale
         for k in range(len(own)):
-            positive[k] += weight * own[k]
+            positive[k] += weight * others[k]
         sums[0, leaves[row], label] += weight * other_classes
-        own[label] = own_class
 
 
 @reordering_kernel
@@ -194,33 +214,56 @@ def count(
     labels: np.ndarray,
     weights: np.ndarray,
     offsets: np.ndarray,
+    has_loss: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Under each offset of the margins, add up hits, predictions and log loss per class.
 
     `margins` is rows x classes, `offsets` offsets x classes, and `sums` 3 x offsets x classes. The
-    offsets lie in order along one line, starting at zero and never negative, so a class that wins
-    at both ends wins in between.
+    loss is added only where `has_loss`, which is (offsets,). The offsets lie in order along one
+    line, starting at zero and never negative, so a class that wins at both ends wins in between.
     """
-    n_classes = margins.shape[1]
-    boosts = np.exp(offsets)
-    exps = np.empty(n_classes, np.float32)
+    n_classes, boosts, far = margins.shape[1], np.exp(offsets), offsets[-1]
+    exps, rivals = np.empty(n_classes, np.float32), np.empty(n_classes + 1, np.uint32)
+    is_rival = np.zeros(n_classes + -n_classes % 8, np.uint8)
+    by_eights, none = is_rival.view(np.uint64), np.uint32(n_classes)
     for row in range(len(margins)):
         margin, label, weight = margins[row], labels[row], weights[row]
-        winner = argmax(margin, offsets[0])
-        last = argmax(margin, offsets[-1]) if len(offsets) > 1 else winner
-        top = margin[winner]
+        # Two `argmax`, one for each end, share their loops with each other and with the softmax.
+        top_bits = far_bits = np.int32(-(2**31))
         for k in range(n_classes):
+            top_bits = max(top_bits, _ordered_bits(margin[k]))
+            far_bits = max(far_bits, _ordered_bits(margin[k] + far[k]))
+        top = np.int32(top_bits ^ ((top_bits >> 31) & 0x7FFFFFFF)).view(np.float32)
+        first, last, plain_total = none, none, np.float32(0)
+        for k in range(n_classes):
+            first = min(first, np.uint32(k) if _ordered_bits(margin[k]) == top_bits else none)
+            is_last = _ordered_bits(margin[k] + far[k]) == far_bits
+            last = min(last, np.uint32(k) if is_last else none)
             exps[k] = exp_of_negative(margin[k] - top)
+            plain_total += exps[k]
+
+        n_rivals = 0
+        if first != last:  # a class that wins in between beats each of these at the other's end
+            least, least_far = margin[last], top + far[first]
+            for k in range(n_classes):
+                is_rival[k] = (margin[k] >= least) & (margin[k] + far[k] >= least_far)
+            for eight in range(len(by_eights)):
+                if by_eights[eight]:
+                    for k in range(8 * eight, 8 * eight + 8):
+                        rivals[n_rivals] = k
+                        n_rivals += is_rival[k]
         for step in range(len(offsets)):
-            if step and winner != last:
-                winner = argmax(margin, offsets[step])
+            winner, highest = first, np.float32(-np.inf)
+            for index in range(n_rivals):
+                moved = margin[rivals[index]] + offsets[step, rivals[index]]
+                winner = rivals[index] if moved > highest else winner
+                highest = max(moved, highest)
             sums[1, step, winner] += weight
-            if winner == label:
-                sums[0, step, label] += weight
-            if label < n_classes:
-                boost, total = boosts[step], np.float32(0)
-                for k in range(n_classes):
-                    total += exps[k] * boost[k]
+            sums[0, step, winner] += weight * (winner == label)
+            if has_loss[step] and label < n_classes:
+                total = np.float32(0) if step else plain_total
+                for k in range(n_classes if step else 0):
+                    total += exps[k] * boosts[step, k]
                 loss = np.log(total) + top - margin[label] - offsets[step, label]
                 sums[2, step, label] += weight * loss

@@ -119,8 +119,10 @@ class Kernels:
         arguments = margins, *margins.shape, leaves, values
         self._launch("add_leaf_values", len(margins) * _WARP, *arguments)
 
-    def count(self, margins: Any, labels: Any, weights: Any, offsets: Any, sums: Any) -> None:
-        arguments = margins, *margins.shape, labels, weights, offsets, len(offsets)
+    def count(
+        self, margins: Any, labels: Any, weights: Any, offsets: Any, has_loss: Any, sums: Any
+    ) -> None:
+        arguments = margins, *margins.shape, labels, weights, offsets, has_loss, len(offsets)
         found = self._sum(
             "count", len(margins) * _WARP, *arguments, shape=sums.shape, weights=weights
         )

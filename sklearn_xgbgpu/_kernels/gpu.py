@@ -51,17 +51,18 @@ def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.nda
     labelled = rng.integers(n_classes, size=n_rows, dtype=np.int32), rng.random(n_rows, np.float32)
 
     def one_round(xp: Any, kernels: Any, *tables: Any) -> dict[str, Any]:
-        exp_margins, factors, labels, weights = map(xp.array, (start, values, *labelled))
+        margins, factors, labels, weights = map(xp.array, (start, values, *labelled))
         leaves, sums = xp.zeros(n_rows, np.int32), xp.zeros((2, 3, n_classes))
         normalisers, residuals, sketch = (xp.ones(n_rows, np.float32) for _ in range(3))
         kernels.walk(xp.array(features), *tables, leaves)
         per_row = leaves, leaves, labels, weights, normalisers, residuals, sketch
-        kernels.update_and_sum(exp_margins, *per_row, factors, factors[0], sums)
+        kernels.update_and_sum(cpu.packed(margins), *per_row, factors, factors[0], sums)
         nodes = tree.nodes["left_children"], tree.leaf_of_node
         ratios = kernels.smoothed_ratios(sums[0], sums[1], *nodes, 1.0)
         counts = xp.zeros((3, 1, n_classes))
-        kernels.add_leaf_values(exp_margins, leaves, ratios)
-        kernels.count(exp_margins, labels, weights, xp.zeros((1, n_classes), np.float32), counts)
+        kernels.add_leaf_values(margins, leaves, ratios)
+        offsets = xp.zeros((1, n_classes), np.float32)
+        kernels.count(margins, labels, weights, offsets, xp.ones(1, np.int32), counts)
         return {
             "leaves": leaves,
             "sums": sums,

@@ -134,6 +134,13 @@ extern "C" __global__ void smoothed_ratios(
 
 // ---- Training
 
+// The bits of `packed`, in cpu.py.
+__device__ inline unsigned short pack(float value) {
+    return (__float_as_uint(value) + (1u << 13) - (32u << 23)) >> 14;
+}
+
+__device__ inline float unpack(unsigned bits) { return __uint_as_float((bits << 14) + (32u << 23)); }
+
 struct alignas(16) TileRow {
     int row, label;
     // In fixed point: the positive gradient for each unit of exp_margins, and the negative one.
@@ -147,9 +154,10 @@ struct alignas(16) TileRow {
 // adds it to `sums` (2 x leaves x classes) once a leaf. Asked for no more than four blocks on a
 // multiprocessor, the compiler spends the registers that keep a visit's loads in flight together.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) update_and_sum(
-    float* __restrict__ exp_margins, int n_rows, int n_classes, const long long* __restrict__ order,
-    const int* __restrict__ previous_leaves, const int* __restrict__ leaves,
-    const int* __restrict__ labels, const float* __restrict__ weights,
+    unsigned short* __restrict__ exp_margins, int n_rows, int n_classes,
+    const long long* __restrict__ order, const int* __restrict__ previous_leaves,
+    const int* __restrict__ leaves, const int* __restrict__ labels,
+    const float* __restrict__ weights,
     float* __restrict__ normalisers, float* __restrict__ residuals, float* __restrict__ sketch,
     const float* __restrict__ factors, const float* __restrict__ projection, int n_leaves,
     const double* __restrict__ bound, long long* __restrict__ sums
@@ -167,14 +175,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) update_and_sum(
         tile[i].label = labels[row];
         previous_leaf_of[i] = previous_leaves[row];
         leaf_of[i] = leaves[row];
-        scale_of[i] = normalisers[row];
+        scale_of[i] = __uint_as_float(__float_as_uint(normalisers[row]) & 0xffu << 23);
         weight_of[i] = weights[row] * fixed_one(*bound);
     }
     __syncthreads();
 
     for (int i = threadIdx.x / WARP; i < n_tiled; i += WARPS) {
         const int row = tile[i].row, label = tile[i].label;
-        float* own = exp_margins + (size_t)row * n_classes;
+        unsigned short* own = exp_margins + (size_t)row * n_classes;
         const float* factor = factors + (size_t)previous_leaf_of[i] * n_classes;
         const float old_scale = scale_of[i];
         // The row's own class stays apart, where it cannot drown a small residual.
@@ -185,12 +193,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) update_and_sum(
             for (int j = 0; j < IN_FLIGHT; ++j) {
                 // A load under a condition would wait for those before it.
                 const int k = first + j * WARP < n_classes ? first + j * WARP : first;
-                updated[j] = own[k] * old_scale * factor[k];
+                updated[j] = unpack(own[k]) * old_scale * factor[k];
             }
 #pragma unroll
             for (int j = 0; j < IN_FLIGHT; ++j) {
                 if (const int k = first + j * WARP; k < n_classes) {
-                    const float value = own[k] = fmaxf(updated[j], PROBABILITY_FLOOR);
+                    own[k] = pack(fmaxf(updated[j], PROBABILITY_FLOOR));
+                    const float value = unpack(own[k]);
                     const float other = k == label ? 0.f : value;
                     own_class += value - other;
                     other_classes += other;
@@ -223,7 +232,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) update_and_sum(
 #pragma unroll
                 for (int j = 0; j < IN_FLIGHT; ++j) {
                     const size_t row = tile[min(first + j, end - 1)].row;
-                    values[j] = exp_margins[row * n_classes + k];
+                    values[j] = unpack(exp_margins[row * n_classes + k]);
                 }
 #pragma unroll
                 for (int j = 0; j < IN_FLIGHT; ++j) {
@@ -258,8 +267,8 @@ extern "C" __global__ void add_leaf_values(
 // counts in units of LARGEST_LOSS, so that the rows' weight bounds all three.
 extern "C" __global__ void count(
     const float* __restrict__ margins, int n_rows, int n_classes, const int* __restrict__ labels,
-    const float* __restrict__ weights, const float* __restrict__ offsets, int n_offsets,
-    const double* __restrict__ bound, long long* __restrict__ sums
+    const float* __restrict__ weights, const float* __restrict__ offsets,
+    const int* __restrict__ has_loss, int n_offsets, const double* __restrict__ bound, long long* __restrict__ sums
 ) {
     const size_t row = thread_index() / WARP;
     if (row >= n_rows) return;
@@ -275,7 +284,7 @@ extern "C" __global__ void count(
         top.merge_warp();
         float total = 0;
 #pragma unroll 4
-        for (int k = lane; k < n_classes; k += WARP) {
+        for (int k = lane; k < n_classes && has_loss[step]; k += WARP) {
             total += __expf(margin[k] + offset[k] - top.margin);
         }
         total = warp_sum(total);
@@ -284,7 +293,7 @@ extern "C" __global__ void count(
         long long* hits = sums + step * n_classes;
         if (top.code == label) add_fixed(hits + label, __float2ll_rn(weight));
         add_fixed(hits + apart + top.code, __float2ll_rn(weight));
-        if (label < n_classes) {
+        if (has_loss[step] && label < n_classes) {
             const float loss = logf(total) + (top.margin - (margin[label] + offset[label]));
             const float share = fminf(loss / LARGEST_LOSS, 1.f);
             add_fixed(hits + 2 * apart + label, __float2ll_rn(weight * share));

@@ -101,7 +101,12 @@ def test_shared_leaves_match_a_plain_reference(text_features, monkeypatch):
             lacking = weights[rows] @ (onehot * (1 - p))[rows]
             claimed = weights[rows] @ ((1 - onehot) * p)[rows]
             ratios[node] = above * (lacking + smoothing) / (claimed * above + smoothing)
-        margins += rate * np.log([ratios[leaf] for leaf in leaves]).clip(-limit, limit)
+        expected = rate * np.log([ratios[leaf] for leaf in leaves]).clip(-limit, limit)
+        values = np.reshape(tree["leaf_weights"], (-1, onehot.shape[1]))
+        stored = values[np.array(tree["right_children"])[leaves]]
+        # Leaves are rounded to 127 steps a side, and p to a thousandth in each round.
+        np.testing.assert_allclose(stored, expected, atol=abs(expected).max() / 254 + 2e-3 * rate)
+        margins += stored
     np.testing.assert_allclose(model.predict_proba(frame), softmax(margins, axis=1), atol=1e-5)
 
 

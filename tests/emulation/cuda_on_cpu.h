@@ -23,6 +23,9 @@
 #define __float2ll_rn llrintf
 #define __double2ll_rn llrint
 
+#define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
+#define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
+
 using std::min;
 
 struct {

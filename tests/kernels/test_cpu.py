@@ -20,19 +20,17 @@ HOST = Device(np, cpu, 1)
 shapes = given(st.integers(0, 2**32), st.integers(1, 200), st.integers(2, 70), st.integers(1, 9))
 
 
+def unpacked(bits):
+    return np.ldexp(1 + bits % 512 / 512, bits.astype(int) // 512 - 95)
+
+
 def draw(seed, n_rows, n_classes, n_leaves):
     rng = np.random.default_rng(seed)
-    exp_margins = np.exp(rng.normal(0, 4, (n_rows, n_classes))).astype(np.float32)
+    exp_margins = np.exp(rng.normal(0, 4, (n_rows, n_classes)).clip(-20, 20)).astype(np.float32)
     leaves = rng.integers(n_leaves, size=n_rows, dtype=np.int32)
     labels = rng.integers(n_classes, size=n_rows, dtype=np.int32)
-    return (
-        rng,
-        exp_margins,
-        1 / exp_margins.sum(axis=1),
-        leaves,
-        labels,
-        rng.random(n_rows, np.float32),
-    )
+    weights = rng.random(n_rows, np.float32)
+    return rng, cpu.packed(exp_margins), 1 / exp_margins.sum(axis=1), leaves, labels, weights
 
 
 @shapes
@@ -41,7 +39,7 @@ def test_update_and_sum(seed, n_rows, n_classes, n_leaves):
     last = rng.permutation(leaves)
     values = rng.normal(0, 2, (n_leaves, n_classes)).astype(np.float32)
     projection = rng.normal(size=n_classes).astype(np.float32)
-    p = np.exp(log_softmax(np.log(exp_margins.astype(float)) + values[last], axis=1))
+    exact = np.exp(log_softmax(np.log(unpacked(exp_margins)) + values[last], axis=1))
     (residuals, sketch), sums = (
         np.empty((2, n_rows), np.float32),
         np.zeros((2, n_leaves, n_classes)),
@@ -50,7 +48,9 @@ def test_update_and_sum(seed, n_rows, n_classes, n_leaves):
     cpu.update_and_sum(exp_margins, *per_row, np.exp(values), projection, sums)
 
     onehot, weight_by_leaf = np.eye(n_classes)[labels], np.eye(n_leaves)[leaves].T * weights
-    np.testing.assert_allclose(exp_margins * normalisers[:, None], p, rtol=1e-4, atol=1e-12)
+    p = unpacked(exp_margins) * normalisers[:, None]
+    np.testing.assert_allclose(p, exact, rtol=2**-9, atol=1e-12)
+    np.testing.assert_allclose(p.sum(axis=1), 1, rtol=1e-5)
     np.testing.assert_allclose(residuals, (p * (1 - onehot)).sum(axis=1), rtol=1e-4, atol=1e-12)
     np.testing.assert_allclose(sketch, (p - onehot) @ projection, atol=1e-5)
     np.testing.assert_allclose(sums[0], weight_by_leaf @ (onehot * (1 - p)), atol=1e-4)
@@ -63,7 +63,19 @@ def test_odds_stay_normal_floats_under_extreme_leaves():
     for sign in [1] * 20 + [-1] * 20:
         factors = np.exp(sign * np.linspace(-15, 15, 9, dtype=np.float32))[None]
         cpu.update_and_sum(exp_margins, *per_row, factors, factors[0] * 0, np.zeros((2, 1, 9)))
-        assert np.finfo(np.float32).tiny < exp_margins.min() <= exp_margins.max() < np.inf
+        assert 1e-19 < unpacked(exp_margins).min() <= unpacked(exp_margins).max() < 1.01 * np.e**15
+
+
+def test_rounding_does_not_add_up_over_many_rounds():
+    rng, exp_margins, normalisers, leaves, labels, weights = draw(0, 50, 40, 9)
+    margins = np.log(unpacked(exp_margins))
+    for _ in range(500):
+        values, leaves = rng.normal(0, 0.03, (9, 40)).astype(np.float32), rng.permutation(leaves)
+        per_row = leaves, leaves, labels, weights, normalisers, weights.copy(), weights.copy()
+        cpu.update_and_sum(exp_margins, *per_row, np.exp(values), values[0], np.zeros((2, 9, 40)))
+        margins += values[leaves]
+    errors = np.log(unpacked(exp_margins) * normalisers[:, None]) - log_softmax(margins, axis=1)
+    assert errors.std() < 0.02 and abs(errors).max() < 0.08
 
 
 @given(st.integers(0, 2**32), st.integers(1, 700), st.sampled_from([0, float("inf")]))
@@ -72,8 +84,7 @@ def test_kept_rows_move_up_with_their_values(seed, n_rows, budget):
     rows = Rows(block_rows=300)
     rows.append(numbers, np.zeros(n_rows, np.int32), numbers[:, 0])
     rows.finish()
-    placed = RowsByClass(rows, HOST, np.zeros(1), budget)
-    placed.total(lambda values, own, _: np.copyto(values, numbers[own]), ())
+    placed = RowsByClass(rows, HOST, lambda features, _: features, 1, np.float32, budget)
     kept = np.unique(np.random.default_rng(seed).integers(n_rows, size=n_rows))
     placed.keep(kept, rows.take(kept, rows.weights[kept]))
     for store in (placed.values, placed.features):
@@ -84,18 +95,22 @@ def test_kept_rows_move_up_with_their_values(seed, n_rows, budget):
 def test_counts(seed, n_rows, n_classes, n_leaves):
     rng, exp_margins, _, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
     labels[0] = n_classes  # never seen in training
-    margins, values = np.round(np.log(exp_margins)), rng.integers(3, size=(n_leaves, n_classes))
+    margins, values = (
+        np.round(np.log(unpacked(exp_margins), dtype="f")),
+        rng.integers(3, size=(n_leaves, n_classes)),
+    )
     expected_margins = margins + values[leaves]
     cpu.add_leaf_values(margins, leaves, values.astype(np.float32))
     np.testing.assert_array_equal(margins, expected_margins)
 
     offsets = np.outer([0, 0.5, 1, 1.5], rng.integers(8, size=n_classes)).astype(np.float32)
     sums = np.zeros((3, 4, n_classes))
-    cpu.count(margins, labels, weights, offsets, sums)
+    has_loss = rng.integers(2, size=4, dtype=np.int32)
+    cpu.count(margins, labels, weights, offsets, has_loss, sums)
     onehot = np.eye(n_classes + 1, n_classes)[labels]
     for step, offset in enumerate(offsets):
         predicted = np.eye(n_classes)[(margins + offset).argmax(axis=1)]  # with many exact ties
-        losses = -log_softmax(expected_margins + offset, axis=1)
+        losses = -log_softmax(expected_margins + offset, axis=1) * has_loss[step]
         expected = [weights @ part for part in (predicted * onehot, predicted, losses * onehot)]
         np.testing.assert_allclose(sums[:, step], expected, rtol=1e-5, atol=1e-4)
 

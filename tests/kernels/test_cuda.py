@@ -82,6 +82,7 @@ def both_ways(cuda, name, *arguments):
 @shapes
 def test_update_and_sum(cuda, seed, n_rows, n_classes, n_leaves):
     rng, exp_margins, leaves, labels, weights = draw(seed, n_rows, n_classes, n_leaves)
+    exp_margins = exp_margins.clip(1e-9, 1e9)
     factors = np.exp(rng.normal(0, 5, (n_leaves + 1, n_classes)).clip(-15, 15)).astype(np.float32)
     previous_leaves = rng.integers(n_leaves + 1, size=n_rows, dtype=np.int32)
     per_row = (
@@ -96,7 +97,7 @@ def test_update_and_sum(cuda, seed, n_rows, n_classes, n_leaves):
     projection = rng.normal(size=n_classes).astype(np.float32)
     sums = np.zeros((2, n_leaves, n_classes))
     found, expected = both_ways(
-        cuda, "update_and_sum", exp_margins, *per_row, factors, projection, sums
+        cuda, "update_and_sum", cpu.packed(exp_margins), *per_row, factors, projection, sums
     )
     # Odds, normalisers and residuals; the sketch; the sums.
     tolerances = {0: 0, 5: 0, 6: 1e-12, 7: 1e-5, 10: 1e-12 * float(weights.sum())}
@@ -117,7 +118,8 @@ def test_scores(cuda, seed, n_rows, n_classes, n_leaves):
     np.testing.assert_array_equal(found[0], expected[0])
 
     offsets = np.outer([0, 0.5, 1.5], rng.integers(8, size=n_classes)).astype(np.float32)
-    given = found[0], labels, weights, offsets, np.zeros((3, 3, n_classes))  # with many exact ties
+    has_loss, sums = np.int32([1, 0, 1]), np.zeros((3, 3, n_classes))
+    given = found[0], labels, weights, offsets, has_loss, sums  # with many exact ties
     (*_, found), (*_, expected) = both_ways(cuda, "count", *given)
     total = float(weights.sum())
     np.testing.assert_allclose(found[:2], expected[:2], rtol=0, atol=1e-14 * total)
@@ -128,7 +130,7 @@ def test_a_diverged_row_cannot_overflow_the_loss(cuda):
     margins = np.array([[0, 1e30], [0, np.inf], [0, np.nan]], np.float32)
     given = margins, np.zeros(3, np.int32), np.ones(3, np.float32), np.zeros((1, 2), np.float32)
     sums = cuda.xp.zeros((3, 1, 2))
-    cuda.count(*map(cuda.xp.asarray, given), sums)
+    cuda.count(*map(cuda.xp.asarray, given), cuda.xp.ones(1, np.int32), sums)
     assert sums.get()[:, 0].sum(axis=1).tolist() == [1, 3, 3 * launching._LARGEST_LOSS]
 
 

@@ -17,10 +17,9 @@ All else adapts these steps to the data. hyperparameters.py lists it.
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from ..._planning.relevance import Marker
-from ..._trees import document
+from ..._trees.ensembles import SharedTrees
 from ..._trees.tree import Tree
 from ..rows_by_class import LeafFinder, leaf_finder
 from ..strategy import StrategyInputs
@@ -38,10 +37,7 @@ class Shared:
     def __init__(self, inputs: StrategyInputs) -> None:
         self._device, self._schema = inputs.device, inputs.schema
         self._intercept, self._validation = inputs.intercept, inputs.validation
-        # A model with a linear start has one more, so that stock XGBoost cannot use it without.
-        has_linear_start = bool(inputs.rows.margins or inputs.rows.deferred)
-        self._n_features = inputs.schema.n_features + has_linear_start
-        self._trees: list[dict[str, Any]] = []
+        self._trees: list[Tree] = []
         self._params = params = Hyperparameters.of(inputs.params)
         shares = np.exp(inputs.intercept.astype(np.float64))
         self._inputs, self._set = inputs, WorkingSet(inputs, shares)
@@ -55,10 +51,8 @@ class Shared:
             self._replay(inputs.earlier)
 
     def boost(self, round_index: int) -> None:
-        rows, (gradient, hessian) = (
-            self._probabilities.rows,
-            self._probabilities.sketched_gradients(),
-        )
+        rows = self._probabilities.rows
+        gradient, hessian = self._probabilities.sketched_gradients()
         is_lookup, residual_before = self._lookups.is_due, self._probabilities.mean_residual
         if marker := self._next_marker:
             tree = marker_tree(marker, self._params.lookup_leaves, rows, gradient, hessian)
@@ -82,15 +76,13 @@ class Shared:
                 mean_residual=self._probabilities.mean_residual,
                 is_lookup=is_lookup,
             )
-        self._apply(tree, find_leaves, values)
+        self._unrounded = self._device.to_host(values)
+        self._apply(tree.with_values(self._unrounded), find_leaves)
 
-    def _replay(self, earlier: xgboost.Booster) -> None:
+    def _replay(self, earlier: SharedTrees) -> None:
         """Reach the very state that training had, so that a resumed fit gives the same model."""
-        for stored in document.tree_documents(earlier.save_raw()):
-            tree = Tree.from_document(stored)
-            find_leaves, _ = self._sum_in(tree)
-            values = stored["leaf_weights"].reshape(tree.n_leaves, -1)
-            self._apply(tree, find_leaves, self._device.xp.asarray(values))
+        for tree in earlier.trees:
+            self._apply(tree, self._sum_in(tree)[0])
 
     def _sum_in(self, tree: Tree) -> tuple[LeafFinder, GradientSums]:
         """Sum the gradients in the tree's leaves, and learn from it what the next should be."""
@@ -107,12 +99,12 @@ class Shared:
         self._next_marker = marker_due(self._params, index + 1, sums, self._sizes, self._device)
         return find_leaves, sums
 
-    def _apply(self, tree: Tree, find_leaves: LeafFinder, values: Any) -> None:
-        """`values` is leaves x classes, in margins. Training rows get them in the next pass."""
-        round_index = len(self._trees)
-        self._trees.append(tree.to_document(self._device.to_host(values)))
+    def _apply(self, tree: Tree, find_leaves: LeafFinder) -> None:
+        """Add a finished tree to the model. Training rows get its values in the next pass."""
+        round_index, values = len(self._trees), tree.leaves.values
+        self._trees.append(tree)
         self._probabilities.apply_later(values)
-        self._validation.add_tree(find_leaves, values)
+        self._validation.add_tree(find_leaves, self._device.xp.asarray(values))
         if self._params.subsample == "auto" and self._set.is_due(round_index):
             (self._redraw if self._set.is_drawn else self._shed)(round_index)
 
@@ -138,12 +130,10 @@ class Shared:
         return self._set.importance(self._probabilities.residuals)
 
     def digest(self) -> tuple[int, float]:
-        size = np.abs(self._trees[-1]["leaf_weights"]).mean(dtype=float)
-        return Tree.from_document(self._trees[-1]).checksum, float(size)
+        return self._trees[-1].checksum, float(np.abs(self._unrounded).mean(dtype=float))
 
-    def export(self, n_rounds: int) -> xgboost.Booster:
-        model = document.assemble(self._trees[:n_rounds], self._intercept, self._n_features)
-        return xgboost.Booster(model_file=model)
+    def export(self, n_rounds: int) -> SharedTrees:
+        return SharedTrees(self._trees[:n_rounds], self._intercept)
 
     def release(self) -> None:
         self._probabilities.rows.close()

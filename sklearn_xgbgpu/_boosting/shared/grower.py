@@ -49,12 +49,11 @@ class Grower:
         if wanted != self._configured:  # any call makes XGBoost rebuild its GPU buffers
             booster.set_param(wanted)
             self._configured = wanted
-        n_grown = booster.num_boosted_rounds()
-        booster.boost(matrix, n_grown, grad=gradient, hess=hessian)
-        [grown] = document.tree_documents(booster[n_grown:].save_raw())
+        booster.boost(matrix, booster.num_boosted_rounds(), grad=gradient, hess=hessian)
+        tree = document.last_tree(booster)
         if self._matrices.fills:
-            grown["default_left"][:] = 1
-        return Tree.from_document(grown)
+            tree.nodes["default_left"][:] = 1
+        return tree
 
     def _build(self) -> tuple[xgboost.DMatrix, xgboost.Booster]:
         inputs, working = self._inputs, self._set

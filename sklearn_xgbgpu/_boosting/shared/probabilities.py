@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..rows_by_class import LeafFinder, RowsByClass
+from ..._kernels.cpu import PROBABILITY_FLOOR, packed
+from ..rows_by_class import LeafFinder, RowsByClass, Start
 from ..strategy import StrategyInputs
 from .leaves import GradientSums
 from .scan import Scan
@@ -15,6 +16,8 @@ from .working_set import WorkingSet
 
 # A row that has been learned counts for the splits as if it had this share of the mean residual.
 _LEAST_HESSIAN = 0.3
+# Sums of up to 2^29 units then fit in a float64.
+_STEPS_A_UNIT = 2**24
 
 
 class Probabilities:
@@ -22,7 +25,7 @@ class Probabilities:
 
     Attributes
     ----------
-    rows : those of the working set, with their unnormalised p as `values`
+    rows : those of the working set, with their unnormalised p, packed, as `values`
     residuals : (rows,), as of the last pass
     mean_residual : over all rows of all ranks, by weight
     """
@@ -31,32 +34,39 @@ class Probabilities:
         """Start from the linear start's margins, or else from the classes' `shares`."""
         self._device, self._seed = inputs.device, inputs.params["seed"]
         self._set, self._shares = working, shares
-        self._intercept, self._budget = inputs.intercept, inputs.budget
+        self._intercept, self._budget = self._device.xp.asarray(inputs.intercept), inputs.budget
         self._is_from_shares = not working.rows.margins
         if not self._is_from_shares:
-            self._begin(inputs.intercept)
-            for margins in self.rows.values:
-                margins -= margins.max(axis=1, keepdims=True)
-                self._device.xp.exp(margins, out=margins)
+            self._begin(lambda _, margins: self._packed_softmax(margins + self._intercept))
             self._normalise(round_index=-1)
         else:  # all rows have the same p, so no pass is needed
-            self._begin(shares)
+            first = self._device.xp.asarray(packed(shares.astype(np.float32)))
+            self._begin(lambda *_: first)
             self._sketch_shares(0)
             self.mean_residual = max(float(shares @ (1 - shares)), 1e-9)
 
+    def _packed_softmax(self, margins: Any) -> Any:
+        margins -= margins.max(axis=1, keepdims=True)
+        return packed(self._device.xp.exp(margins.clip(np.log(PROBABILITY_FLOOR), None)))
+
     def start_again(self, scan: Scan, round_index: int) -> None:
         """Work out p for a set that has been drawn anew after this round."""
-        self._begin(self._intercept)
-        scan.to_probabilities(self.rows)
+
+        def after_all_trees(features: Any, margins: Any) -> Any:
+            p = scan.probabilities(features, None if margins is None else margins + self._intercept)
+            return packed(p.clip(PROBABILITY_FLOOR, None))
+
+        self._begin(after_all_trees)
         self._normalise(round_index)
 
-    def _begin(self, start: np.ndarray) -> None:
-        xp, n_rows = self._device.xp, len(self._set.rows)
-        self.rows = RowsByClass(self._set.rows, self._device, start, self._budget)
+    def _begin(self, start: Start) -> None:
+        device, rows, n_classes = self._device, self._set.rows, len(self._shares)
+        self.rows = RowsByClass(rows, device, start, n_classes, np.uint16, self._budget)
         self.residuals = self._set.by_label(1 - self._shares)
-        self._normalisers, self._sketch = xp.ones(n_rows, np.float32), xp.zeros(n_rows, np.float32)
-        self._previous_factors = xp.ones((1, len(start)), np.float32)
-        self._previous_leaves = xp.zeros(n_rows, np.int32)
+        self._normalisers = device.xp.ones(len(rows), np.float32)
+        self._sketch = device.xp.zeros(len(rows), np.float32)
+        self._previous_factors = device.xp.ones((1, n_classes), np.float32)
+        self._previous_leaves = device.xp.zeros(len(rows), np.int32)
 
     def _normalise(self, round_index: int) -> None:
         """Make a pass with one leaf, for the normalisers, the residuals and the next sketch."""
@@ -66,22 +76,29 @@ class Probabilities:
         """Each row's projected gradient and its Hessian, for XGBoost to find splits on.
 
         XGBoost may ignore gains under 1e-6, so Hessians and squared gradients are kept near 1.
+        Both lie on a grid, which makes XGBoost's sums exact. It takes a rounding error in them
+        for missing values, and then searches every feature twice.
         """
-        weights = self.rows.weights / np.float32(self._set.mean_weight)
-        gradient = self._sketch * weights * np.float32(self.mean_residual**-0.5)
-        relative = self.residuals / np.float32(self.mean_residual)
-        hessian = weights * (relative + np.float32(_LEAST_HESSIAN))
-        return gradient, hessian / np.float32(1 + _LEAST_HESSIAN)
+        per_weight = _STEPS_A_UNIT / self._set.mean_weight
+        gradient = self._sketch * np.float32(self.mean_residual**-0.5)
+        hessian = self.residuals * np.float32(1 / self.mean_residual / (1 + _LEAST_HESSIAN))
+        hessian += np.float32(_LEAST_HESSIAN / (1 + _LEAST_HESSIAN))
+        steps = self.rows.weights * np.float32(per_weight)
+        for values in (gradient, hessian):
+            values *= steps
+            np.rint(values, out=values)
+            values *= np.float32(1 / _STEPS_A_UNIT)
+        return gradient, hessian
 
     def update_and_sum(
         self, find_leaves: LeafFinder, n_leaves: int, round_index: int
     ) -> GradientSums:
         """The round's one pass: apply the previous tree, sum in this one, sketch for the next."""
         rows, device = self.rows, self._device
-        rows.find_leaves(find_leaves)
         projection = device.xp.asarray(self._projection(round_index + 1))
 
-        def visit(exp_margins: Any, span: slice, sums: Any) -> None:
+        def visit(features: Any, exp_margins: Any, span: slice, sums: Any) -> None:
+            find_leaves(features, rows.leaves[span])
             device.kernels.update_and_sum(
                 exp_margins,
                 previous_leaves=self._previous_leaves[span],
@@ -97,10 +114,12 @@ class Probabilities:
             )
 
         if round_index == 0 and self._is_from_shares and not device.is_gpu:
+            rows.find_leaves(find_leaves)
             sums = self._first_sums(n_leaves)
         else:
             sums = rows.total(visit, (2, n_leaves, len(self._shares)))
-        sums = device.summed(sums) / self._set.mean_weight
+        sums = device.summed(sums)
+        sums *= 1 / self._set.mean_weight
         self._previous_leaves, rows.leaves = rows.leaves, self._previous_leaves
         self.mean_residual = max(self._total_residual(sums[0]) / self._set.n_all_rows, 1e-9)
         return GradientSums(negative=sums[0], positive=sums[1])
@@ -118,9 +137,9 @@ class Probabilities:
         projection = self._projection(round_index)
         self._sketch = self._set.by_label(np.float32(self._shares @ projection) - projection)
 
-    def apply_later(self, values: Any) -> None:
+    def apply_later(self, values: np.ndarray) -> None:
         """Keep the last tree's leaves x classes, for the next pass to apply."""
-        self._previous_factors = self._device.xp.exp(values)
+        self._previous_factors = self._device.xp.asarray(np.exp(values))
 
     def keep(self, kept: Any) -> None:
         """Follow the set, which has kept the rows at these positions."""

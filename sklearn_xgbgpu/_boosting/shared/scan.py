@@ -8,17 +8,19 @@ import numpy as np
 from ..._data.rows import Rows
 from ..._kernels import forest
 from ..._planning.buffers import CELLS_AT_ONCE_ON_A_THREAD
-from ..._trees import document
-from ..rows_by_class import RowsByClass
+from ..._trees.tree import Tree, leaf_values
 from ..strategy import StrategyInputs
 
 
 class Scan:
-    def __init__(self, inputs: StrategyInputs, trees: list[dict[str, Any]]) -> None:
+    def __init__(self, inputs: StrategyInputs, trees: list[Tree]) -> None:
         self._inputs, self._device = inputs, inputs.device
         on_gpu, n_classes = self._device.is_gpu, len(inputs.intercept)
-        flatten = self._device.kernels.upload_forest if on_gpu else forest.flattened
-        self._forest = flatten(*document.forest_of(trees, inputs.intercept))
+        if on_gpu:
+            values = leaf_values(trees)
+            self._forest = self._device.kernels.upload_forest(trees, values, inputs.intercept)
+        else:
+            self._forest = forest.flattened(trees, inputs.intercept)
         # A GPU needs more at once to be busy, but each host thread prepares such a piece.
         self._step = max(1, CELLS_AT_ONCE_ON_A_THREAD * (8 if on_gpu else 1) // n_classes)
 
@@ -35,7 +37,7 @@ class Scan:
         def score(gathered: tuple[Any, ...]) -> np.ndarray:
             features, start, labels = gathered
             start = None if start is None else xp.asarray(start)
-            p = self._probabilities(xp.asarray(features), start)
+            p = self.probabilities(xp.asarray(features), start)
             return 1 - self._device.to_host(p[xp.arange(len(labels)), xp.asarray(labels)])
 
         block_ends = positions.searchsorted([span.stop for span in rows.spans()])
@@ -45,19 +47,7 @@ class Scan:
         self._device.return_freed_memory()
         return np.concatenate(residuals)
 
-    def to_probabilities(self, rows: RowsByClass) -> None:
-        """Turn the margins that the rows have before any tree into probabilities, in place."""
-
-        def fill(block: int, within: slice, _: slice) -> None:
-            features, values = rows.features[block][within], rows.values[block][within]
-            for first in range(0, len(values), self._step):
-                own = slice(first, first + self._step)
-                values[own] = self._probabilities(features[own], values[own])
-
-        rows.each(fill)
-        self._device.return_freed_memory()
-
-    def _probabilities(self, features: Any, start: Any) -> Any:
+    def probabilities(self, features: Any, start: Any) -> Any:
         if self._device.is_gpu:
             return self._device.kernels.predict(features, self._forest, True, start)
         return forest.rough_probabilities(features, self._forest, start)
