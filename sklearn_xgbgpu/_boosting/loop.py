@@ -34,7 +34,7 @@ from .strategy import Strategy, StrategyInputs
 
 STRATEGIES: dict[str, type[Strategy]] = {"per_class": PerClass, "shared": Shared}
 # A checkpoint waits until it would take no more than this share of the time.
-_CHECKPOINT_SHARE = 0.03
+_CHECKPOINT_SHARE, _BYTES_SAVED_A_SECOND = 0.03, 5e7
 
 
 @dataclass
@@ -260,8 +260,8 @@ class _Loop:
         began, state = time.perf_counter(), self._state
         if self._rank:
             return
-        booster = collective.alone(self._strategy.export, len(state.history))
-        self._workspace.report(state.copy(booster))
-        # The driver's share, which cannot be seen from here, is about three times as much again.
-        cost = 4 * (time.perf_counter() - began)
+        trees = collective.alone(self._strategy.export, len(state.history))
+        self._workspace.report(state.copy(trees))
+        # On a cluster, sending and writing it happen where they cannot be timed from here.
+        cost = 4 * (time.perf_counter() - began) + trees.n_bytes / _BYTES_SAVED_A_SECOND
         self._checkpoint_due = time.perf_counter() + cost / _CHECKPOINT_SHARE

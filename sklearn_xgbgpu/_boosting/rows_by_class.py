@@ -9,7 +9,7 @@ import xgboost
 
 from .._data.rows import Rows
 from .._data.store import BlockStore
-from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
+from .._planning.buffers import scan_cells
 from .._trees.ensembles import SharedTrees
 from .._trees.tree import Tree
 from . import collective
@@ -39,7 +39,7 @@ class RowsByClass:
         self.device, self._block_rows = device, rows.block_rows
         self._start: Start | None = start
         self._n_classes, self._dtype, self._values = n_classes, dtype, BlockStore(budget)
-        self._step = -(-(CELLS_AT_ONCE_ON_A_GPU if device.is_gpu else _CELLS_AT_ONCE) // n_classes)
+        self._step = -(-(scan_cells(True) if device.is_gpu else _CELLS_AT_ONCE) // n_classes)
         self._take_over(rows)
         self._margins = list(rows.margins)
         rows.margins.close()

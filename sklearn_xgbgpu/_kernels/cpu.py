@@ -21,8 +21,11 @@ _ROWS_IN_FLIGHT = 128
 
 
 def packed(values: Any) -> Any:
-    """Round float32, of NumPy or CuPy and at least `PROBABILITY_FLOOR`, to 16 bits."""
-    return ((values.view(np.uint32) + _HALF_A_STEP - _LEAST_BITS) >> _DROPPED_BITS).astype("u2")
+    """Round float32, of NumPy or CuPy, to 16 bits. It overwrites `values`."""
+    bits = np.maximum(values, PROBABILITY_FLOOR, out=values).view(np.uint32)
+    bits -= _LEAST_BITS - _HALF_A_STEP
+    bits >>= _DROPPED_BITS
+    return bits.astype(np.uint16)
 
 
 @reordering_kernel

@@ -56,7 +56,7 @@ def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.nda
         normalisers, residuals, sketch = (xp.ones(n_rows, np.float32) for _ in range(3))
         kernels.walk(xp.array(features), *tables, leaves)
         per_row = leaves, leaves, labels, weights, normalisers, residuals, sketch
-        kernels.update_and_sum(cpu.packed(margins), *per_row, factors, factors[0], sums)
+        kernels.update_and_sum(cpu.packed(xp.array(start)), *per_row, factors, factors[0], sums)
         nodes = tree.nodes["left_children"], tree.leaf_of_node
         ratios = kernels.smoothed_ratios(sums[0], sums[1], *nodes, 1.0)
         counts = xp.zeros((3, 1, n_classes))

@@ -99,7 +99,8 @@ def test_few_valued_features_give_the_cpus_model(card, strategy, n_classes):
         classifier(device=device, **arguments).fit(X, y, weights, X_val=X[:300], y_val=y[:300])
         for device in ("cuda", "cpu")
     )
-    np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=1e-3)
+    # A last bit may round a leaf to its next step, which moves p by up to 0.00125.
+    np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=2e-3)
     np.testing.assert_allclose(on_gpu.history_["log_loss"], on_cpu.history_["log_loss"], rtol=1e-3)
 
 
@@ -214,7 +215,8 @@ def test_many_batches_and_held_out_rows_reach_the_card_in_order(card, tmp_path, 
         for device in ("cuda", "cpu")
     )
     np.testing.assert_allclose(on_gpu.history_["log_loss"], on_cpu.history_["log_loss"], rtol=1e-3)
-    np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=1e-3)
+    # A last bit may round a leaf to its next step, which moves p by up to 0.00125.
+    np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=2e-3)
 
 
 def test_a_sweep_keeps_its_rows_on_the_host(card, tmp_path):

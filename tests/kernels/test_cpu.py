@@ -30,7 +30,7 @@ def draw(seed, n_rows, n_classes, n_leaves):
     leaves = rng.integers(n_leaves, size=n_rows, dtype=np.int32)
     labels = rng.integers(n_classes, size=n_rows, dtype=np.int32)
     weights = rng.random(n_rows, np.float32)
-    return rng, cpu.packed(exp_margins), 1 / exp_margins.sum(axis=1), leaves, labels, weights
+    return rng, cpu.packed(exp_margins.copy()), 1 / exp_margins.sum(axis=1), leaves, labels, weights
 
 
 @shapes

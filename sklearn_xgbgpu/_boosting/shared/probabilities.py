@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._kernels.cpu import PROBABILITY_FLOOR, packed
+from ..._kernels.cpu import packed
 from ..rows_by_class import LeafFinder, RowsByClass, Start
 from ..strategy import StrategyInputs
 from .leaves import GradientSums
@@ -37,7 +37,7 @@ class Probabilities:
         self._intercept, self._budget = self._device.xp.asarray(inputs.intercept), inputs.budget
         self._is_from_shares = not working.rows.margins
         if not self._is_from_shares:
-            self._begin(lambda _, margins: self._packed_softmax(margins + self._intercept))
+            self._begin(self._from_margins)
             self._normalise(round_index=-1)
         else:  # all rows have the same p, so no pass is needed
             first = self._device.xp.asarray(packed(shares.astype(np.float32)))
@@ -45,16 +45,17 @@ class Probabilities:
             self._sketch_shares(0)
             self.mean_residual = max(float(shares @ (1 - shares)), 1e-9)
 
-    def _packed_softmax(self, margins: Any) -> Any:
+    def _from_margins(self, _: Any, linear_margins: Any) -> Any:
+        margins = linear_margins + self._intercept
         margins -= margins.max(axis=1, keepdims=True)
-        return packed(self._device.xp.exp(margins.clip(np.log(PROBABILITY_FLOOR), None)))
+        return packed(np.exp(margins, out=margins))
 
     def start_again(self, scan: Scan, round_index: int) -> None:
         """Work out p for a set that has been drawn anew after this round."""
 
         def after_all_trees(features: Any, margins: Any) -> Any:
-            p = scan.probabilities(features, None if margins is None else margins + self._intercept)
-            return packed(p.clip(PROBABILITY_FLOOR, None))
+            start = None if margins is None else margins + self._intercept
+            return packed(scan.probabilities(features, start))
 
         self._begin(after_all_trees)
         self._normalise(round_index)
