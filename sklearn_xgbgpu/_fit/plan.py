@@ -86,7 +86,8 @@ def make_plan(
     budget = 0 if layout.probabilities_on_disk else math.inf
     if budget and memory.working_rows and memory.device == "cpu":
         # For a rank that draws more than its share. Its other buffers grow too.
-        budget = 1.02 * memory.buffers["probabilities"] + (room.host - memory.bytes_per_worker) / 2
+        planned = memory.buffers["probabilities"] * (2 if linear else 1)  # margins are floats
+        budget = 1.02 * planned + (room.host - memory.bytes_per_worker) / 2
     most_rounds = start.n_rounds
     if limit and memory.device == "cpu":
         most_rounds = bisect.bisect_left(

@@ -6,7 +6,7 @@ sums here are done in its order, and on the CPU the softmax too, so the numbers 
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,8 +78,7 @@ class Forest:
         return proba if probabilities else codes
 
 
-def flattened(trees: Sequence[Tree], intercept: np.ndarray, old: Any = None) -> FlatTrees:
-    intercept = intercept if old is None else old  # OLD
+def flattened(trees: Sequence[Tree], intercept: np.ndarray) -> FlatTrees:
     *per_node, depths = zip(*(each.walking_tables() for each in trees), strict=True)
     column, threshold, children, leaf_of_node = map(np.concatenate, per_node)
     # Trees that add nothing fill up the last group.

@@ -167,9 +167,8 @@ class Buffers:
             self.disk += sum(max(0, each * row_bytes - kept) for each in (n_all, m))
         self.disk += self.is_drawn * n_all * shape.linear_row_bytes
         # On their way to a GPU, a linear start's margins pass through a file.
-        passing = layout.kernels_on_gpu and shape.linear_bytes > 0
-        self.disk += 4 * shape.n_classes * n * (layout.probabilities_on_disk or passing)
-        self.disk += 4 * shape.n_classes * m * (layout.validation_on_disk or passing)
+        passes = layout.kernels_on_gpu and shape.linear_bytes > 0
+        self.disk += passes * 4 * shape.n_classes * (n + m)
 
     def _add_histograms(self, n_workers: int) -> None:
         shape, histogram = self.shape, 16 * self.shape.total_bins
@@ -184,12 +183,8 @@ class Buffers:
             self.trainer["communication"] = 400 * MIB * (shape.device == "cuda") + self.traffic
 
     def _add_matrix(self) -> None:
-        shape, layout, n, max_bin = (
-            self.shape,
-            self.layout,
-            self.n_rows,
-            self.shape.params["max_bin"],
-        )
+        shape, layout, n = self.shape, self.layout, self.n_rows
+        max_bin = shape.params["max_bin"]
         resident = min(n, 4 * shape.block_rows) if layout.matrix_on_disk else n
         cells, is_dense = shape.n_features * shape.density, shape.density == 1
         code = 1 if max_bin <= 256 else 2

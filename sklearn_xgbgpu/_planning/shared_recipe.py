@@ -40,21 +40,21 @@ def working_sizes(shape: Shape) -> tuple[int, ...]:
 def add_buffers(buffers: Buffers) -> None:
     shape, layout, host, scorer = buffers.shape, buffers.layout, buffers.host, buffers.scorer
     n, n_classes = buffers.n_rows, shape.n_classes
-    for name, n_rows, is_on_disk in (
-        ("probabilities", n, layout.probabilities_on_disk),
-        ("validation margins", buffers.n_val_rows, layout.validation_on_disk),
+    has_margins = shape.linear_bytes > 0
+    for name, cell, n_rows, is_on_disk in (
+        ("probabilities", 2, n, layout.probabilities_on_disk),
+        ("validation margins", 4, buffers.n_val_rows, layout.validation_on_disk),
     ):
         mapped = shape.block_rows * shape.threads if is_on_disk else n_rows
-        scorer[name] = 4 * n_classes * min(n_rows, mapped)
+        scorer[name] = cell * n_classes * min(n_rows, mapped)
+        buffers.disk += n_rows * n_classes * cell * is_on_disk
+    buffers.disk += 4 * n_classes * n * has_margins * layout.probabilities_on_disk
     limits = {**shape.params, "max_leaves": 0}
     lookup_leaves = most_leaves(limits, min(limits["lookup_leaves"], shape.most_categories))
     leaf_cells = max(shape.max_leaves, lookup_leaves) * n_classes
     a_piece = sizes.scan_cells(layout.kernels_on_gpu)
     if layout.kernels_on_gpu:
-        moved = 4 * min(
-            a_piece if buffers.is_drawn else sizes.CELLS_AT_ONCE_ON_A_GPU, n * n_classes
-        )
-        buffers.gpu["leaf step"] = 96 * leaf_cells + 80 * n + moved
+        buffers.gpu["leaf step"] = 96 * leaf_cells + 80 * n + 6 * min(a_piece, n * n_classes)
         buffers.gpu["encoded rows"] += n * (2 * shape.row_bytes + 12)  # copied when sampled
         if not buffers.is_drawn:
             host["encoded rows"] = 8 * (n + buffers.n_val_rows)
@@ -65,6 +65,12 @@ def add_buffers(buffers: Buffers) -> None:
     if layout.working_rows and (buffers.is_drawn or not layout.kernels_on_gpu):
         buffers.disk += max(0, n * shape.row_bytes - sizes.FEATURE_BUDGET)  # the set is a copy
     buffers.traffic += 16 * shape.max_leaves * n_classes
+
+    if has_margins:  # they are floats until they become the probabilities
+        later = ("histograms", "quantised matrix", "leaf step")
+        on_host = scorer["probabilities"] + 8 * n_classes * min(n, shape.block_rows)
+        on_host = max(0, on_host - sum(host.get(name, 0) for name in later))
+        scorer["linear margins"] = 4 * n * n_classes if layout.kernels_on_gpu else on_host
 
     # Deep trees do not fill up: branches with few rows end early. About a third are lookups.
     searched = min(shape.max_leaves, 1.5 * math.sqrt(shape.n_rows) + 1)

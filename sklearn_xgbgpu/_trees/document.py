@@ -147,10 +147,3 @@ def tree_documents(model: bytes | bytearray) -> list[StoredTree]:  # OLD
         return v.astype(v.dtype.newbyteorder("=")) if isinstance(v, np.ndarray) else v
 
     return [{k: native(v) for k, v in tree.items()} for tree in Document.read(model).trees]
-
-
-def forest_of(
-    trees: Any, intercept: np.ndarray
-) -> tuple[list[Tree], np.ndarray, np.ndarray]:  # OLD
-    own = [each if isinstance(each, Tree) else Tree.from_document(each) for each in trees]
-    return own, np.concatenate([each.leaves.values for each in own]), intercept

@@ -147,7 +147,7 @@ def test_held_out_rows_are_bounded_and_their_scores_exact(monkeypatch):
 def test_a_limit_cuts_the_set_and_says_so():
     X, y = make_arrays(60_000, 300)
     with pytest.warns(UserWarning, match="working set is cut from 60,000 rows"):
-        plan = untimed(n_estimators=5, memory_limit="165MiB").fit(X, y).memory_plan_
+        plan = untimed(n_estimators=5, memory_limit="154MiB").fit(X, y).memory_plan_
     assert 20_000 < plan.working_rows < len(y)
     assert plan.bytes_per_worker <= 0.95 * plan.memory_per_worker  # room for more rounds
 

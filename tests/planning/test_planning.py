@@ -70,7 +70,7 @@ def test_with_the_leaf_step_on_the_host_gpu_memory_does_not_grow_with_classes():
     few, many = (plan_fit(shape, Room(n_workers=1, gpu=4 * GIB))[0] for shape in shapes)
     assert few.fits
     assert few.buffers == many.buffers
-    assert many.host_buffers["probabilities"] == 4 * 5_500_000 * 4200
+    assert many.host_buffers["probabilities"] == 2 * 5_500_000 * 4200
 
 
 @given(
@@ -219,11 +219,11 @@ def test_under_a_real_cap_the_probabilities_spill_and_the_model_is_the_same(tmp_
     code = """
 import os, psutil, warnings, numpy as np
 from helpers import classifier, make_arrays
-X, y = make_arrays(150_000, 1500, 4)  # 860 MiB of probabilities
+X, y = make_arrays(150_000, 1500, 4)  # 430 MiB of probabilities
 model = classifier(n_estimators=2, max_depth=4, n_jobs=1, early_stopping=False, subsample=1)
 expected = model.fit(X, y).predict_proba(X[:500])
 process = psutil.Process()
-process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 500 * 2**20,) * 2)
+process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 300 * 2**20,) * 2)
 with warnings.catch_warnings(record=True) as caught:
     model.fit(X, y)
 assert "spill to a temporary file" in str(caught[0].message)
