@@ -41,9 +41,9 @@ def matched(data: Input, schema: Schema) -> Input:
                 "label or the weights."
             )
         source = _with_names(_with_groups(source, schema), schema.names)
-        return _as_in_training(replace(data, source=source).with_features(schema.names), schema)
-    width = source.matrix_width or len(data.roles.features)
-    if width != len(schema.columns):
+        data = replace(data, source=source).with_roles(features=tuple(schema.names))
+        return _as_in_training(data, schema)
+    if (width := source.matrix_width or len(data.roles.features)) != len(schema.columns):
         raise DataError(
             f"{source.name} has {width} features, but XGBGPUClassifier is expecting "
             f"{len(schema.columns)} features as input."

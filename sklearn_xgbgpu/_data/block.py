@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from . import values
 from .classes import codes_of
 from .inputs import Roles
 
-# The columns that a spool adds: a hash of each row's cells, and a factor on its weight.
-HASH, FACTOR = "__hash__", "__factor__"
+# The column that a spool adds: a hash of each row's cells, less its weight.
+HASH = "__hash__"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,25 +27,33 @@ class Block:
     ids : (rows,), their rising positions in the table
     classes : what `codes` are positions in
     at : (rows,), their positions in `stored`, unless they are all of its rows
-    factors : (rows,), on the user's weights
+    new_weights : (rows,), in place of the user's
+    note : what the driver has to say about this block
     """
 
     stored: pa.RecordBatch
     roles: Roles
     where: str
     ids: np.ndarray
-    classes: pa.Array | None = None
+    classes: pa.Array = None
     at: np.ndarray | None = None
-    factors: np.ndarray | None = None
+    new_weights: np.ndarray | None = None
+    note: Any = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> "Block":
         """Keep the rows of a mask or a slice."""
-        at = np.arange(len(self))[rows] if self.at is None else self.at[rows]
-        factors = None if self.factors is None else self.factors[rows]
-        return replace(self, ids=self.ids[rows], at=at, factors=factors)
+        kept = np.arange(len(self))[rows] if isinstance(rows, slice) else np.flatnonzero(rows)
+        at = kept if self.at is None else self.at[kept]
+        weights = None if self.new_weights is None else self.new_weights[kept]
+        return replace(self, ids=self.ids[kept], at=at, new_weights=weights)
+
+    def copied(self) -> "Block":
+        """Make a block that holds no other rows, to be sent. A pickled slice would carry them."""
+        rows = self.take(slice(None))
+        return replace(rows, stored=rows.stored.take(rows.at), at=None)
 
     def batch(self, names: Sequence[str] | None = None) -> pa.RecordBatch:
         """Get these columns, or the features."""
@@ -55,18 +64,18 @@ class Block:
         """Empty the features at these positions, each in its share of the rows."""
         if not shares:
             return self
-        batch = self.batch(self.roles.columns)
-        for position, share in shares.items():
-            is_hidden = uniform(self.ids, seed * 2**20 + position + 1) < share
-            kept = batch[position].take(pa.array(np.arange(len(self)), mask=is_hidden))
-            batch = batch.set_column(position, self.roles.features[position], kept)
-        return replace(self, stored=batch, at=None)
+        at, arrays = np.arange(len(self)) if self.at is None else self.at, {}
+        for position, name in enumerate(self.roles.columns):
+            share, own_seed = shares.get(position), seed * 2**20 + position + 1
+            is_hidden = uniform(self.ids, own_seed) < share if share else None
+            arrays[name] = self.stored[name].take(pa.array(at, mask=is_hidden))
+        return replace(self, stored=pa.record_batch(arrays), at=None)
 
     def column(self, name: str) -> pa.Array:
         """Get a column. Those of a matrix are named after their positions."""
         if self.roles.matrix_width and name.isdecimal():
             return self.roles.feature(self.batch(), int(name))
-        return self.batch([name])[0]
+        return self.stored[name] if self.at is None else self.stored[name].take(self.at)
 
     def feature(self, position: int) -> pa.Array:
         is_matrix = self.roles.matrix_width is not None
@@ -78,27 +87,19 @@ class Block:
 
     @cached_property
     def codes(self) -> np.ndarray:
-        distinct, indices = values_and_indices(self.labels)
-        return np.asarray(codes_of(distinct, self.classes)[indices], np.int32)
+        return values.by_value(self.labels, lambda cells: codes_of(cells, self.classes), null=-1)
 
     @cached_property
     def weights(self) -> np.ndarray:
-        weights = np.ones(len(self), np.float32)
-        if self.roles.weight is not None and len(self):
-            weights = self.roles.weights(self.batch([self.roles.weight]), self.where)
-        return weights if self.factors is None else weights * self.factors
+        if self.new_weights is not None:
+            return self.new_weights
+        if self.roles.weight is None or not len(self):
+            return np.ones(len(self), np.float32)
+        return self.roles.weights(self.batch([self.roles.weight]), self.where)
 
     @property
     def hashes(self) -> np.ndarray:
-        return np.array(self.column(HASH))
-
-
-def values_and_indices(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Split cells into a few values and each cell's position among them, which is -1 for null."""
-    if not pa.types.is_dictionary(array.type):
-        array = values.decoded(array)
-        array = (array.cast(pa.int8()) if array.type == pa.null() else array).dictionary_encode()
-    return array.dictionary, np.asarray(array.indices.cast(pa.int32()).fill_null(-1))
+        return np.asarray(self.column(HASH))
 
 
 def uniform(keys: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -1,23 +1,22 @@
-"""Exact copies of a row become that one row, with the weight of them all.
+"""Copies of a row become that one row, with the weight of them all.
 
-So nothing that a fit learns or scores can take a copy for new evidence. But where the columns
-have few values, equal rows are separate events, and they stay.
+So nothing that a fit learns or scores can take a copy for new evidence. Copies may differ in their
+weight and row number. Where the columns have few values, equal rows are separate events, and stay.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from sklearn_xgbgpu_connectors.frames import matrices
 
 from .._backends.base import Session
-from .._kernels.text import hash_spans
 from . import names, values, vectors
-from .block import Block, values_and_indices
-from .profile import Profile
+from .block import Block
+from .profile import ColumnProfile, Profile
 from .spool import Spool
 
 # The driver compares about this many rows at a time.
@@ -25,37 +24,27 @@ _ROWS_AT_ONCE = 2**22
 # A class with fewer distinct rows does not show whether rows repeat by chance.
 _FEWEST_TO_JUDGE = 20
 # A row that occurs over this many times as often as is usual in its class is a recurring event.
-_MOST_TIMES, _MOST_COPIES = 4, 2**16 - 1
+_MOST_TIMES, _MOST_COPIES = 4, 2**16
 
 
-def row_hashes(block: Block, exact: Collection[str]) -> np.ndarray:
-    """Hash each row's cells. The columns in `exact` are categories, which floats might round."""
+def row_hashes(block: Block, columns: Iterable[str], exact: Collection[str] = ()) -> np.ndarray:
+    """Add up a hash of each cell. The columns in `exact` are categories, which floats may round."""
     hashes, roles = np.zeros(len(block), np.uint64), block.roles
-    for name, array in zip(block.stored.schema.names, block.stored.columns, strict=True):
+    for name in columns:
         if roles.matrix_width and name in roles.features:
-            own = _of_matrix(matrices.from_batch(block.stored, roles.matrix_width))
-        elif (family := values.family_of(array, f"Column {name!r}")) is None:
-            own = np.zeros_like(hashes)
+            own = _of_matrix(matrices.from_batch(block.batch(), roles.matrix_width))
+        elif (family := values.family_of(array := block.column(name), f"Column {name!r}")) is None:
+            continue
         elif family == values.VECTOR:
             own = _of_matrix(vectors.as_matrix(array, vectors.width_of(array), name, block.where))
         elif family in (values.TEXT, values.BYTES) or name in exact or hasattr(array, "dictionary"):
-            own = value_hashes(array)
+            own = names.hashes(array)
         else:
             own = _bits(values.as_numbers(array))
-        hashes += own
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
+        own *= np.uint64(0x9E3779B97F4A7C15 + 2 * block.stored.schema.get_field_index(name))
+        own ^= own >> np.uint64(29)
+        hashes += own * np.uint64(0xBF58476D1CE4E5B9)
     return hashes
-
-
-def value_hashes(array: pa.Array) -> np.ndarray:
-    """Hash categories, alike for equal values of any type. A null gives 0."""
-    distinct, indices = values_and_indices(array)
-    text = names.as_text(distinct)
-    _, offsets, data = (np.frombuffer(each or b"", np.uint8) for each in text.buffers())
-    edges = offsets[: len(offsets) // 8 * 8].view(np.int64)[text.offset :][: len(text) + 1]
-    hashes = pd.util.hash_array(hash_spans(data, np.column_stack([edges[:-1], edges[1:]])))
-    return np.asarray(np.append(hashes * np.asarray(text.is_valid()), np.uint64(0))[indices])
 
 
 def _bits(numbers: np.ndarray) -> np.ndarray:
@@ -72,45 +61,54 @@ def _of_matrix(matrix: matrices.Matrix) -> np.ndarray:
     return np.diff(np.append(np.uint64(0), cells.cumsum())[matrix.indptr])
 
 
-def merge_copies(session: Session, spool: Spool, profile: Profile) -> Spool:
-    """Keep the first of each row's copies, with their count as a factor on its weight."""
-    n_shards, counts, most = -(-len(spool) // _ROWS_AT_ONCE), np.zeros(0, np.uint16), None
+def merge_copies(session: Session, spool: Spool, profile: Profile, key: str | None) -> Spool:
+    """Keep the first of each row's copies, with the weight of them all. They agree in `key`."""
+    numbering = [
+        name
+        for name, column in profile.columns.items()
+        if column.is_integer and name in spool.roles.features and name != key
+        if column.largest - column.smallest + 1 == column.n_numbers == len(spool)
+    ]
+    n_shards = -(-len(spool) // _ROWS_AT_ONCE)
+
+    def gathered(shard: int, *attributes: str) -> list[np.ndarray]:
+        def of_block(block: Block) -> list[np.ndarray]:
+            hashes = block.hashes - row_hashes(block, numbering)
+            is_own = (hashes >> 32) * n_shards >> 32 == shard
+            own = block.take(is_own) if attributes else None
+            return [hashes[is_own], *(getattr(own, name) for name in attributes)]
+
+        return spool.gather(session, of_block)
+
+    [hashes] = gathered(0)
+    if np.diff(np.sort(hashes)).all():
+        return spool
+    merged = np.empty(len(spool), np.float32)  # NaN for the rows to leave out
     for shard in range(n_shards):
-        hashes, ids, codes = spool.gather(session, _of_shard(shard, n_shards))
+        hashes, ids, codes, weights = gathered(shard, "ids", "codes", "weights")
         group = pd.factorize(hashes)[0]
-        sizes = np.bincount(group)
-        if most is None and len(sizes) == len(group):
-            return spool
-        is_first = np.diff(np.maximum.accumulate(group), prepend=-1) > 0
-        if most is None:
-            most = _most_copies(sizes, codes[is_first], len(spool.classes), profile)
-            if not most.any():
+        sizes, is_first = np.bincount(group), np.diff(np.maximum.accumulate(group), prepend=-1) > 0
+        if shard == 0:
+            others = [each for name, each in profile.columns.items() if name not in numbering]
+            if not (most := _most_copies(sizes, codes[is_first], len(spool.classes), others)).any():
                 return spool
-            counts = np.ones(len(spool), np.uint16)
-        is_merged = sizes[group] <= most[codes]
-        counts[ids[is_merged]] = (sizes[group] * is_first)[is_merged]
-    notes = [counts[part.first : part.first + part.n_rows] for part in spool.parts]
-    return spool.select(session, lambda block, own: [own], notes)[0]
-
-
-def _of_shard(shard: int, n_shards: int) -> Callable[[Block], tuple[np.ndarray, ...]]:
-    def of_block(block: Block) -> tuple[np.ndarray, ...]:
-        own = (hashes := block.hashes) % np.uint64(n_shards) == shard
-        return hashes[own], block.ids[own], block.codes[own]
-
-    return of_block
+        sums = np.where(is_first, np.bincount(group, weights)[group], np.nan)
+        merged[ids] = np.where(sizes[group] <= most[codes], sums, weights)
+    return spool.noting(merged[part.first :][: part.n_rows] for part in spool.parts).select(
+        session, lambda block: [replace(block, new_weights=block.note).take(block.note >= 0)]
+    )[0]
 
 
 def _most_copies(
-    sizes: np.ndarray, codes: np.ndarray, n_classes: int, profile: Profile
+    sizes: np.ndarray, codes: np.ndarray, n_classes: int, columns: Collection[ColumnProfile]
 ) -> np.ndarray:
     """Find, by class, how often a row may occur and still be taken for copies of one.
 
     `sizes` and `codes` are of the distinct rows. Chance repeats some rows far more than others,
     while a join or an oversampler repeats all of a class's rows about equally.
     """
-    has_numbers = any(column.n_numbers for column in profile.columns.values())
-    has_dates = any(column.is_date for column in profile.columns.values())
+    has_numbers = any(column.n_numbers for column in columns)
+    has_dates = any(column.is_date for column in columns)
     n_distinct = np.bincount(codes, minlength=n_classes)
     largest = sizes[codes == n_distinct.argmax()]
     base = np.bincount(largest).argmax()

@@ -13,9 +13,8 @@ from scipy import sparse
 from sklearn_xgbgpu_connectors.frames import matrices
 
 from .._backends.base import Session, Workspace
-from .._utils.threads import ordered_map
 from . import names, values, vectors
-from .block import Block, values_and_indices
+from .block import Block
 from .profile import Profile
 from .spool import Share, Spool
 
@@ -37,8 +36,8 @@ def digests_of(session: Session, spool: Spool, profile: Profile) -> Digests:
     def hashes_of(block: Block) -> tuple[np.ndarray, np.ndarray]:
         return _cell_hashes(block), _category_hashes(block, rounded)
 
-    def of_share(workspace: Workspace, share: Share, threads: int, _: None) -> list[list[bytes]]:
-        found, hashed = [], ordered_map(hashes_of, share.blocks(workspace), threads)
+    def of_share(workspace: Workspace, share: Share) -> list[list[bytes]]:
+        found, hashed = [], share.map(workspace, hashes_of)
         for _partition, parts in groupby(share.parts, lambda part: part.partition):
             digests = hashlib.sha256(), hashlib.sha256()
             for _part in parts:
@@ -54,7 +53,7 @@ def digests_of(session: Session, spool: Spool, profile: Profile) -> Digests:
 def _cell_hashes(block: Block) -> np.ndarray:
     hashes, roles = np.zeros(len(block), np.uint64), block.roles
     for name in roles.columns:
-        array = block.batch([name])[0]
+        array = block.column(name)
         if roles.matrix_width is not None and name in roles.features:
             matrix = matrices.from_batch(block.batch(), roles.matrix_width)
             matrix = sparse.csr_matrix(matrix, dtype=float)
@@ -85,6 +84,6 @@ def _category_hashes(block: Block, positions: Collection[int]) -> np.ndarray:
 
 
 def _text_hashes(array: pa.Array) -> np.ndarray:
-    distinct, indices = values_and_indices(array)
+    distinct, indices = values.values_and_indices(array)
     cells = np.array([*names.as_text(distinct).to_pylist(), None], object)
     return np.asarray(pd.util.hash_array(cells)[indices])

@@ -1,6 +1,6 @@
 """Which rows are held out for validation: the same ones however the rows are divided."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,9 @@ import pandas as pd
 from sklearn_xgbgpu_connectors.errors import DataError
 
 from .._backends.base import Session
+from . import names
 from .block import Block, class_rates, uniform
 from .classes import codes_of
-from .copies import value_hashes
 from .keys import BY_GROUP, SAMPLED_ROWS, Key
 from .profile import Profile
 from .spool import Spool
@@ -53,8 +53,8 @@ class Holdout:
         for counts in profile.blocks:
             before.append(seen.copy())
             seen[codes_of(counts.labels, spool.classes)] += counts.rows
-        return spool.select(
-            session, lambda block, seen: self._sides(block, self.select(block.codes, seen)), before
+        return spool.noting(before).select(
+            session, lambda block: self._sides(block, self.select(block.codes, block.note))
         )
 
     def select(self, codes: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -62,24 +62,26 @@ class Holdout:
 
         `seen` counts each class's rows before these.
         """
-        counts = np.bincount(codes, minlength=len(seen))
-        order = np.argsort(codes.astype(np.uint16), kind="stable")
-        nth = np.empty(len(codes), np.int64)
-        nth[order] = np.arange(len(codes)) + (seen - np.cumsum(counts) + counts)[codes[order]]
-
-        total, held = self.class_rows[codes], self.held_rows[codes]
-        n_runs = np.maximum(held, 1)
-        run = nth * n_runs // total
-        start, stop = -(-run * total // n_runs), -(-(run + 1) * total // n_runs)
+        counts, total = np.bincount(codes, minlength=len(seen)), np.maximum(self.class_rows, 1)
+        # List the runs that these rows reach into, each with its class.
+        first_runs = seen * self.held_rows // total
+        n_runs = -(-(seen + counts) * self.held_rows // total) - first_runs
+        code = np.repeat(np.arange(len(seen)), n_runs)
+        run = np.arange(len(code)) + (first_runs - n_runs.cumsum() + n_runs)[code]
+        start, stop = (-(-edge * total[code] // self.held_rows[code]) for edge in (run, run + 1))
         # A hash picks within the run: a fixed position could fall in step with the data.
-        draw = pd.util.hash_array((run * len(seen) + codes) ^ (self.seed << 32)) >> np.uint64(1)
-        return np.asarray((held > 0) & (nth == start + draw.astype(np.int64) % (stop - start)))
+        draw = pd.util.hash_array((run * len(seen) + code) ^ (self.seed << 32)) >> np.uint64(1)
+        nth = start + draw.astype(np.int64) % (stop - start) - seen[code]
+        places = (nth + (counts.cumsum() - counts)[code])[(nth >= 0) & (nth < counts[code])]
+        is_held = np.zeros(len(codes), bool)
+        is_held[np.argsort(codes.astype(np.uint16), kind="stable")[places]] = True
+        return is_held
 
     def split_by_id(self, session: Session, spool: Spool, name: str) -> list[Spool]:
         """As `split`, but a class's rows that share a value of this column stay together."""
 
         def keys_of(block: Block) -> np.ndarray:
-            hashes = value_hashes(block.column(name))
+            hashes = names.hashes(block.column(name))
             return uniform(np.where(hashes > 0, hashes, block.hashes), self.seed)
 
         rates = class_rates(self.class_rows, SAMPLED_ROWS)
@@ -92,11 +94,14 @@ class Holdout:
                     distinct[1:], rows[1:], self.held_rows[code] * rates[code]
                 )
         return spool.select(
-            session, lambda block, _: self._sides(block, keys_of(block) >= lowest[block.codes])
+            session, lambda block: self._sides(block, keys_of(block) >= lowest[block.codes])
         )
 
-    def _sides(self, block: Block, is_held: np.ndarray) -> list[np.ndarray]:
-        return [~is_held, is_held * self.factors[block.codes]]
+    def _sides(self, block: Block, is_held: np.ndarray) -> list[Block]:
+        held = block.take(is_held)
+        if (self.factors > 1).any():
+            held = replace(held, new_weights=held.weights * self.factors[held.codes])
+        return [block.take(~is_held), held]
 
 
 def split_by_key(session: Session, spool: Spool, key: Key, fraction: float) -> list[Spool]:
@@ -121,9 +126,9 @@ def split_by_key(session: Session, spool: Spool, key: Key, fraction: float) -> l
             "Name a finer column, change that share, or pass `X_val` and `y_val`."
         )
 
-    def sides(block: Block, _: None) -> list[np.ndarray]:
+    def sides(block: Block) -> list[Block]:
         is_held = ((own := key.of(block)) >= lowest) & ~np.isin(own, spared)
-        return [~is_held, is_held]
+        return [block.take(~is_held), block.take(is_held)]
 
     return spool.select(session, sides)
 

@@ -48,6 +48,11 @@ class Roles:
         return [*self.features, *(name for name in (self.label, self.weight) if name is not None)]
 
     @property
+    def names(self) -> Sequence[str]:
+        """Of the features. Those of a matrix are named after their positions."""
+        return list(map(str, range(self.matrix_width))) if self.matrix_width else self.features
+
+    @property
     def label_name(self) -> str:
         return "y" if self.label == LABEL else f"The label column {self.label!r}"
 
@@ -87,8 +92,10 @@ class Input:
     # Columns that the user holds apart. They join once every partition's length is known.
     loose: tuple[tuple[str, pa.Array, str], ...] = ()
 
-    def staged(self, session: Session) -> "Input":
-        own = [name for name in self.roles.columns if name in self.source.columns]
+    def staged(self, session: Session, also: Sequence[str] = ()) -> "Input":
+        """Bring the rows within the workers' reach. `also` names columns that have no role."""
+        wanted = dict.fromkeys([*self.roles.columns, *also])
+        own = [name for name in wanted if name in self.source.columns]
         source = session.stage(self.source, own)
         if self.loose and any(partition.n_rows is None for partition in source.partitions):
             counts = session.map(_count_rows, source.partitions)
@@ -98,8 +105,11 @@ class Input:
             source = source.attach(name, column, what)
         return Input(source, self.roles)
 
-    def with_features(self, features: Sequence[str]) -> "Input":
-        return replace(self, roles=replace(self.roles, features=tuple(features)))
+    def with_features(self, features: Sequence[str]) -> "Input":  # OLD
+        return self.with_roles(features=tuple(features))
+
+    def with_roles(self, **changes: Any) -> "Input":
+        return replace(self, roles=replace(self.roles, **changes))
 
 
 def _count_rows(workspace: Workspace, partitions: Sequence[Partition], threads: int) -> list[int]:

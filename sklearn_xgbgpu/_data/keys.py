@@ -5,17 +5,17 @@ The held-out split, the linear start's folds and the choice of columns all go by
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.errors import DataError
+from sklearn_xgbgpu_connectors.errors import DataError, warn
 
 from .._backends.base import Session
-from . import values
+from . import names, values
 from .block import Block, uniform
-from .copies import value_hashes
 from .kinds.categories import Category
 from .kinds.column import Column, Number, Text
 from .kinds.dates import iso_dates
@@ -70,16 +70,17 @@ class Key:
         if family is None:
             return np.full(len(array), np.nan)
         if self.by == BY_GROUP and family != values.VECTOR:
-            hashes = value_hashes(array)
+            hashes = names.hashes(array)
             keys = pd.util.hash_array(hashes ^ np.uint64(self.seed)) >> np.uint64(11)
             return np.where(hashes > 0, keys, np.nan)
+        what = f"`{self.by}` has column {self.name!r}, which"
         if family == values.TEXT:
-            array = iso_dates(array, f"`{self.by}` has column {self.name!r}, which", block.where)
+            array = iso_dates(array, what, block.where, values.DATES)
         elif family in (values.BYTES, values.VECTOR):
             wanted = "dates, ISO 8601 text or numbers" if self.by == BY_TIME else "single values"
             raise DataError(
-                f"`{self.by}` has column {self.name!r}, which is {family} in {block.where} (first "
-                f"value {values.first_value(array)}). Convert it to {wanted}."
+                f"{what} is {family} in {block.where} (first value {values.first_value(array)}). "
+                f"Convert it to {wanted}."
             )
         return values.as_numbers(array).astype(np.float64)
 
@@ -103,7 +104,7 @@ def find_ids(
         if own.named_as == "categories" or name == key.name:
             continue
         if kind is Number and key.name and own.is_integer and own.largest - own.smallest > n_rows:
-            repeats = _Repeats.of(session, spool, name, key)
+            repeats = _repeats(session, spool, name, key)
             if repeats.are_local and repeats.are_pure and not repeats.have_order:
                 found[name] = False
         counts = np.sort(own.counts if kind in (Category, Text) else [])
@@ -113,18 +114,24 @@ def find_ids(
         # Merchants are local too, in a file that is sorted by them. Two values may mean "none".
         is_flat = is_often_new and counts[-3] < _LARGEST_SHARE * n_rows
         if key.name or is_often_new:
-            repeats = _Repeats.of(session, spool, name, key)
+            repeats = _repeats(session, spool, name, key)
             is_remembered = may_remember and repeats.are_pure
             is_likely = (
                 key.is_named or is_flat or is_remembered or (is_often_new and repeats.are_pure)
             )
             if (repeats.are_local and is_likely) or (is_remembered and not key.name):
                 found[name] = is_remembered
+    if not key.is_named and (dropped := [name for name in found if not found[name]]):
+        warn(
+            f"Column {dropped[0]!r} repeats its values only in "
+            + (f"rows that are near by {key.name!r}" if key.name else "neighbouring rows")
+            + ", as an invoice number does, so the model will not learn them. If later rows will "
+            "have the same values, name it in `categorical_features`."
+        )
     return found
 
 
-@dataclass(frozen=True)
-class _Repeats:
+class _Repeats(NamedTuple):
     """Whether a column's repeated values stay near by the key, and keep to one class.
 
     Numbers `have_order` if neighbouring values share their class more often than by chance.
@@ -134,32 +141,40 @@ class _Repeats:
     are_pure: bool = False
     have_order: bool = False
 
-    @classmethod
-    def of(cls, session: Session, spool: Spool, name: str, key: Key) -> "_Repeats":
-        rate = _ROWS_TO_JUDGE / len(spool)
 
-        def of_block(block: Block) -> list[np.ndarray]:
-            if pa.types.is_integer((cells := block.column(name)).type):
-                found = np.asarray(cells.cast(pa.int64(), safe=False).fill_null(0))
-            else:
-                found = value_hashes(cells).view(np.int64)
-            is_drawn = (found != 0) & (uniform(found) < rate)  # all rows of some values
-            return [found[is_drawn], key.of(block)[is_drawn], block.codes[is_drawn]]
+def _repeats(session: Session, spool: Spool, name: str, key: Key) -> _Repeats:
+    """Judge a column on all rows of some of its values."""
+    rate = _ROWS_TO_JUDGE / len(spool)
 
-        found, keys, codes = spool.gather(session, of_block)
-        groups = pd.DataFrame({"key": keys, "code": codes}).groupby(found)
-        repeats, firsts = groups.size() - 1, groups["code"].first().to_numpy()
-        if repeats.sum() <= _LEAST_REPEATED / 2 * len(found) or np.isnan(keys).all():
-            return cls()
-        span = np.ptp(np.nanquantile(keys, [0.02, 0.98])) * (key.by == BY_TIME)
-        recurs = groups["key"].max() - groups["key"].min() > _SHORTEST_SPAN * span
-        n_unlike = np.count_nonzero(codes != groups["code"].transform("first"))
-        by_chance = np.square(np.bincount(firsts)).sum() / len(firsts)
-        # Where one class has nearly all rows, any column's values keep to it.
-        unlike_by_chance = repeats.sum() * (1 - by_chance / len(firsts))
-        return cls(
-            # The largest value may stand for "none", so each counts for a few rows at most.
-            are_local=bool(np.average(recurs, weights=repeats.clip(0, 32)) < _MOST_RECURRING),
-            are_pure=bool(n_unlike + 1 <= (1 - _LEAST_PURITY) * unlike_by_chance),
-            have_order=bool((np.diff(firsts) == 0).sum() > by_chance + 4 * by_chance**0.5),
-        )
+    def drawn_values(cells: pa.Array) -> np.ndarray:
+        if pa.types.is_integer(cells.type):
+            found = np.asarray(cells.cast(pa.int64(), safe=False).fill_null(0))
+        else:
+            found = names.hashes(cells).view(np.int64)
+        return np.asarray(found * (uniform(found) < rate))
+
+    def of_block(block: Block) -> list[np.ndarray]:
+        found = values.by_value(block.column(name), drawn_values, null=0)
+        drawn = block.take(found != 0)
+        return [found[found != 0], key.of(drawn), drawn.codes]
+
+    found, keys, codes = spool.gather(session, of_block)
+    order = found.argsort()
+    starts = np.flatnonzero(np.diff(found[order], prepend=0))
+    repeats = np.diff(starts, append=len(found)) - 1
+    if repeats.sum() <= _LEAST_REPEATED / 2 * len(found) or np.isnan(keys).all():
+        return _Repeats()
+    spans = np.fmax.reduceat(keys[order], starts) - np.fmin.reduceat(keys[order], starts)
+    whole_span = np.ptp(np.nanquantile(keys, [0.02, 0.98])) * (key.by == BY_TIME)
+    # The largest value may stand for "none", so each counts for a few rows at most.
+    recurring = np.average(spans > _SHORTEST_SPAN * whole_span, weights=repeats.clip(0, 32))
+    firsts = codes[np.minimum.reduceat(order, starts)]
+    n_unlike = np.count_nonzero(codes[order] != firsts.repeat(repeats + 1))
+    by_chance = np.square(np.bincount(firsts)).sum() / len(firsts)
+    # Where one class has nearly all rows, any column's values keep to it.
+    unlike_by_chance = repeats.sum() * (1 - by_chance / len(firsts))
+    return _Repeats(
+        are_local=bool(recurring < _MOST_RECURRING),
+        are_pure=bool(n_unlike + 1 <= (1 - _LEAST_PURITY) * unlike_by_chance),
+        have_order=bool((np.diff(firsts) == 0).sum() > by_chance + 4 * by_chance**0.5),
+    )

@@ -1,8 +1,9 @@
 """XGBoost's training matrix, streamed from a rank's blocks."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,39 +21,19 @@ _FEATURES_WORTH_A_TRIM = 64
 
 
 class _Blocks(xgboost.DataIter):
-    def __init__(
-        self,
-        rows: Rows,
-        names: dict[str, Any],
-        weights: np.ndarray | None,
-        on_gpu: bool,
-        cache_prefix: str | None,
-        fills: bool,
-    ) -> None:
-        super().__init__(cache_prefix=cache_prefix, on_host=on_gpu)
-        self._rows, self._names, self._weights, self._on_gpu = rows, names, weights, on_gpu
-        self._fills, self._next = fills, 0
+    """XGBoost's way to take what a generator yields, several times over."""
+
+    def __init__(self, generate: Callable[[], Iterator[dict[str, Any]]], **options: Any) -> None:
+        super().__init__(**options)
+        self._generate, self._left = generate, generate()
 
     def next(self, input_data: Callable[..., None]) -> bool:
-        if self._next == len(self._rows.features):
-            return False
-        span, block = self._rows.span(self._next), self._rows.features[self._next]
-        if self._on_gpu:
-            import cupy
-
-            block = cupy.asarray(block)
-        input_data(
-            data=np.fmax(block, _LOWEST) if self._fills else block,
-            label=self._rows.labels[span],
-            weight=None if self._weights is None else self._weights[span],
-            base_margin=self._rows.margins[self._next] if self._rows.margins else None,
-            **self._names,
-        )
-        self._next += 1
-        return True
+        if batch := next(self._left, None):
+            input_data(**batch)
+        return batch is not None
 
     def reset(self) -> None:
-        self._next = 0
+        self._left = self._generate()
 
 
 @dataclass(frozen=True)
@@ -70,15 +51,29 @@ class Matrices:
     ) -> xgboost.DMatrix:
         """Build a matrix, with the bin edges of `bins` if given. All ranks call this together."""
         schema, params = self.schema, self.params
-        names = {"feature_names": schema.feature_names, "feature_types": schema.feature_types}
+        names: dict[str, Any] = {
+            "feature_names": schema.feature_names,
+            "feature_types": schema.feature_types,
+        }
         options = {"nthread": params["nthread"], "enable_categorical": True}
         if params["tree_method"] == "approx":  # it sketches again every round, from the raw values
             stack = sparse.vstack if schema.is_sparse else np.concatenate
             features = stack(list(rows.features))
             options["base_margin"] = np.concatenate(list(rows.margins)) if rows.margins else None
             return xgboost.DMatrix(features, rows.labels, weight=weights, **names, **options)
+
+        def batches() -> Iterator[dict[str, Any]]:
+            for index, (span, block) in enumerate(zip(rows.spans(), rows.features, strict=True)):
+                block = import_module("cupy").asarray(block) if self.on_gpu else block
+                yield names | {
+                    "data": np.fmax(block, _LOWEST) if self.fills else block,
+                    "label": rows.labels[span],
+                    "weight": None if weights is None else weights[span],
+                    "base_margin": rows.margins[index] if rows.margins else None,
+                }
+
         prefix = self.folder and f"{self.folder}/{uuid.uuid4().hex}"
-        blocks = _Blocks(rows, names, weights, self.on_gpu, prefix, self.fills)
+        blocks = _Blocks(batches, cache_prefix=prefix, on_host=self.on_gpu)
         kind = xgboost.ExtMemQuantileDMatrix if prefix else xgboost.QuantileDMatrix
         matrix = kind(blocks, max_bin=params["max_bin"], ref=bins, **options)
         if schema.n_features >= _FEATURES_WORTH_A_TRIM:

@@ -3,11 +3,13 @@
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sklearn_xgbgpu_connectors.errors import DataError
 
+from .._kernels.text import hash_spans
 from . import values
 
 _TEXT = pa.large_string()
@@ -33,6 +35,19 @@ def as_text(array: pa.Array) -> pa.Array:
     if getattr(array.type, "scale", 0):
         return pc.replace_substring_regex(_without_exponent(text), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     return text
+
+
+def hashes(array: pa.Array) -> np.ndarray:
+    """Hash each value's name to 64 bits. A null gives 0."""
+
+    def of_values(cells: pa.Array) -> np.ndarray:
+        text = as_text(cells)
+        _, offsets, data = (np.frombuffer(each or b"", np.uint8) for each in text.buffers())
+        edges = offsets[: len(offsets) // 8 * 8].view(np.int64)[text.offset :][: len(text) + 1]
+        found = pd.util.hash_array(hash_spans(data, np.column_stack([edges[:-1], edges[1:]])))
+        return np.asarray(found * np.asarray(text.is_valid()) if text.null_count else found)
+
+    return values.by_value(array, of_values, null=0)
 
 
 def _valid(text: pa.Array) -> pa.Array:

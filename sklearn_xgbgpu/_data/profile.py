@@ -1,7 +1,11 @@
 """What a table's rows are like: it checks them, and counts classes and categories."""
 
+import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import add, or_
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +17,9 @@ from sklearn_xgbgpu_connectors.frames import matrices
 from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 
 from . import names, values, vectors
-from .block import Block, values_and_indices
+from .block import Block
 from .classes import LabelCounts, check_labels
 from .inputs import Input, Roles
-from .value_counts import ValueCounts
 
 MAX_CATEGORIES, MANY_CATEGORIES = 2_000_000, 256
 HEAVIEST_ROWS = 256
@@ -24,11 +27,21 @@ MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 5_000_000
 _ROWS_FOR_MOMENTS = 2048
 # Two words, or a letter of a script that has no spaces.
 _WORDS = r"\S\s+\S|[\x{0E00}-\x{109F}\x{1780}-\x{17FF}\x{3040}-\x{9FFF}]"
-_VECTOR = r"^\[\s*(-?\d+\.\d*(e[-+]?\d+)?[\s,]+){2}[-+.\de\s,]+\]$"
+_VECTOR = re.compile(r"\[\s*(-?\d+\.\d*(e[-+]?\d+)?[\s,]++){2}[-+.\de\s,]+\]$")
+_DATE, _TEXTS_TO_TRY = re.compile(r"\d{4}-"), 16
 _MOST_BYTES_OF_TEXTS = 2**28
 # Of the rows. With more, the words of a name are worth knowing even if there are few names.
 _MOST_NEW_NAMES = 0.02
-_DATES = values.DATE, values.ZONED_DATE
+_MERGED_BY: dict[Any, tuple[str, ...]] = {
+    min: ("smallest",),
+    max: ("largest", "width"),
+    or_: ("date_families", "has_times", "is_integer", "has_long_floats", "has_printed_vector"),
+    add: ("n_numbers", "moments", "n_texts", "n_text_bytes"),
+}
+
+
+class ValueCounts:  # OLD
+    at_least = None
 
 
 @dataclass
@@ -38,20 +51,21 @@ class ColumnProfile:
     Attributes
     ----------
     family : from `values`, or None if it is empty; `seen_in` is the first partition to show it
-    categories : the counts of its values, if it is text, categorical or named as such
+    categories, counts : its values' names and rows, if it is text, categorical or named as such
     is_uncounted : it is text with too many distinct values to go on counting them
     named_as : "text" or "categories", if the user has said what it is or what it is not
     date_families : of its batches: the family of dates, also in ISO 8601 text, or "" for neither
     smallest, largest, n_numbers, has_times, is_integer : of its numbers or dates
     moments : the count, sum and sum of squares of a sample of those
     has_long_floats : its categories are floats that several integers round to
-    n_texts, n_with_words, n_text_bytes : its cells that are not empty, of several words, their size
+    n_texts, n_text_bytes : its cells that are not empty, and their size
     width : of a vector
     """
 
     family: str | None = None
     seen_in: str = ""
-    categories: ValueCounts | None = None
+    categories: pa.Array | None = None
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     is_uncounted: bool = False
     named_as: str | None = None
     date_families: frozenset[str] = frozenset()
@@ -63,15 +77,9 @@ class ColumnProfile:
     moments: np.ndarray = field(default_factory=lambda: np.zeros(3))
     has_long_floats: bool = False
     n_texts: int = 0
-    n_with_words: int = 0
     n_text_bytes: int = 0
     has_printed_vector: bool = False
     width: int = 0
-
-    @property
-    def counts(self) -> np.ndarray:
-        """The rows of each category, in no order."""
-        return self.categories.counts() if self.categories else np.zeros(0, np.int64)
 
     @property
     def date_family(self) -> str | None:
@@ -81,9 +89,12 @@ class ColumnProfile:
     def is_date(self) -> bool:
         return bool(self.date_family and self.n_numbers)
 
-    @property
+    @cached_property
     def has_words(self) -> bool:
-        return self.n_with_words > self.n_texts / 4
+        if self.categories is None or self.family != values.TEXT:
+            return self.is_uncounted
+        is_words = np.asarray(pc.match_substring_regex(self.categories, _WORDS))
+        return bool(self.counts[is_words].sum() > self.n_texts / 4)
 
     @property
     def new_share(self) -> float:
@@ -105,12 +116,9 @@ class ColumnProfile:
         # The second is for texts among many rows that say "n/a".
         return self.is_open or (self.counts == 1).sum() > max(MANY_CATEGORIES, len(self.counts) / 2)
 
-    def update(self, other: "ColumnProfile", what: str) -> None:
-        if other.family is None:
-            return
-        if self.family is None:
-            vars(self).update(vars(other))
-            return
+    def merged(self, other: "ColumnProfile", what: str) -> "ColumnProfile":
+        if self.family is None or other.family is None:
+            return other if other.family else self
         if self.family != other.family:
             raise DataError(
                 f"{what} is {self.family} in {self.seen_in} but {other.family} in "
@@ -118,41 +126,39 @@ class ColumnProfile:
             )
         if self.width and other.width and self.width != other.width:
             raise vectors.unequal_lengths(f"{what} in {other.seen_in}", self.width, other.width)
+        both = replace(self)
+        for merge, fields in _MERGED_BY.items():
+            for name in fields:
+                setattr(both, name, merge(getattr(self, name), getattr(other, name)))
         if self.is_uncounted or other.is_uncounted:
-            self.is_uncounted, self.categories = True, None
-        elif self.categories is not None and other.categories is not None:
-            self.categories.update(other.categories)
-        elif self.categories is not other.categories:
+            return both.uncounted()
+        if (self.categories is None) != (other.categories is None):
             raise DataError(
                 f"{what} is categorical in only one of {self.seen_in} and {other.seen_in}. Name "
                 "it in `categorical_features`, or store it with one type."
             )
-        self.smallest = min(self.smallest, other.smallest)
-        self.largest = max(self.largest, other.largest)
-        self.width = self.width or other.width
-        for name in (
-            "date_families",
-            "has_times",
-            "is_integer",
-            "has_long_floats",
-            "has_printed_vector",
-        ):
-            setattr(self, name, getattr(self, name) | getattr(other, name))
-        for name in ("n_numbers", "moments", "n_texts", "n_with_words", "n_text_bytes"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        if self.categories is not None:
+            names = pa.concat_arrays([self.categories, other.categories])
+            both.count(names, np.concatenate([self.counts, other.counts]))
+        return both.bounded(what)
 
-    def bound_categories(self, name: str) -> None:
+    def count(self, names: pa.Array, rows: np.ndarray) -> None:
+        """Set the categories from names that may repeat, each with some rows."""
+        self.categories, indices = values.values_and_indices(names)
+        self.counts = np.bincount(indices, rows).astype(np.int64)
+
+    def uncounted(self) -> "ColumnProfile":
+        return replace(self, is_uncounted=True, categories=None, counts=np.zeros(0, np.int64))
+
+    def bounded(self, what: str) -> "ColumnProfile":
         """Stop counting a text or dates that have too many values, and refuse any other column."""
-        if self.categories is None:
-            return
-        has_too_many = self.categories.at_least > MAX_CATEGORIES
-        if self.family == values.TEXT and (
-            self.has_words or self.is_date or self.named_as == "text"
-        ):
-            if has_too_many or self.categories.n_bytes > _MOST_BYTES_OF_TEXTS:
-                self.is_uncounted, self.categories = True, None
-        elif has_too_many:
-            raise too_many_categories(name)
+        has_too_many = len(self.counts) > MAX_CATEGORIES
+        is_large = has_too_many or getattr(self.categories, "nbytes", 0) > _MOST_BYTES_OF_TEXTS
+        if is_large and (self.named_as == "text" or self.is_date or self.has_words):
+            return self.uncounted()
+        if has_too_many:
+            raise too_many_categories(what)
+        return self
 
 
 @dataclass
@@ -183,7 +189,6 @@ class Profile:
                 "text" if name in roles.text else "categories" if name in categorical else None
             )
             columns[name] = _profile_column(array, name, named_as, where)
-            columns[name].bound_categories(name)
             n_stored += len(array) - array.null_count
         label = ColumnProfile(values.family_of(counts.labels, roles.label_name), where)
         label.has_long_floats = len(names.long_floats(counts.labels)) > 0
@@ -194,18 +199,17 @@ class Profile:
         return sum(int(counts.rows.sum()) for counts in self.blocks)
 
     def merged(self, later: "Profile") -> "Profile":
-        self.label.update(later.label, self.roles.label_name)
+        self.label = self.label.merged(later.label, self.roles.label_name)
         self.blocks += later.blocks
         self.n_stored_values += later.n_stored_values
         for name, column in later.columns.items():
-            self.columns[name].update(column, f"Column {name!r}")
-            self.columns[name].bound_categories(name)
+            self.columns[name] = self.columns[name].merged(column, f"Column {name!r}")
         return self
 
 
-def too_many_categories(name: str) -> DataError:
+def too_many_categories(what: str) -> DataError:
     return DataError(
-        f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, or "
+        f"{what} has more than {MAX_CATEGORIES:,} distinct values, or "
         f"{_MOST_BYTES_OF_TEXTS // 2**20} MiB of them, which looks like an ID. Drop it, for "
         "example with `open_source(columns=...)`, or if it is text, name it in `text_features`."
     )
@@ -231,9 +235,9 @@ def _count_labels(block: Block) -> LabelCounts:
     roles, cells = block.roles, block.labels
     if values.family_of(cells, roles.label_name) == values.VECTOR:
         raise TypeError(f"{roles.label_name} holds lists, but a row has exactly one class.")
-    distinct, indices = values_and_indices(cells)
+    distinct, indices = values.values_and_indices(cells)
     if (distinct := values.decoded(distinct)).null_count or len(distinct.unique()) < len(distinct):
-        distinct, indices = values_and_indices(values.decoded(cells))
+        distinct, indices = values.values_and_indices(values.decoded(cells))
     if n_missing := np.count_nonzero(indices < 0):
         raise DataError(
             f"{roles.label_name} has {n_missing:,} missing value(s) (null or NaN) in "
@@ -265,31 +269,27 @@ def _profile_column(array: pa.Array, name: str, named_as: str | None, where: str
         _count_categories(column, array, name)
     elif family:
         _measure(column, array, name)
-    return column
+    return column.bounded(f"Column {name!r}")
 
 
 def _count_categories(column: ColumnProfile, array: pa.Array, name: str) -> None:
-    distinct, indices = values_and_indices(array)
-    text, counts = (
-        names.as_text(distinct),
-        np.bincount(indices + 1, minlength=len(distinct) + 1)[1:],
-    )
-    present = np.flatnonzero((counts > 0) & np.asarray(text.is_valid()))
-    text, counts = text.take(present), counts[present]
-    column.has_long_floats = len(names.long_floats(distinct.take(present))) > 0
-    column.categories = ValueCounts()
-    column.categories.add_counts(text, pa.array(counts))
-    if column.family != values.TEXT or not len(text):
+    distinct, indices = values.values_and_indices(array)
+    text, rows = names.as_text(distinct), np.bincount(indices + 1, minlength=len(distinct) + 1)[1:]
+    present = np.flatnonzero((rows > 0) & np.asarray(text.is_valid()))
+    column.count(text := text.take(present), rows := rows[present])
+    if column.family != values.TEXT:
+        column.has_long_floats = len(names.long_floats(distinct.take(present))) > 0
         return
-    sizes, has_words = pc.binary_length(text), pc.match_substring_regex(text, _WORDS)
-    measures = np.array([np.asarray(sizes) > 0, has_words, sizes])
-    column.n_texts, column.n_with_words, column.n_text_bytes = (measures @ counts).tolist()
-    column.has_printed_vector = pc.match_substring_regex(text, _VECTOR).true_count > 0
-    if column.n_texts:
+    sizes = np.asarray(pc.binary_length(text))
+    column.n_texts, column.n_text_bytes = int(rows[sizes > 0].sum()), int(rows @ sizes)
+    # A failed cast of many cells is slow, and the first few nearly always settle it.
+    if few := list(filter(None, text[:_TEXTS_TO_TRY].to_pylist())):
+        column.has_printed_vector = any(map(_VECTOR.match, few))
         column.date_families = frozenset([""])
-    for family in _DATES if column.n_texts and not column.named_as else ():
-        # A failed cast of many cells is slow, and the first few nearly always settle it.
-        if text_as_dates(text[:2], family) and (dates := text_as_dates(array, family)):
+    for family in (
+        values.DATES if few and not column.named_as and all(map(_DATE.match, few)) else ()
+    ):
+        if text_as_dates(text[:_TEXTS_TO_TRY], family) and (dates := text_as_dates(array, family)):
             _measure(column, dates, name)
 
 
@@ -303,7 +303,7 @@ def _measure(column: ColumnProfile, array: pa.Array, name: str) -> None:
     column.smallest, column.largest = extremes
     column.is_integer = pa.types.is_integer(array.type)
     column.n_numbers = len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
-    if (family := values.family_of(array, name)) in _DATES:
+    if (family := values.type_family(array.type)) in values.DATES:
         column.date_families = frozenset([str(family)])
         column.has_times = bool((numbers > np.floor(numbers)).any())
     few = numbers[:: 1 + len(numbers) // _ROWS_FOR_MOMENTS].astype(np.float64)

@@ -3,8 +3,10 @@
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
+from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,29 +19,14 @@ from .._planning import placement
 from .._planning.buffers import SPOOL_BUDGET
 from .._utils.threads import ordered_map
 from . import values
-from .block import FACTOR, Block, uniform
+from .block import Block, uniform
 from .inputs import Input, Roles
 from .store import BlockStore
 
 _Value = TypeVar("_Value")
-
-
-class Shelf:
-    """One worker's record batches. The file has no name, so a killed process leaves nothing."""
-
-    def __init__(self) -> None:
-        self._store, self._lock = BlockStore(SPOOL_BUDGET), threading.Lock()
-
-    def put(self, batch: pa.RecordBatch) -> int:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        with self._lock:
-            self._store.append(np.frombuffer(sink.getvalue(), np.uint8))
-            return len(self._store) - 1
-
-    def __getitem__(self, slot: int) -> pa.RecordBatch:
-        return pa.ipc.open_stream(pa.py_buffer(self._store[slot])).read_next_batch()
+_Merge = Callable[[_Value, _Value], _Value]
+# Of a block that is joined from several batches.
+_MOST_ROWS, _MOST_BYTES = 80_000, 2**24
 
 
 @dataclass(frozen=True)
@@ -48,21 +35,45 @@ class Part:
 
     Attributes
     ----------
-    slot : of its batch on the worker's shelf
-    selection : the slot of its rows' positions in that batch and their factors, if it has any
+    batch, at, weights : the slots of those on the worker's shelf, as far as the block has them
     first : its first row's position in the table
-    skipped : how many of the selected rows come before its own
+    skipped : how many of the rows in those slots come before its own
     """
 
     worker: int
     partition: int
     where: str
-    slot: int
+    batch: int
     n_rows: int
     n_bytes: int
-    selection: int | None = None
+    at: int | None = None
+    weights: int | None = None
     first: int = 0
     skipped: int = 0
+    note: Any = None
+
+
+class Shelf(BlockStore):
+    """One worker's arrays, to which any of its threads may add."""
+
+    def __init__(self) -> None:
+        super().__init__(SPOOL_BUDGET)
+        self._lock = threading.Lock()
+
+    def put(self, rows: pa.RecordBatch | np.ndarray) -> int:
+        if isinstance(rows, pa.RecordBatch):
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema) as writer:
+                writer.write_batch(rows)
+            rows = np.frombuffer(sink.getvalue(), np.uint8)
+        with self._lock:
+            self.append(rows)
+            return len(self) - 1
+
+    def selected(self, part: Part, block: Block) -> Part:
+        """Keep which rows of the part's batch this block has, and their new weights."""
+        at = None if block.at is None else self.put(block.at.astype(np.uint32))
+        weights = None if block.new_weights is None else self.put(block.weights.astype(np.float32))
+        return replace(part, n_rows=len(block), at=at, weights=weights, skipped=0, note=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +84,7 @@ class Share:
     parts: Sequence[Part]
     roles: Roles
     classes: pa.Array
+    threads: int
 
     def opened(self, workspace: Workspace) -> Shelf:
         return self.shelf if isinstance(self.shelf, Shelf) else workspace.get(self.shelf)
@@ -81,15 +93,21 @@ class Share:
         shelf = self.opened(workspace)
         for part in self.parts:
             workspace.raise_if_cancelled()
-            stored, at, factors = shelf[part.slot], None, None
             own = slice(part.skipped, part.skipped + part.n_rows)
-            if part.selection is None:
-                stored = stored[own]
-            else:
-                at = np.asarray((selection := shelf[part.selection][own])["at"])
-                factors = np.asarray(selection[FACTOR]) if selection.num_columns > 1 else None
-            ids = np.arange(part.first, part.first + part.n_rows)
-            yield Block(stored, self.roles, part.where, ids, self.classes, at, factors)
+            stored = pa.ipc.open_stream(pa.py_buffer(shelf[part.batch])).read_next_batch()
+            yield Block(
+                stored=stored[own] if part.at is None else stored,
+                roles=self.roles,
+                where=part.where,
+                ids=np.arange(part.first, part.first + part.n_rows),
+                classes=self.classes,
+                at=None if part.at is None else shelf[part.at][own],
+                new_weights=None if part.weights is None else shelf[part.weights][own],
+                note=part.note,
+            )
+
+    def map(self, workspace: Workspace, of_block: Callable[[Block], _Value]) -> Iterator[_Value]:
+        return ordered_map(of_block, self.blocks(workspace), self.threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +119,7 @@ class Spool:
 
     roles: Roles
     parts: Sequence[Part]
-    shelves: Sequence[Shelf | Handle[Shelf]]
+    shelves: dict[int, Shelf | Handle[Shelf]]
     classes: pa.Array = None
 
     def __len__(self) -> int:
@@ -120,33 +138,22 @@ class Spool:
             first += part.n_rows
         return replace(self, parts=numbered)
 
-    def share(self, worker: int, parts: Iterable[Part]) -> Share:
-        return Share(self.shelves[worker], list(parts), self.roles, self.classes)
+    def noting(self, notes: Iterable[Any]) -> "Spool":
+        """Give each block a `note`, which travels only to its own worker."""
+        pairs = zip(self.parts, notes, strict=True)
+        return replace(self, parts=[replace(part, note=note) for part, note in pairs])
 
-    def run(
-        self, session: Session, of_share: Callable[..., _Value], notes: Sequence[Any] | None = None
-    ) -> list[_Value]:
-        """Call `of_share(workspace, share, threads, its parts' notes)` on each worker, in order."""
-        jobs, start = [], 0
-        for worker, parts in groupby(self.parts, lambda part: part.worker):
-            share = self.share(worker, parts)
-            own = slice(start, start := start + len(share.parts))
-            given = of_share, share, session.workers[worker].threads, notes and notes[own]
-            jobs.append(Job(worker, _call, arguments=given))
-        return session.run(jobs)
+    def run(self, session: Session, of_share: Callable[[Workspace, Share], _Value]) -> list[_Value]:
+        """Call a function on each worker that has rows, in their order."""
+        runs = groupby(self.parts, lambda part: part.worker)
+        return session.run([self._job(session, of_share, *run) for run in runs])
 
     def reduce(
-        self,
-        session: Session,
-        of_block: Callable[[Block], _Value],
-        merge: Callable[[_Value, _Value], _Value],
+        self, session: Session, of_block: Callable[[Block], _Value], merge: _Merge[_Value]
     ) -> _Value:
-        """Merge the blocks' values from first to last. `merge` may change its first argument."""
-
-        def of_share(workspace: Workspace, share: Share, threads: int, _: None) -> _Value:
-            return functools.reduce(merge, ordered_map(of_block, share.blocks(workspace), threads))
-
-        return functools.reduce(merge, self.run(session, of_share))
+        """Merge the blocks' values in order. `merge` may change its first argument."""
+        found = self.run(session, lambda space, share: _merged(merge, share.map(space, of_block)))
+        return functools.reduce(merge, chain(*found))
 
     def gather(
         self, session: Session, of_block: Callable[[Block], Any], rates: Any = 1.0
@@ -162,34 +169,17 @@ class Spool:
                 block = block.take(uniform(block.ids) < own)
             return [of_block(block)] if len(block) else []
 
-        return [
-            _joined(each) for each in zip(*self.reduce(session, of_drawn, _extend), strict=True)
-        ]
+        return [_joined(each) for each in zip(*self.reduce(session, of_drawn, iadd), strict=True)]
 
-    def select(
-        self,
-        session: Session,
-        factors_of: Callable[[Block, Any], Sequence[np.ndarray]],
-        notes: Sequence[Any] | None = None,
-    ) -> list["Spool"]:
-        """Make a table for each array that `factors_of(block, its note)` gives. Nothing is copied.
+    def select(self, session: Session, cut: Callable[[Block], Sequence[Block]]) -> list["Spool"]:
+        """Make a table for each of the blocks that `cut` takes from one. No cell is copied."""
 
-        An array has a factor on each row's weight, and 0 for the rows to leave out.
-        """
+        def of_share(workspace: Workspace, share: Share) -> list[list[Part]]:
+            shelf = share.opened(workspace)
+            pairs = zip(share.parts, share.map(workspace, cut), strict=True)
+            return [[shelf.selected(part, each) for each in blocks] for part, blocks in pairs]
 
-        def of_share(
-            workspace: Workspace, share: Share, threads: int, own: Any
-        ) -> list[list[Part]]:
-            def of_block(item: tuple[Part, Block, Any]) -> list[Part]:
-                part, block, note = item
-                shelf = share.opened(workspace)
-                return [_selected(shelf, part, block, each) for each in factors_of(block, note)]
-
-            own = own or [None] * len(share.parts)
-            items = zip(share.parts, share.blocks(workspace), own, strict=True)
-            return list(ordered_map(of_block, items, threads))
-
-        by_block = chain.from_iterable(self.run(session, of_share, notes))
+        by_block = chain(*self.run(session, of_share))
         return [self.with_parts(parts) for parts in zip(*by_block, strict=True)]
 
     def dealt(self, session: Session, workers: Sequence[int]) -> list[Share]:
@@ -202,25 +192,28 @@ class Spool:
                 part = self.parts[index]
                 part = replace(part, n_rows=stop - start, first=part.first + start, skipped=start)
                 parts.append(part if part.worker == worker else self._sent(session, part, worker))
-            shares.append(self.share(worker, parts))
+            shares.append(self._share(session, worker, parts))
         return shares
 
     def _sent(self, session: Session, part: Part, worker: int) -> Part:
-        def pack(workspace: Workspace, share: Share) -> tuple[pa.RecordBatch, Any]:
-            [block] = share.blocks(workspace)
-            block = block.take(slice(None))  # a pickled slice would carry the whole batch
-            return block.batch(block.stored.schema.names), block.factors
+        def pack(workspace: Workspace, share: Share) -> Block:
+            return next(share.blocks(workspace)).copied()
 
-        def unpack(workspace: Workspace, share: Share, batch: pa.RecordBatch, factors: Any) -> Part:
-            shelf, rows = share.opened(workspace), np.arange(len(batch))
-            block = Block(batch, share.roles, part.where, rows, factors=factors)
-            here = replace(part, worker=worker, slot=shelf.put(batch), skipped=0)
-            return _selected(shelf, here, block, np.ones(len(batch)))
+        def unpack(workspace: Workspace, share: Share) -> Part:
+            shelf = share.opened(workspace)
+            return shelf.selected(replace(part, worker=worker, batch=shelf.put(rows.stored)), rows)
 
-        there, here = self.share(part.worker, [part]), self.share(worker, [])
-        [packed] = session.run([Job(part.worker, _call, arguments=(pack, there))])
-        sent: Part = session.run([Job(worker, _call, arguments=(unpack, here, *packed))])[0]
+        [rows] = session.run([self._job(session, pack, part.worker, [part])])
+        sent: Part = session.run([self._job(session, unpack, worker, [])])[0]
         return sent
+
+    def _share(self, session: Session, worker: int, parts: Iterable[Part]) -> Share:
+        threads = session.workers[worker].threads
+        return Share(self.shelves[worker], list(parts), self.roles, self.classes, threads)
+
+    def _job(self, session: Session, of_share: Any, worker: int, parts: Iterable[Part]) -> Job:
+        share = self._share(session, worker, parts)
+        return Job(worker, lambda workspace, _: of_share(workspace, share))
 
 
 def read_once(
@@ -228,7 +221,7 @@ def read_once(
     staged: Input,
     columns: Sequence[str],
     inspect: Callable[[Block], tuple[pa.RecordBatch, _Value]],
-    merge: Callable[[_Value, _Value], _Value],
+    merge: _Merge[_Value],
     outlasts_session: bool,
 ) -> tuple[Spool, _Value | None]:
     """Read each partition into its worker's spool. This is the only pass over the source.
@@ -238,32 +231,29 @@ def read_once(
     """
     partitions, roles = staged.source.partitions, staged.roles
 
+    def join(first: tuple[list[Part], _Value], second: tuple[list[Part], _Value]) -> Any:
+        (parts, value), (later_parts, later_value) = first, second
+        return parts + later_parts, merge(value, later_value)
+
     def read(
         workspace: Workspace, own: Sequence[Partition], worker: int, first: int, threads: int
-    ) -> tuple[Any, list[Part], list[_Value]]:
+    ) -> tuple[Any, list[Any]]:
         shelf, spare = Shelf(), threads if len(own) < threads else 1
 
-        def keep(portion: Iterable[tuple[int, pa.RecordBatch]]) -> tuple[list[Part], list[_Value]]:
-            parts, found = [], list[_Value]()
-            for index, batch in portion:
+        def kept(index: int, portion: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+            for batch in portion:
                 workspace.raise_if_cancelled()
-                where, rows = own[index - first].name, np.arange(len(batch))
+                where, rows = own[index].name, np.arange(len(batch))
                 batch, value = inspect(Block(_compacted(batch.select(columns)), roles, where, rows))
-                parts.append(Part(worker, index, where, shelf.put(batch), len(batch), batch.nbytes))
-                found = [functools.reduce(merge, [*found, value])]
-            return parts, found
+                slot = shelf.put(batch)
+                yield [Part(worker, first + index, where, slot, len(batch), batch.nbytes)], value
 
-        def batches(index: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-            return ((index, batch) for batch in own[index - first].batches(columns, spare))
-
-        portions: Iterable[Iterable[Any]] = map(batches, range(first, first + len(own)))
+        portions: Iterable[Any] = enumerate(_enlarged(p.batches(columns, spare)) for p in own)
         if spare > 1:  # they are decoded here, and their batches are dealt out
-            portions = ([item] for item in chain.from_iterable(portions))
-        parts, found = [], list[_Value]()
-        for more, values_found in ordered_map(keep, portions, threads):
-            parts += more
-            found = [functools.reduce(merge, found + values_found)] if values_found else found
-        return shelf if outlasts_session else workspace.hold(shelf), parts, found
+            portions = ((index, [batch]) for index, batches in portions for batch in batches)
+        found = ordered_map(lambda portion: _merged(join, kept(*portion)), portions, threads)
+        whole = _merged(join, chain.from_iterable(found))
+        return shelf if outlasts_session else workspace.hold(shelf), whole
 
     row_counts = [partition.n_rows for partition in partitions]
     runs = placement.assign_runs(row_counts, session.holders(partitions), len(session.workers))
@@ -271,42 +261,55 @@ def read_once(
         Job(worker, read, partitions[run], (worker, run.start, session.workers[worker].threads))
         for worker, run in runs.items()
     ]
-    shelves, parts, found = zip(*session.run(jobs), strict=True)
-    shelf_of = dict(zip(runs, shelves, strict=True))
-    spool = Spool(roles, [], [shelf_of[worker] for worker in sorted(runs)])
-    merged = functools.reduce(merge, chain(*found)) if any(found) else None
-    return spool.with_parts(chain(*parts)), merged
+    shelves, found = zip(*session.run(jobs), strict=True)
+    [(parts, value)] = _merged(join, chain(*found)) or [([], None)]
+    return Spool(roles, [], dict(zip(runs, shelves, strict=True))).with_parts(parts), value
+
+
+def _merged(merge: _Merge[_Value], found: Iterable[_Value]) -> list[_Value]:
+    """Merge values into a list of one, or of none.
+
+    They merge in pairs, as in a binary tree, so that a growing total is not copied for each.
+    """
+    pending: list[_Value] = []
+    for count, value in enumerate(found, 1):
+        while count % 2 == 0:
+            value, count = merge(pending.pop(), value), count // 2
+        pending.append(value)
+    return [functools.reduce(merge, pending)] if pending else []
+
+
+def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join small batches, since every pass makes some calls for each block and column."""
+
+    def joined() -> list[pa.RecordBatch]:
+        with suppress(pa.ArrowException):  # types that differ, or codes too short for both
+            return [pa.concat_batches(group)] if len(group) > 1 else group
+        return group
+
+    group, share = list[pa.RecordBatch](), 0.0
+    for batch in batches:
+        own_share = max(len(batch) / _MOST_ROWS, batch.nbytes / _MOST_BYTES)
+        if share + own_share > 1:
+            yield from joined()
+            group, share = [], 0.0
+        group.append(batch)
+        share += own_share
+    yield from joined()
 
 
 def _compacted(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Turn strings into dictionary codes, so that later passes look at each value once."""
+    """Turn strings into short dictionary codes, so that later passes look at each value once."""
     arrays = []
     for array in batch.columns:
         is_text = array.type in (pa.string(), pa.large_string())
         if is_text or len(getattr(array, "dictionary", ())) > len(array):
             array = values.decoded(array).dictionary_encode()
+        if values.type_family(array.type) == values.TEXT and pa.types.is_dictionary(array.type):
+            codes = pa.from_numpy_dtype(np.min_scalar_type(-len(array.dictionary) - 1))
+            array = array.cast(pa.dictionary(codes, pa.large_string()))
         arrays.append(array)
     return pa.record_batch(arrays, names=batch.schema.names)
-
-
-def _selected(shelf: Shelf, part: Part, block: Block, factors: np.ndarray) -> Part:
-    kept = block.take(factors > 0)
-    columns: dict[str, Any] = {"at": np.asarray(kept.at, np.uint32)}
-    factors = factors[factors > 0] * (1 if kept.factors is None else kept.factors)
-    if (factors != 1).any():
-        columns[FACTOR] = factors.astype(np.float32)
-    return replace(part, n_rows=len(kept), selection=shelf.put(pa.record_batch(columns)))
-
-
-def _call(
-    workspace: Workspace, _: Sequence[Partition], work: Callable[..., Any], *given: Any
-) -> Any:
-    return work(workspace, *given)
-
-
-def _extend(first: list[_Value], second: list[_Value]) -> list[_Value]:
-    first.extend(second)
-    return first
 
 
 def _joined(pieces: Sequence[Any]) -> Any:

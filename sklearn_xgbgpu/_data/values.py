@@ -1,6 +1,9 @@
 """What an Arrow column holds, and its values as numbers."""
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +15,19 @@ NUMBER, TEXT, BYTES = "a number", "text", "bytes"
 DATE, ZONED_DATE = "a date", "a date with a time zone"
 DURATION, TIME, VECTOR = "a duration", "a time of day", "a vector"
 
-_FAMILIES = {
-    NUMBER: (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean),
-    TEXT: (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
-    BYTES: (
-        pa.types.is_binary,
-        pa.types.is_large_binary,
-        pa.types.is_binary_view,
-        pa.types.is_fixed_size_binary,
-    ),
-    DATE: (pa.types.is_date, pa.types.is_timestamp),
-    DURATION: (pa.types.is_duration,),
-    TIME: (pa.types.is_time,),
+_TYPES = {
+    NUMBER: "bool i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8",
+    TEXT: "string large_string string_view",
+    BYTES: "binary large_binary binary_view",
+    DATE: "date32 date64 timestamp[s]",
+    DURATION: "duration[s]",
+    TIME: "time32[s] time64[us]",
 }
+_FAMILIES = {pa.type_for_alias(t).id: name for name, each in _TYPES.items() for t in each.split()}
+_PLAIN_NUMBERS = {pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "i8")}
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_PLAIN_NUMBERS = {pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "i8")}
-_FAMILY_BY_ID = dict.fromkeys(_PLAIN_NUMBERS, NUMBER) | {pa.large_string().id: TEXT}
+DATES = DATE, ZONED_DATE
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -43,25 +42,45 @@ def decoded(array: pa.Array) -> pa.Array:
         return pc.if_else(pc.is_nan(array), None, pc.add(array, pa.scalar(0, array.type)))  # no -0
     if pa.types.is_decimal(array.type) and array.type.bit_width < 128:  # Arrow cannot count these
         return array.cast(pa.decimal128(array.type.precision, array.type.scale))
-    for family, plain in ((TEXT, pa.large_string()), (BYTES, pa.large_binary())):
-        if _type_family(array.type) == family:
-            return array.cast(plain)
-    return array
+    plain = {TEXT: pa.large_string(), BYTES: pa.large_binary()}.get(type_family(array.type) or "")
+    return array if plain in (None, array.type) else array.cast(plain)
 
 
-def _type_family(kind: pa.DataType) -> str | None:
-    if kind.id in _FAMILY_BY_ID:
-        return _FAMILY_BY_ID[kind.id]
+def values_and_indices(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Split cells into a few values and each cell's position among them, which is -1 for null."""
+    if not pa.types.is_dictionary(array.type):
+        array = decoded(array)
+        array = (array.cast(pa.int8()) if array.type == pa.null() else array).dictionary_encode()
+    kind, (validity, data) = array.type.index_type, array.buffers()[:2]
+    rows = slice(array.offset, array.offset + len(array))
+    indices = np.frombuffer(data or b"", kind.to_pandas_dtype(), rows.stop)[rows].astype(np.intp)
+    if array.null_count:  # Arrow's `fill_null` takes ten times as long
+        is_valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
+        indices |= is_valid.view(np.int8) - 1
+    return array.dictionary, indices
+
+
+def by_value(array: pa.Array, function: Callable[[pa.Array], np.ndarray], null: Any) -> np.ndarray:
+    """Apply a function of cells, but to a dictionary's values only once. Its nulls give `null`."""
+    if not pa.types.is_dictionary(array.type) or len(array.dictionary) >= len(array):
+        return function(array)
+    distinct, indices = values_and_indices(array)
+    found = function(distinct)
+    return np.asarray(np.append(found, found.dtype.type(null))[indices])
+
+
+def type_family(kind: pa.DataType) -> str | None:
+    """Name the family of a type, or give None if no column may have it."""
+    if kind.id in _FAMILIES:
+        return ZONED_DATE if getattr(kind, "tz", None) else _FAMILIES[kind.id]
     if pa.types.is_dictionary(kind):
-        return _type_family(kind.value_type)
+        return type_family(kind.value_type)
     if isinstance(lists := getattr(kind, "storage_type", kind), _LISTS):
-        has_numbers = lists.value_type == pa.null() or _type_family(lists.value_type) == NUMBER
+        has_numbers = lists.value_type == pa.null() or type_family(lists.value_type) == NUMBER
         return VECTOR if has_numbers else None
-    if isinstance(kind, pa.BaseExtensionType):
-        return BYTES if isinstance(kind, pa.UuidType) else None
-    if getattr(kind, "tz", None):
-        return ZONED_DATE
-    return next((name for name, tests in _FAMILIES.items() if any(t(kind) for t in tests)), None)
+    if pa.types.is_decimal(kind):
+        return NUMBER
+    return BYTES if isinstance(kind, pa.UuidType | pa.FixedSizeBinaryType) else None
 
 
 def family_of(array: pa.Array, what: str) -> str | None:
@@ -69,11 +88,10 @@ def family_of(array: pa.Array, what: str) -> str | None:
     if array.null_count == len(array):
         return None
     # A file stores an empty column of pandas as NaN. The first row nearly always settles it.
-    if pa.types.is_floating(array.type) and all(
-        np.isnan(as_numbers(rows)).all() for rows in (array[:1], array)
-    ):
+    may_be_empty = pa.types.is_floating(array.type) and math.isnan(array[0].as_py() or math.nan)
+    if may_be_empty and np.isnan(as_numbers(array)).all():
         return None
-    family = _type_family(array.type)
+    family = type_family(array.type)
     if family is None:
         raise TypeError(
             f"{what} has the type {array.type}, but each argument must be a string, a number, "
@@ -83,7 +101,7 @@ def family_of(array: pa.Array, what: str) -> str | None:
 
 
 def is_vectors(array: pa.Array) -> bool:
-    return _type_family(array.type) == VECTOR
+    return type_family(array.type) == VECTOR
 
 
 def first_value(array: pa.Array) -> str:
@@ -109,7 +127,7 @@ def as_numbers(array: pa.Array) -> np.ndarray:
     if kind == pa.date32():
         return ticks
     seconds = ticks / TICKS_PER_SECOND[getattr(kind, "unit", "ms")]
-    return seconds / 86400 if _type_family(kind) in (DATE, ZONED_DATE) else seconds
+    return seconds / 86400 if type_family(kind) in DATES else seconds
 
 
 def as_dates(text: pa.Array, family: str) -> pa.Array | None:

@@ -1,4 +1,4 @@
-"""From a profile to a frozen schema, with an order for columns of many categories.
+"""Orders for columns of many categories.
 
 XGBoost sorts a node's categories by their own gradients. With thousands of them that always looks
 like a good split, even on noise, and it is slow. Such a column is given to XGBoost as numbers
@@ -7,6 +7,7 @@ instead: its alphabetical position, and its positions when sorted by the classes
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -40,7 +41,7 @@ def with_ranks(
     prefers_sets = has_category_splits and len(training.classes) < FEWEST_CLASSES_TO_SHARE
     pairs = count_pairs(session, training, large)
     return tuple(
-        _ranked(large[at], pairs[at].tocoo(), prefers_sets) if at in large else column
+        _ranked(large[at], pairs.pop(at), prefers_sets) if at in large else column
         for at, column in enumerate(columns)
     )
 
@@ -50,48 +51,46 @@ def count_pairs(
 ) -> dict[int, sparse.csr_array]:
     """Count, for the columns at these positions, the rows with weight by category and class."""
 
-    def count(block: Block) -> dict[int, sparse.csr_array]:
-        found = {}
+    def count(block: Block) -> list[sparse.csc_array]:
+        found, classes = [], np.arange(len(block.classes) + 1, dtype=np.int64) << 32
+        of_rows = np.where(block.weights > 0, classes[block.codes], -(2**32))
         for position, column in columns.items():
-            category = column.encode(block.feature(position), block.where)
-            counts = (block.weights > 0) & (category >= 0)
-            cells = category[counts].astype(np.int32), block.codes[counts]
-            shape = len(column.categories), len(spool.classes)
-            found[position] = sparse.csr_array((np.ones(counts.sum()), cells), shape)
+            category = np.fmax(column.encode(block.feature(position), block.where), -1)
+            pairs, rows = np.unique(of_rows | category.astype(np.int64), return_counts=True)
+            starts = pairs.searchsorted(classes).astype(np.int32)  # what is left out is negative
+            cells = (each[starts[0] :].astype(np.int32) for each in (rows, pairs))
+            shape = len(column.categories), len(block.classes)
+            found.append(sparse.csc_array((*cells, starts - starts[0]), shape))
         return found
 
-    if not columns:
-        return {}
-    return spool.reduce(
-        session, count, lambda first, more: {at: first[at] + more[at] for at in first}
-    )
+    totals = spool.reduce(session, count, lambda *both: list(map(add, *both))) if columns else []
+    return {position: each.tocsr() for position, each in zip(columns, totals, strict=True)}
 
 
-def _ranked(column: Category, pairs: sparse.coo_array, prefers_sets: bool) -> Column:
-    category, code, counts, n_classes = pairs.row, pairs.col, pairs.data, pairs.shape[1]
-    rows = np.bincount(category, counts, len(column.categories))
-    kept = np.flatnonzero(rows >= FEWEST_ROWS_A_CATEGORY)
+def _ranked(column: Category, pairs: sparse.csr_array, prefers_sets: bool) -> Column:
+    kept = np.flatnonzero(pairs.sum(axis=1) >= FEWEST_ROWS_A_CATEGORY)
     if not len(kept):
         return Ignored(column.name)
-    shares = np.bincount(code, counts, n_classes) / counts.sum()
+    shares, pairs = pairs.sum(axis=0) / pairs.data.sum(), pairs[kept]
+    code, counts, starts, rows = pairs.indices, pairs.data, pairs.indptr[:-1], pairs.sum(axis=1)
     # A rank is made from the rows' own labels. Unless its category has rows enough for the signal
     # to outweigh that leak, the trees would trust it far too much.
-    agreeing = np.bincount(category, counts * (counts - 1.0), len(rows))[kept] / (rows[kept] - 1)
+    agreeing = np.add.reduceat(counts * (counts - 1.0), starts) / (rows - 1)
     by_chance = shares @ shares
-    signal = (agreeing.sum() / rows[kept].sum() - by_chance) / max(1 - by_chance, 1e-12)
-    is_reliable = rows[kept] * signal >= 1 - signal
+    signal = (agreeing.sum() / rows.sum() - by_chance) / max(1 - by_chance, 1e-12)
+    is_reliable, categories = rows * signal >= 1 - signal, column.categories.take(kept)
     # With few classes a rank has little to say, and splits on sets are cheap.
-    if prefers_sets and rows[kept] @ is_reliable > rows[kept].sum() / 2:
-        return replace(column, categories=column.categories.take(kept))
+    if prefers_sets and rows @ is_reliable > rows.sum() / 2:
+        return replace(column, categories=categories)
 
     def rank(favour: np.ndarray) -> np.ndarray:
-        by_favour = np.lexsort((code, -favour, category))
-        top = by_favour[np.searchsorted(category[by_favour], kept)]
-        purity = counts[top] / (rows[kept] + 1)
+        most = np.maximum.reduceat(favour, starts).repeat(np.diff(pairs.indptr))
+        tops = np.flatnonzero(favour == most)
+        top = tops[tops.searchsorted(starts)]
+        purity = counts[top] / (rows + 1)
         return np.where(is_reliable, np.argsort(np.lexsort((purity, code[top]))), -1)
 
     # By the most common class, and by the class that is most over-represented.
     orders = [rank(counts), rank(counts / shares[code])] if is_reliable.any() else []
     ranks = np.array(orders, np.int32).reshape(-1, len(kept))
-    categories = column.categories.take(kept)
     return RankedCategory(column.name, column.family, categories, column.is_open, ranks=ranks)

@@ -292,17 +292,19 @@ class XGBGPUClassifier(CallbackSupportMixin, PredictionMixin, PersistenceMixin):
         >>> model.class_report_["validation_rows"].tolist()
         [25, 25, 25]
         """
-        settings = Settings.checked(self.get_params(deep=False))
+        settings = Settings(self.get_params(deep=False))
         if y is None:
             raise ArgumentError(
                 "XGBGPUClassifier requires y to be passed, but the target y is None."
             )
         X_val, y_val = _validation_pair(y, X_val, y_val, sample_weight_val, eval_set)
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        training, validation = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
+        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         given = {"sample_weight": sample_weight, "sample_weight_val": sample_weight_val}
         callbacks = Callbacks(self, X, y, given | {"X_val": X_val, "y_val": y_val})
-        self._adopt(fit(settings, training, validation, earlier, callbacks, attributes))
+        self._adopt(
+            fit(settings, (X, y, sample_weight), validation, earlier, callbacks, attributes)
+        )
         callbacks.end_fit()
         return self
 

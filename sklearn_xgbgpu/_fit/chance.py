@@ -18,7 +18,7 @@ def warn_if_no_better_than_guessing(model: Model, data: Dataset, task: TrainTask
     if not model.importances().any():
         found = "It has no split."
     elif task.scoring and data.n_val_rows >= _FEWEST_VALIDATION_ROWS:
-        scores = model.record.history[model.booster.num_boosted_rounds() - 1]
+        scores = model.record.history[len(model.trees) - 1]
         totals = task.scoring.totals[: len(task.intercept)]
         guessing = -float(totals @ task.intercept / totals.sum())
         # Recall was picked as the best of many, and so stands a few standard errors above chance.

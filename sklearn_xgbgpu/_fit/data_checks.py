@@ -10,6 +10,7 @@ from .._data import classes, values
 from .._data.keys import Key
 from .._data.names import KEEP_EXACT
 from .._data.profile import Profile, too_many_categories
+from .._data.row_weights import warn_of_outliers
 from .._data.schema import Schema
 from .._model.drift import FEWEST_VALUES, all_new
 from .table import Table
@@ -29,7 +30,7 @@ def check_training_rows(table: Table, texts: list[str]) -> None:
                 f"`categorical_features` has column {name!r}, which is a vector. Leave it out."
             )
         if column.is_uncounted and not (name in texts or column.is_date):
-            raise too_many_categories(name)
+            raise too_many_categories(f"Column {name!r}")
         if column.has_printed_vector:
             warn(
                 f"Column {name!r} holds vectors that were turned into text, as a CSV file and "
@@ -51,28 +52,26 @@ def warn_if_all_new(table: Table, schema: Schema) -> None:
         column = schema.closed_columns.get(position)
         if not column or column.has_rounded_names or not found.categories:
             continue
-        names, counts = found.categories.sorted()
+        names, counts = found.categories, found.counts
         is_new = found.family == column.family and not pc.is_in(names, column.categories).true_count
         if is_new and counts.sum() >= FEWEST_VALUES:
-            problem = all_new(column, table.source.name, values.first_value(names))
+            problem = all_new(column, table.source.name, values.first_value(names.sort()))
             warn(f"{problem} Write the values as in training, or fit afresh.", DriftWarning)
-
-
-def validation_weights(key: Key | None) -> str:
-    return "sample_weight (among the held-out rows)" if key else "sample_weight_val"
 
 
 def validation_labels(scored: Table, known: pa.Array, key: Key | None) -> pa.Array:
     """Give the classes, followed by the labels that only the validation rows have."""
-    note = ""
+    note, weights = "", "sample_weight_val"
     if key:
+        weights = "sample_weight (among the held-out rows)"
         note = (
             f" They were held out by column {key.name!r}. Only with `refit` does the model learn "
             "such a class."
         )
     labels = classes.with_unseen(known, scored.spool.classes, note)
     if not classes.ClassTotals.of(scored.profile.blocks, labels).weight[: len(known)].any():
-        raise DataError(f"{validation_weights(key)} is zero on every row of a known class.")
+        raise DataError(f"{weights} is zero on every row of a known class.")
+    warn_of_outliers(scored.profile, labels, weights)
     return labels
 
 

@@ -1,29 +1,26 @@
 """A fit's data with its schema and weights: all that the steps after it need of the rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from .._backends.base import Session
 from .._data import classes, values
-from .._data.alignment import matched
 from .._data.block import Block, class_rates
 from .._data.digests import Digests, digests_of
-from .._data.keys import BY_TIME
+from .._data.keys import BY_GROUP
 from .._data.kinds.categories import Category, Identifier, RankedCategory
 from .._data.kinds.column import Groups, Ignored, Number
-from .._data.profile import Profile
-from .._data.row_weights import Weighing, warn_of_outliers, weigh
+from .._data.row_weights import weigh
 from .._data.schema import Schema
-from .._data.spool import Spool
-from .._data.vocabulary import column_names, with_ranks
+from .._data.vocabulary import with_ranks
 from .._planning import parameters
 from .._planning.relevance import Relevance
 from . import data_checks
-from .fit_inputs import Inputs, categories_of
+from .fit_inputs import Inputs
 from .origin import Origin
 from .settings import Settings
-from .table import Split, Table
+from .table import Split
 
 # The sample that the defaults follow.
 _MOST_ROWS, _MOST_VALUES = 2**15, 2**22
@@ -31,46 +28,48 @@ _MOST_ROWS, _MOST_VALUES = 2**15, 2**22
 _HIDDEN_SHARE, _FEWEST_ROWS_TO_HIDE = 0.08, 2000
 
 
-@dataclass(frozen=True, kw_only=True)
 class Dataset:
     """The training and the validation rows, with their classes coded by the schema.
+
+    Making it freezes the schema unless the origin has one, weighs the rows, and reads any `X_val`.
 
     Attributes
     ----------
     validation : its classes go on past the schema's, with the labels that only it has
     scored : the table of validation rows, unless they were held out at random
+    class_rows : (classes,), of the training rows
     text_columns : those that the linear start may read as words
     """
 
-    split: Split
-    strategy: str
-    schema: Schema
-    weighing: Weighing
-    training: Spool
-    validation: Spool | None
-    scored: Table | None
-    text_columns: list[str]
-
-    @property
-    def profile(self) -> Profile:
-        return self.split.table.profile
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.training)
-
-    @property
-    def n_val_rows(self) -> int:
-        return len(self.validation or ())
-
-    @property
-    def class_rows(self) -> np.ndarray:
-        """(classes,), of the training rows."""
-        rows = np.zeros(len(self.schema.classes), np.int64)
-        rows[classes.codes_of(self.split.training.classes, self.schema.classes)] = (
-            self.split.class_rows
+    def __init__(
+        self, session: Session, settings: Settings, inputs: Inputs, split: Split, origin: Origin
+    ) -> None:
+        self.split, self.profile, table = split, split.table.profile, split.table
+        words = [c.name for c in table.columns.values() if isinstance(c, Ignored | Category)]
+        self.text_columns = [name for name in words if self.profile.columns[name].is_text]
+        if settings.text_features is not None:
+            self.text_columns = list(table.spool.roles.text)
+        data_checks.check_training_rows(table, self.text_columns)
+        self.strategy = origin.strategy or parameters.choose_strategy(
+            settings.strategy, len(split.class_rows), settings.given
         )
-        return rows
+        self.schema = origin.schema or _new_schema(session, split, self.strategy == "per_class")
+        if origin.schema:
+            data_checks.warn_if_all_new(table, self.schema)
+        held, labels = split.held_at_random, self.schema.classes
+        self.training, self.scored = replace(split.training, classes=labels), split.held_by_key
+        if inputs.validation:
+            self.scored = inputs.read_validation(session, self.schema)
+            data_checks.warn_if_all_new(self.scored, self.schema)
+            data_checks.warn_if_untransformed(self.profile, self.scored.profile)
+        if self.scored:
+            held = self.scored.spool
+            labels = data_checks.validation_labels(self.scored, labels, inputs.key)
+        self.validation = replace(held, classes=labels) if held else None
+        self.n_rows, self.n_val_rows = len(self.training), len(held or ())
+        self.weighing = weigh(self.profile, self.schema.classes, settings.class_weight)
+        codes = classes.codes_of(split.training.classes, self.schema.classes)
+        self.class_rows = np.bincount(codes, split.class_rows, len(self.schema.classes)).astype(int)
 
     @property
     def is_weighted(self) -> bool:
@@ -80,7 +79,7 @@ class Dataset:
 
     @property
     def is_split_at_random(self) -> bool:
-        is_by_group = self.split.held_by_key is not None and self.split.key.by != BY_TIME
+        is_by_group = self.split.held_by_key is not None and self.split.key.by == BY_GROUP
         return is_by_group or self.split.held_at_random is not None
 
     @property
@@ -103,50 +102,13 @@ class Dataset:
         return [digests_of(session, table.spool, table.profile) for table in tables]
 
 
-def make_dataset(
-    session: Session, settings: Settings, inputs: Inputs, split: Split, origin: Origin
-) -> Dataset:
-    """Freeze the schema unless the origin has one, weigh the rows, and read any `X_val`."""
-    table, n_classes = split.table, len(split.class_rows)
-    words = [c.name for c in table.columns.values() if isinstance(c, Ignored | Category)]
-    texts = [name for name in words if table.profile.columns[name].is_text]
-    if settings.text_features is not None:
-        texts = list(table.spool.roles.text)
-    data_checks.check_training_rows(table, texts)
-    strategy = origin.strategy or parameters.choose_strategy(
-        settings.strategy, n_classes, settings.given
-    )
-    if schema := origin.schema:
-        data_checks.warn_if_all_new(table, schema)
-    else:
-        schema = _new_schema(session, split, strategy == "per_class")
-    validation, scored = split.held_at_random, split.held_by_key
-    if inputs.validation:
-        scored = _read_validation(session, inputs, schema)
-        data_checks.warn_if_all_new(scored, schema)
-        data_checks.warn_if_untransformed(table.profile, scored.profile)
-    if scored:
-        labels = data_checks.validation_labels(scored, schema.classes, inputs.key)
-        warn_of_outliers(scored.profile, labels, data_checks.validation_weights(inputs.key))
-        validation = replace(scored.spool, classes=labels)
-    elif validation:
-        validation = replace(validation, classes=schema.classes)
-    return Dataset(
-        split=split,
-        strategy=strategy,
-        schema=schema,
-        weighing=weigh(table.profile, schema.classes, settings.class_weight),
-        training=replace(split.training, classes=schema.classes),
-        validation=validation,
-        scored=scored,
-        text_columns=texts,
-    )
+make_dataset = Dataset  # OLD
 
 
 def _new_schema(session: Session, split: Split, has_category_splits: bool) -> Schema:
     source, training = split.table.source, split.training
     columns = dict(split.table.columns) or {  # a sparse matrix has no profile
-        name: Number(name, values.NUMBER) for name in column_names(source, ())
+        name: Number(name, values.NUMBER) for name in training.roles.names
     }
     for name, is_remembered in split.ids.items():
         column, columns[name] = columns[name], Ignored(name)
@@ -164,15 +126,6 @@ def _new_schema(session: Session, split: Split, has_category_splits: bool) -> Sc
         is_numbered=source.is_numbered,
         formats=source.formats,
     )
-
-
-def _read_validation(session: Session, inputs: Inputs, schema: Schema) -> Table:
-    assert inputs.validation is not None
-    rows, trained = matched(inputs.validation, schema), inputs.training.roles
-    pairs = zip(trained.features, rows.roles.features, strict=False)
-    text = tuple(name for own, name in pairs if own in trained.text)
-    rows = replace(rows, roles=replace(rows.roles, text=text))
-    return Table.read(session, rows.staged(session), categories_of(schema, rows))
 
 
 def screen(session: Session, data: Dataset) -> Relevance:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 from scipy import sparse
 
 from .._backends.base import Session
@@ -20,32 +19,29 @@ _ODDS_A_ROW = 1e4
 def memories(session: Session, data: Dataset) -> dict[int, sparse.csr_array]:
     """Make, for each `Identifier` by position, the weights of its values x classes."""
     columns = {at: c for at, c in data.schema.categories.items() if isinstance(c, Identifier)}
-    rows = replace(data.split.table.spool, classes=data.schema.classes)
-    found = count_pairs(session, rows, columns)
-    for counts in found.values():
-        counts.data = np.rint(np.log1p(counts.data * _ODDS_A_ROW) / CATEGORY_VALUE)
-    return found
+    found = count_pairs(
+        session, replace(data.split.table.spool, classes=data.schema.classes), columns
+    )
+    return {
+        at: ((rows * _ODDS_A_ROW).log1p() / CATEGORY_VALUE).rint() for at, rows in found.items()
+    }
 
 
 def with_memories(model: Model, by_position: dict[int, sparse.csr_array]) -> Model:
     """Add them to the model's linear terms, unless it has them from an earlier fit."""
     n_classes = len(model.classes)
     nothing = Weights.of(sparse.csr_array((0, n_classes)))
-    linear = first = model.linear or LinearModel((), (), (), nothing, n_classes, budget=0)
+    linear = model.linear or LinearModel((), (), (), nothing, n_classes, budget=0)
     for position, weights in by_position.items():
-        term = CategoryTerm(model.schema.categories[position], list(range(weights.shape[0])))
-        if not any(
-            isinstance(each, CategoryTerm) and each.column is term.column for each in first.terms
-        ):
+        column = model.schema.categories[position]
+        if not any(isinstance(own, CategoryTerm) and own.column is column for own in linear.terms):
+            stacked = sparse.vstack([linear.weights.matrix(n_classes), weights], "csr")
             linear = replace(
                 linear,
-                terms=(*linear.terms, term),
+                terms=(*linear.terms, CategoryTerm(column, list(range(weights.shape[0])))),
                 positions=(*linear.positions, position),
                 gains=(*linear.gains, 0.0),
-                weights=Weights.of(
-                    sparse.vstack([linear.weights.matrix(n_classes), weights], "csr")
-                ),
+                weights=Weights.of(stacked),
             )
-    return (
-        model if linear is first else Model.new(model.booster, model.schema, model.record, linear)
-    )
+            model = replace(model, linear=linear)
+    return model

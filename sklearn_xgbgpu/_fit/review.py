@@ -72,10 +72,7 @@ def calibration_sample(session: Session, data: Dataset) -> list[Block]:
         weights = block.weights
         if ceilings is not None:  # as in the scores, one outlier must not decide
             weights = np.minimum(weights, ceilings[block.codes])
-        roles = replace(block.roles, weight=None)
-        return [
-            replace(block, stored=block.batch(roles.columns), roles=roles, at=None, factors=weights)
-        ]
+        return [replace(block, new_weights=weights).copied()]
 
     a_row = data.schema.n_features * data.density + sum(
         c.width for c in data.profile.columns.values()

@@ -1,9 +1,9 @@
 """The estimator's arguments, checked before any data is touched."""
 
+import copy
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -114,38 +114,21 @@ def threads_for(n_jobs: int | None) -> int | None:
     return None if n_jobs == -1 else max(1, host.usable_threads() + 1 + n_jobs)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The `arguments`, parsed. `given` has the boosting parameters that the user set."""
+    """The estimator's `arguments`, checked and parsed.
 
-    arguments: Mapping[str, Any]
-    n_estimators: int | None
-    given: dict[str, Any]
-    strategy: str
-    class_weight: Any
-    prior_correction: float | str
-    calibration: str | None
-    # None, "auto" or a policy.
-    stopping: Any
-    validation_fraction: float
-    # The argument that names a column to hold rows out by, and that column.
-    split_by: tuple[str, str | int] | None
-    refit: bool
-    categorical_features: tuple[str | int, ...]
-    # None for "auto".
-    text_features: tuple[str | int, ...] | None
-    backend: str | Backend
-    request: Request
-    memory_limit: float | None
-    checkpoint_dir: str | None
-    seed: int
-    verbose: bool
+    Attributes
+    ----------
+    given : the boosting parameters that the user set
+    stopping : None, "auto" or a policy
+    split_by : the argument that names a column to hold rows out by, and that column
+    text_features : None for "auto"
+    """
 
-    @classmethod
-    def checked(cls, arguments: Mapping[str, Any]) -> "Settings":
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
         _check(arguments, _RULES)
         named = {name: arguments[name] for name in parameters.NAMED}
-        given = parameters.gather(named, arguments["xgb_params"] or {})
+        self.given = given = parameters.gather(named, arguments["xgb_params"] or {})
         _check(given, _XGBOOST_RULES)
         if given.get("max_depth") == 0 and not given.get("max_leaves"):
             raise ArgumentError(
@@ -162,27 +145,33 @@ class Settings:
         state, limit = arguments["random_state"], arguments["memory_limit"]
         categorical, folder = arguments["categorical_features"], arguments["checkpoint_dir"]
         threads, text = threads_for(arguments["n_jobs"]), arguments["text_features"]
-        return cls(
-            arguments=arguments,
-            n_estimators=arguments["n_estimators"],
-            given=given,
-            strategy=arguments["strategy"],
-            class_weight=arguments["class_weight"],
-            prior_correction=arguments["prior_correction"],
-            calibration=arguments["calibration"],
-            stopping=_stopping(arguments["early_stopping"], arguments["early_stopping_rounds"]),
-            validation_fraction=arguments["validation_fraction"],
-            split_by=splits[0] if splits else None,
-            refit=bool(arguments["refit"]),
-            categorical_features=() if isinstance(categorical, str) else tuple(categorical),
-            text_features=None if isinstance(text, str) else tuple(text),
-            backend=arguments["backend"],
-            request=Request(arguments["device"], arguments["n_workers"], threads),
-            memory_limit=None if limit is None else parse_size(limit, "memory_limit"),
-            checkpoint_dir=None if folder is None else os.fspath(folder),
-            seed=int(state.randint(2**31) if hasattr(state, "randint") else (state or 0) % 2**31),
-            verbose=bool(arguments["verbose"]),
-        )
+        self.arguments = arguments
+        self.n_estimators: int | None = arguments["n_estimators"]
+        self.strategy: str = arguments["strategy"]
+        self.class_weight = arguments["class_weight"]
+        self.prior_correction: float | str = arguments["prior_correction"]
+        self.calibration: str | None = arguments["calibration"]
+        self.stopping = _stopping(arguments["early_stopping"], arguments["early_stopping_rounds"])
+        self.validation_fraction: float = arguments["validation_fraction"]
+        self.split_by = splits[0] if splits else None
+        self.categorical_features = () if isinstance(categorical, str) else tuple(categorical)
+        self.text_features = None if isinstance(text, str) else tuple(text)
+        self.request = Request(arguments["device"], arguments["n_workers"], threads)
+        self.memory_limit = None if limit is None else parse_size(limit, "memory_limit")
+        self.checkpoint_dir: str | None = None if folder is None else os.fspath(folder)
+        self.seed = int(state.randint(2**31) if hasattr(state, "randint") else (state or 0) % 2**31)
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> "Settings":  # OLD
+        return cls(arguments)
+
+    def for_refit(self, n_rounds: int, strategy: str, prior_correction: float) -> "Settings":
+        """Settle what a first fit has chosen, and hold no rows out."""
+        other = copy.copy(self)
+        other.n_estimators, other.strategy = n_rounds, strategy
+        other.prior_correction, other.validation_fraction = prior_correction, 0.0
+        other.calibration = other.stopping = None
+        return other
 
     def holds_out(self, n_rows: int) -> bool:
         """Decide whether to hold rows out when there is no validation data."""

@@ -9,7 +9,7 @@ from typing import Any
 from sklearn_xgbgpu_connectors.errors import WorkerLostError, warn
 from sklearn_xgbgpu_connectors.views.view import View
 
-from .._backends.base import Backend, Session
+from .._backends.base import Session
 from .._backends.connection import Connection, connected
 from .._boosting.loop import TrainingState, TrainTask, best_round
 from .._data.inputs import Input
@@ -22,70 +22,58 @@ from . import warm_start
 from .callbacks import Callbacks
 from .chance import warn_if_no_better_than_guessing
 from .checkpoints import Checkpoints
-from .dataset import make_dataset, screen
-from .fit_inputs import Inputs
-from .identifiers import memories, with_memories
-from .linear_start import linear_start
+from .dataset import Dataset
+from .fit_inputs import Given, Inputs
+from .identifiers import with_memories
 from .origin import Origin
-from .plan import explaining_oom, linear_budget, make_plan
-from .preparation import Prepared, shared_in_sweep, starting_point
-from .ranks import load_ranks
+from .plan import explaining_oom, make_plan
+from .preparation import Prepared, shared_in_sweep
+from .ranks import Ranks
 from .result import assemble, with_scores
-from .review import calibrated, calibration_sample, drift_baseline
+from .review import calibrated, calibration_sample
 from .settings import Settings
-from .table import Table, split_table
-from .train_task import train_ranks, train_task
+from .table import Split, Table
 
 
 def fit(
     settings: Settings,
-    training: tuple[Any, Any, Any],
-    validation: tuple[Any, Any, Any],
+    training: Given,
+    validation: Given | None,
     earlier: Model | None,
     callbacks: Callbacks,
     fitted: Callable[[Model], dict[str, Any]],
 ) -> Model:
     """Train a model, and with `refit` a second one on the same spool.
 
-    `training` and `validation` are the user's X, y and weights. `earlier` is a warm start's model,
-    and `fitted` gives a model's fitted attributes, for the callbacks.
+    `earlier` is a warm start's model. `fitted` gives a model's attributes, for the callbacks.
     """
     xgboost_version.warn_if_untested()
-    checkpoints, reporter = Checkpoints(settings), Reporter(settings.verbose)
-    inputs = Inputs.open(settings, training, validation)
+    checkpoints, reporter = Checkpoints(settings), Reporter(bool(settings.arguments["verbose"]))
+    inputs = Inputs(settings, training, validation)
     given = list(filter(None, [inputs.training, inputs.validation]))
     # Labels that are held apart can be joined only after the rows have been counted.
-    reads_twice = any(each.loose for each in given)
-    request = replace(
-        settings.request, sources=[each.source for each in given], reads_twice=reads_twice
-    )
-    fits = [
-        _Fit(
-            settings,
-            earlier,
-            warm_start.identity_of(earlier),
-            checkpoints,
-            reporter,
-            callbacks,
-            fitted,
-        )
-    ]
+    sources, reads_twice = [each.source for each in given], any(each.loose for each in given)
+    request = replace(settings.request, sources=sources, reads_twice=reads_twice)
+    identity = warm_start.identity_of(earlier)
+    first = latest = _Fit(settings, earlier, identity, checkpoints, reporter, callbacks, fitted)
 
     def run(connection: Connection, session: Session) -> Model | None:
         """Go on with the fits. None asks for a new session."""
-        read = checkpoints.reading(warm_start.reading(fits[0].earlier, inputs, checkpoints.origin))
+        nonlocal latest
+        read = checkpoints.reading(warm_start.reading(first.earlier, inputs, checkpoints.origin))
         reading = _Reading(session, connection, read, inputs, checkpoints.groups_rows)
-        if fits[0].model is None:
-            fits[0].run(reading)
-            if fits[0].has_busy_ranks and fits[0].needs_refit:
+        model = first.model or first.run(reading)
+        report = model.record.class_report
+        if not (settings.arguments["refit"] and any(row["validation_rows"] for row in report)):
+            return model
+        if latest is first:
+            latest = first.refit(model)
+            if first.has_busy_ranks:
                 return None
-        if not fits[0].needs_refit:
-            return fits[0].model
-        fits[1:] = fits[1:] or [fits[0].refit()]
-        return with_scores(fits[1].run(reading), fits[0].model)
+        return with_scores(latest.run(reading), model)
 
     n_restarts = 0
-    with reporter, connected(settings.backend, request) as connection:
+    with reporter, connected(settings.arguments["backend"], request) as connection:
         while True:
             try:
                 if model := connection.run(partial(run, connection), request):
@@ -96,7 +84,7 @@ def fit(
                         f"{error} The fit gave up after {n_restarts} restart(s). The usual "
                         "cause is a worker that ran out of memory: see its log."
                     ) from error
-                n_rounds = len((fits[-1].checkpoints.origin or Origin()).state.history)
+                n_rounds = len((latest.checkpoints.origin or Origin()).state.history)
                 warn(f"{error} Restarting from round {n_rounds}.")
                 request, n_restarts = replace(request, accepts_fewer=True), n_restarts + 1
 
@@ -112,8 +100,8 @@ class _Reading:
     merges_copies: bool
 
     @property
-    def backend(self) -> Backend:
-        return self.connection.backend
+    def is_local(self) -> bool:
+        return self.connection.backend.name == "local"
 
     def start_afresh(self) -> None:
         self.inputs = self.fresh_inputs
@@ -125,8 +113,7 @@ class _Reading:
 
     @cached_property
     def table(self) -> Table:
-        table = self.inputs.read(self.session, self.staged, self.backend.name == "local")
-        return table.without_copies(self.session) if self.merges_copies else table
+        return self.inputs.read(self.session, self.staged, self.merges_copies, self.is_local)
 
 
 class _StoppedError(Exception):
@@ -145,29 +132,16 @@ class _Fit:
     callbacks: Callbacks | None
     fitted: Callable[[Model], dict[str, Any]]
     began: float = field(default_factory=time.perf_counter)
-    model: Any = None
+    model: Model | None = None
     # After a callback's stop, a cluster's ranks train on until their session is closed.
     has_busy_ranks: bool = False
     # Only the earlier model knows of rows that this fit lacks, so a refit goes on from it too.
     keeps_earlier: bool = False
 
-    @property
-    def needs_refit(self) -> bool:
-        report = self.model.record.class_report
-        return self.settings.refit and any(row["validation_rows"] for row in report)
-
-    def refit(self) -> "_Fit":
+    def refit(self, model: Model) -> "_Fit":
         """Make the fit on all rows, with what this one chose on those that it held out."""
-        record, n_rounds = self.model.record, self.model.booster.num_boosted_rounds()
-        settings = replace(
-            self.settings,
-            n_estimators=n_rounds,
-            strategy=record.strategy,
-            prior_correction=record.prior_correction,
-            calibration=None,
-            stopping=None,
-            validation_fraction=0.0,
-        )
+        record, n_rounds = model.record, len(model.trees)
+        settings = self.settings.for_refit(n_rounds, record.strategy, record.prior_correction)
         # A first fit that resumes with more rounds may choose others, so they are in the name.
         checkpoints = Checkpoints(settings, f"refit-{n_rounds}")
         checkpoints.groups_rows = self.checkpoints.groups_rows
@@ -179,19 +153,15 @@ class _Fit:
     def run(self, reading: _Reading) -> Model:
         source, prepare = reading.staged.source, partial(self._prepare, reading)
         is_plain = not (self.earlier or self.settings.checkpoint_dir or reading.inputs.validation)
-        if isinstance(source, View) and is_plain and reading.backend.name == "local":
-            self.model = self._train(
-                reading, shared_in_sweep(source, reading.staged.roles, self.settings, prepare)
-            )
-        else:
-            self.model = self._train(reading, prepare())
-        model: Model = self.model
-        return model
+        if isinstance(source, View) and is_plain and reading.is_local:
+            prepare = partial(shared_in_sweep, source, reading.staged.roles, self.settings, prepare)
+        self.model = self._train(reading, prepare())
+        return self.model
 
     def _prepare(self, reading: _Reading) -> Prepared:
         settings, checkpoints, session = self.settings, self.checkpoints, reading.session
         # 1. The workers read, check and count their rows. Some are held out.
-        split = split_table(
+        split = Split(
             session,
             settings,
             reading.table,
@@ -209,37 +179,19 @@ class _Fit:
             if not warm_start.reads_alike(reading.inputs, reading.fresh_inputs, earlier):
                 reading.start_afresh()
                 return self._prepare(reading)
-        data = make_dataset(session, settings, reading.inputs, split, origin)
-        if settings.checkpoint_dir or reading.backend.max_restarts:
+        data = Dataset(session, settings, reading.inputs, split, origin)
+        if settings.checkpoint_dir or reading.connection.backend.max_restarts:
             identity = checkpointing.identity_of(session, settings, data)
             policy = settings.policy(data.n_val_rows > 0, len(data.schema.classes))
             identity |= self.identity_of_earlier
             checkpoints.check_identity(identity, settings.n_rounds(policy))
-        # 3. A sample shows which features matter, for the defaults to follow.
-        relevance = None if origin.params else screen(session, data)
-
-        # 4. A linear model of text, vectors and categories is fitted, for the trees to go on from.
-        def budget() -> int:
-            start = starting_point(settings, session.device, data, origin, relevance, None)
-            return linear_budget(session.workers, data, start, settings.memory_limit)
-
-        linear = linear_start(session, settings, data, origin, budget)
-        usual = drift_baseline(session, data, linear.model if linear else None, origin)
-        return Prepared(
-            data=data,
-            origin=origin,
-            relevance=relevance,
-            linear=linear,
-            usual=usual,
-            memories=memories(session, data),
-        )
+        return Prepared(session, settings, data, origin)
 
     def _train(self, reading: _Reading, prepared: Prepared) -> Model:
-        settings, session, backend = self.settings, reading.session, reading.backend
+        settings, session, backend = self.settings, reading.session, reading.connection.backend
         data, origin, linear = prepared.data, prepared.origin, prepared.linear
         # 5. The plan decides where the large buffers live, or refuses.
-        model = prepared.linear_model
-        start = starting_point(settings, session.device, data, origin, prepared.relevance, model)
+        start = prepared.start(settings, session.device)
         warm_start.check_rounds(origin, start.n_rounds)
         plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
         if size := plan.layout.working_rows:  # kept, so that it resumes alike whatever is free then
@@ -250,7 +202,7 @@ class _Fit:
             f"the {backend.name} backend ({reading.connection.reason}): {data.n_rows:,} rows, "
             f"{len(start.schema.classes):,} classes, from round {len(start.state.history)}."
             + (f" The working set has {size:,} rows." if (size := plan.memory.working_rows) else "")
-            + (f" The linear start reads {model.summary}." if model else "")
+            + (f" The linear start reads {start.linear.summary}." if start.linear else "")
             + (f" The values of {list(data.split.ids)} are IDs." if data.split.ids else ""),
             start.n_rounds,
             Tracked.of(start.policy).name,
@@ -261,18 +213,11 @@ class _Fit:
 
         with explaining_oom(plan.memory):
             # 6. Each rank encodes its rows. Only when all have, do any join up.
-            ranks = load_ranks(session, backend, data, plan, linear, settings.seed)
+            ranks = Ranks(session, settings, prepared, plan)
             # 7. Each rank runs the loop. Rank 0 reports scores and checkpoints as it goes.
-            task = train_task(
-                settings,
-                data,
-                start,
-                plan,
-                ranks,
-                sends_checkpoints=bool(settings.checkpoint_dir or backend.max_restarts),
-                need_models=bool(self.callbacks and self.callbacks.need_models),
-                seconds_so_far=time.perf_counter() - self.began + self.checkpoints.earlier_seconds,
-            )
+            seconds = time.perf_counter() - self.began + self.checkpoints.earlier_seconds
+            need_models = bool(self.callbacks and self.callbacks.need_models)
+            task = ranks.task(backend, start, need_models, seconds)
             to_model = partial(
                 assemble,
                 settings=settings,
@@ -283,15 +228,11 @@ class _Fit:
                 task=task,
             )
             try:
-                state = train_ranks(
-                    session, ranks, task, settings, partial(self._hear, task, to_model)
-                )
+                state = ranks.train(task, partial(self._hear, task, to_model))
             except _StoppedError:
+                self.has_busy_ranks = not reading.is_local
                 state = (self.checkpoints.origin or origin).state
-                state, self.has_busy_ranks = (
-                    state.up_to(best_round(task, state)),
-                    backend.name != "local",
-                )
+                state = state.up_to(best_round(task, state))
             # 8. The best round's trees, the schema and the record of the fit become the model.
             result = to_model(state)
         if start.n_rounds > plan.most_rounds <= len(state.history):
@@ -312,14 +253,10 @@ class _Fit:
             self.reporter.note(message)
         elif isinstance(message, TrainingState):
             self.checkpoints.save(message)
-            if (
-                self.callbacks
-                and task.sends_every_model
-                and self.callbacks.after_round(
-                    lambda: self.fitted(to_model(message.up_to(len(message.history) - 1)))
-                )
-            ):
-                raise _StoppedError
+            if self.callbacks and task.sends_every_model:
+                latest = partial(message.up_to, len(message.history) - 1)
+                if self.callbacks.after_round(lambda: self.fitted(to_model(latest()))):
+                    raise _StoppedError
         else:
             self.reporter.update(message)
             if task.policy and (score := message.get(Tracked.of(task.policy).name)) is not None:

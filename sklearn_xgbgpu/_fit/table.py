@@ -6,9 +6,10 @@ from functools import cached_property, partial
 from operator import add
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.errors import DataError, warn
+from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.source import Source
 
 from .._backends.base import Session
@@ -49,12 +50,13 @@ class Table:
         """Spool and profile the input. `also` names columns to keep that have no role."""
         source, roles = staged.source, staged.roles
         exact = {*categorical, *also, str(roles.label)}
+        columns = list(dict.fromkeys([*roles.columns, *also]))
+        hashed = [name for name in columns if name != roles.weight]
 
         def inspect(block: Block) -> tuple[pa.RecordBatch, Profile]:
-            profile = Profile.of(block, categorical)
-            return block.stored.append_column(HASH, pa.array(row_hashes(block, exact))), profile
+            profile, hashes = Profile.of(block, categorical), row_hashes(block, hashed, exact)
+            return block.stored.append_column(HASH, pa.array(hashes)), profile
 
-        columns = list(dict.fromkeys([*roles.columns, *also]))
         spool, profile = read_once(
             session, staged, columns, inspect, Profile.merged, outlasts_session
         )
@@ -74,15 +76,9 @@ class Table:
         for column, fresh in zip(schema.columns, self.columns.values(), strict=False):
             own = self.profile.columns[fresh.name]
             # Older formats took any text for categories.
-            fresh_types = [
-                (fresh.family, isinstance(fresh, Category)),
-                (own.family, bool(own.categories)),
-            ]
-            if (
-                column.family
-                and own.family
-                and (column.family, isinstance(column, Category)) not in fresh_types
-            ):
+            types = (fresh.family, isinstance(fresh, Category)), (own.family, bool(len(own.counts)))
+            is_same = (column.family, isinstance(column, Category)) in types
+            if column.family and own.family and not is_same:
                 found.append(column)
         return found
 
@@ -96,14 +92,15 @@ class Table:
         classes = distinct_labels(profile.blocks, spool.roles)
         return replace(self, spool=replace(spool, classes=classes), profile=profile)
 
-    def without_copies(self, session: Session) -> "Table":
-        merged = merge_copies(session, self.spool, self.profile)
+    def without_copies(self, session: Session, key: Key | None = None) -> "Table":
+        merged = merge_copies(session, self.spool, self.profile, key.name if key else None)
         return self if merged is self.spool else self.of_rows(session, merged)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Split:
-    """The rows to train on, and any that are held out of them.
+    """The rows to train on, and about `fraction` that are held out: by a named key, or by class.
+
+    `groups_rows` and `was_held_out` come from the `Checkpoints`, whose split a fit must keep.
 
     Attributes
     ----------
@@ -115,75 +112,46 @@ class Split:
     fingerprint : equal for equal training rows, in any order
     """
 
-    table: Table
-    training: Spool
-    held_at_random: Spool | None
-    held_by_key: Table | None
-    class_rows: np.ndarray
-    key: Key
-    ids: dict[str, bool]
-    fingerprint: str
+    def __init__(
+        self,
+        session: Session,
+        settings: Settings,
+        table: Table,
+        *,
+        fraction: float,
+        named_key: Key | None = None,
+        groups_rows: bool = True,
+        was_held_out: Callable[[int], bool] = lambda _: False,
+    ) -> None:
+        self.held_by_key: Table | None = None
+        if named_key and fraction:
+            training, held = split_by_key(session, table.spool, named_key, fraction)
+            table, self.held_by_key = table.of_rows(session, training), table.of_rows(session, held)
+        self.table, training, profile = table, table.spool, table.profile
+        check_training_classes(training.classes, len(training), training.roles)
+        self.key = named_key or Key.found_in(profile)
+        may_remember = settings.text_features != ()  # or the user wants a plain booster
+        columns = table.columns.values() if groups_rows else ()
+        self.ids = find_ids(session, training, profile, columns, self.key, may_remember)
+        if (id_name := next(iter(self.ids), None)) and self.key.name is None:
+            self.key = Key(BY_GROUP, id_name, settings.seed)
+        class_rows, at_random = ClassTotals.of(profile.blocks, training.classes).rows, None
+        holdout = fraction and not named_key and _holdout(settings, class_rows, was_held_out)
+        if holdout and id_name:
+            training, at_random = holdout.split_by_id(session, training, id_name)
+        elif holdout:
+            training, at_random = holdout.split(session, training, profile)
+        self.training, self.held_at_random = training, at_random or None
+        *rows, fingerprint = training.reduce(session, _rows_and_fingerprint, add)
+        self.class_rows, self.fingerprint = np.array(rows, np.int64), f"{fingerprint:016x}"
 
 
-def split_table(
-    session: Session,
-    settings: Settings,
-    table: Table,
-    *,
-    fraction: float,
-    named_key: Key | None = None,
-    groups_rows: bool = True,
-    was_held_out: Callable[[int], bool] = lambda _: False,
-) -> Split:
-    """Hold out about `fraction` of the rows: by the key that the user named, or of each class.
+split_table = Split  # OLD
 
-    `groups_rows` and `was_held_out` come from the `Checkpoints`, whose split a fit must keep.
-    """
-    by_key = at_random = None
-    if named_key and fraction:
-        training, held = split_by_key(session, table.spool, named_key, fraction)
-        table, by_key = table.of_rows(session, training), table.of_rows(session, held)
-    training, profile = table.spool, table.profile
-    check_training_classes(training.classes, len(training), training.roles)
-    key = named_key or Key.found_in(profile)
-    may_remember = settings.text_features != ()  # or the user wants a plain booster
-    ids = (
-        find_ids(session, training, profile, table.columns.values(), key, may_remember)
-        if groups_rows
-        else {}
-    )
-    id_name = next(iter(ids), None)
-    if not key.is_named and (dropped := [name for name in ids if not ids[name]]):
-        warn(
-            f"Column {dropped[0]!r} repeats its values only in "
-            + (f"rows that are near by {key.name!r}" if key.name else "neighbouring rows")
-            + ", as an invoice number does, so the model will not learn them. If later rows will "
-            "have the same values, name it in `categorical_features`."
-        )
-    if id_name and key.name is None:
-        key = Key(BY_GROUP, id_name, settings.seed)
-    class_rows = ClassTotals.of(profile.blocks, training.classes).rows
-    holdout = fraction and not named_key and _holdout(settings, class_rows, was_held_out)
-    if holdout and id_name:
-        training, at_random = holdout.split_by_id(session, training, id_name)
-    elif holdout:
-        training, at_random = holdout.split(session, training, profile)
 
-    def totals(block: Block) -> np.ndarray:
-        rows = np.bincount(block.codes, minlength=len(class_rows)).astype(np.uint64)
-        return np.append(rows, block.hashes.sum())
-
-    *rows, fingerprint = training.reduce(session, totals, add)
-    return Split(
-        table=table,
-        training=training,
-        held_at_random=at_random or None,
-        held_by_key=by_key,
-        class_rows=np.array(rows, np.int64),
-        key=key,
-        ids=ids,
-        fingerprint=f"{fingerprint:016x}",
-    )
+def _rows_and_fingerprint(block: Block) -> np.ndarray:
+    rows = np.bincount(block.codes, minlength=len(block.classes)).astype(np.uint64)
+    return np.append(rows, pd.util.hash_array(block.hashes + block.weights.view(np.uint32)).sum())
 
 
 def _holdout(

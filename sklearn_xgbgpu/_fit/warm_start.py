@@ -6,8 +6,6 @@ So rows that include the earlier ones and bring anything new are trained on afre
 All that is particular to a warm start is here. Other files see only its `Origin`.
 """
 
-import zlib
-
 import numpy as np
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, warn
@@ -18,7 +16,6 @@ from .._data.kinds.categories import Category
 from .._model.model import Model
 from .._model.saved_arguments import plain
 from .._planning import parameters
-from .._trees import document
 from .fit_inputs import Inputs
 from .origin import Origin
 from .settings import Settings
@@ -60,19 +57,14 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
     now = np.where(places < 0, 0, split.class_rows[places])
     absent = earlier.classes[(now == 0) & (before > 0)].tolist()
     lost = f"It has no rows of {len(absent)} earlier class(es), such as {absent[:3]}"
-    if (changed or not is_same) and np.minimum(
-        before, now
-    ).sum() >= _MOST_EARLIER_ROWS * before.sum():
-        cause = (
-            f"`{changed[0]}` has changed"
-            if changed
-            else "its model was not trained on just these rows"
-        )
+    includes_earlier = np.minimum(before, now).sum() >= _MOST_EARLIER_ROWS * before.sum()
+    if (changed or not is_same) and includes_earlier:
+        other_rows = "its model was not trained on just these rows"
+        cause = f"`{changed[0]}` has changed" if changed else other_rows
         warn(
-            f"`warm_start` trains afresh on these rows, since {cause}. More trees would "
-            "learn less, and `n_estimators` counts from 0."
-            + f" {lost}, and drops them."
-            * bool(absent)
+            f"`warm_start` trains afresh on these rows, since {cause}. More trees would learn "
+            "less, and `n_estimators` counts from 0."
+            + (f" {lost}, and drops them." if absent else "")
         )
         return Origin()
     if changed:
@@ -100,13 +92,13 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
         raise ArgumentError(
             f"`warm_start` must go on with `strategy={record.strategy!r}`. Fit afresh."
         )
-    model, n_kept = earlier.for_training(), earlier.booster.num_boosted_rounds()
+    model, n_kept = earlier.calibrated(None), len(earlier.trees)
     return Origin(
         strategy=record.strategy,
         schema=model.schema,
         linear=model.linear,
         intercept=record.intercept,
-        state=TrainingState(model.booster, record.history[:n_kept], {}, n_kept - 1),
+        state=TrainingState(model.trees, record.history[:n_kept], {}, n_kept - 1),  # type: ignore[arg-type]  # OLD
         has_seen_rows=is_same,
         usual=record.usual,
     )
@@ -114,13 +106,8 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
 
 def identity_of(earlier: Model | None) -> dict[str, int]:
     """Tell the models that fits go on from apart, for their checkpoints."""
-    if earlier is None:
-        return {"warm_start": 0, "the earlier model": 0}
-    last = document.tree_documents(
-        earlier.booster[earlier.booster.num_boosted_rounds() - 1].save_raw()
-    )[-1]
-    checksum = zlib.crc32(np.asarray(last.get("leaf_weights", last["split_conditions"])).tobytes())
-    return {"warm_start": earlier.booster.num_boosted_rounds(), "the earlier model": checksum}
+    n_rounds, checksum = (len(earlier.trees), earlier.trees.checksum) if earlier else (0, 0)
+    return {"warm_start": n_rounds, "the earlier model": checksum}
 
 
 def check_rounds(origin: Origin, n_rounds: int) -> None:

@@ -115,14 +115,14 @@ class Watch:
             counts.missing = int(np.count_nonzero(np.isnan(numbers)))
             counts.out_of_range = int(np.count_nonzero((numbers < low) | (numbers > high)))
             return counts
-        present = np.flatnonzero(_is_present(array))
+        present = np.flatnonzero(values.by_value(array, _is_present, null=False))
         counts.missing = len(array) - len(present)
         if not len(present) or not (term or at in self.schema.categories):
             return counts
         few = present
         if self.most_lookups and len(present) > self.most_lookups:
             few = np.random.default_rng(0).choice(present, self.most_lookups, replace=False)
-        cells = array.take(few)
+        cells = array if len(few) == len(array) else array.take(few)
         is_new = term.is_unseen(cells, where) if term else ~(column.encode(cells, where) >= 0)
         counts.looked_up, counts.unseen = len(few), float(is_new.mean() * len(present))
         if is_new.any():

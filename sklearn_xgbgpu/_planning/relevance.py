@@ -6,11 +6,12 @@ what chance gives.
 
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import special, stats
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from .._utils.threads import ordered_map
 
@@ -29,6 +30,8 @@ _FEWEST_HITS, _LEAST_LIFT = 5, 20
 _LEAST_WORTH, _NEARLY_EXACT = 0.3, 0.88
 # Of a class's own values. An interval may run between any two.
 _QUANTILES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
+_LOW, _HIGH = np.triu_indices(len(_QUANTILES))
+_libraries = cache(ThreadpoolController)
 
 
 class Marker(TypedDict):
@@ -76,10 +79,11 @@ class Relevance:
         information = np.array([test.information for test in tests.values()])
         adjusted = stats.false_discovery_control([test.p_value for test in tests.values()])
         is_doubtful = (adjusted > _FALSE_DISCOVERY_RATE) | (information == 0)
-        signs = _SIGNS[np.column_stack([test.quarters for test in tests.values()])]
-        in_pairs = _together(signs.reshape(len(labels), -1), is_doubtful.repeat(3), labels, 2)
-        in_triples = _together(signs[:, :, 0], is_doubtful, labels, 3)
-        information[is_doubtful] = np.maximum(in_pairs.reshape(-1, 3).max(axis=1), in_triples)
+        if is_doubtful.any():
+            signs = _SIGNS.take(np.column_stack(list(map(_quarters, tests.values()))), axis=0)
+            in_pairs = _together(signs.reshape(len(labels), -1), is_doubtful.repeat(3), labels, 2)
+            in_triples = _together(signs[:, :, 0], is_doubtful, labels, 3)
+            information[is_doubtful] = np.maximum(in_pairs.reshape(-1, 3).max(axis=1), in_triples)
         if not information.any():  # nothing speaks for one feature over another
             information += 1
         shares = information / information.sum()
@@ -103,14 +107,15 @@ class _Test(NamedTuple):
     Attributes
     ----------
     checksum : of its rows' ranks
-    quarters : (rows,), from 0 to 3, with ties dealt out at random
+    order, edges : the rows by value, and where in that order each value begins and the last ends
     marks : the interval of each class that it marks
     """
 
     checksum: int
     p_value: float
     information: float
-    quarters: np.ndarray
+    order: np.ndarray
+    edges: np.ndarray
     marks: dict[int, _Mark]
 
 
@@ -120,54 +125,78 @@ def _alone(values: np.ndarray, labels: np.ndarray) -> _Test | None:
     Pearson's, on a few bins, finds a trend. A count of neighbours that share their class finds what
     is finer than a bin, such as thousands of categories.
     """
-    filled = np.fmax(values, -1e38)  # the trees take a missing value for the lowest
-    distinct, ranks, counts = np.unique(filled, return_inverse=True, return_counts=True)
-    if len(distinct) < 2:
+    # The trees see float32, and take a missing value for the lowest. Adding turns -0 into 0.
+    filled, n_rows = np.fmax(values, -1e38, dtype=np.float32) + 0, len(labels)
+    # Sorting the floats' bits with the rows' numbers below them is a stable argsort, but faster.
+    bits = filled.view(np.int32).astype(np.int64)
+    order = np.sort((bits ^ (bits >> 31) & (2**31 - 1)) << 32 | np.arange(n_rows)) & (2**31 - 1)
+    filled, labels = filled[order], labels[order]
+    is_new = np.concatenate([[True], filled[1:] != filled[:-1], [True]])
+    if len(edges := np.flatnonzero(is_new)) < 3:
         return None
-    n_rows, class_rows, checksum = len(labels), np.bincount(labels), zlib.crc32(ranks.data)
-    middles = (np.cumsum(counts) - counts / 2) / n_rows
-    bins = np.where(np.isnan(values), _N_BINS, middles[ranks] * _N_BINS).astype(np.int64)
+    # All rows of a value are in the bin of their middle one, and missing values in their own.
+    bins = ((edges[:-1] + edges[1:]) * (_N_BINS / 2 / n_rows)).astype(int).repeat(np.diff(edges))
+    bins[: np.count_nonzero(np.isnan(values))] = _N_BINS
+    class_rows = np.bincount(labels)
     cells = np.bincount(bins * len(class_rows) + labels, minlength=(_N_BINS + 1) * len(class_rows))
     table = cells.reshape(_N_BINS + 1, -1)
 
-    ordered = labels[np.argsort(ranks.astype(np.min_scalar_type(n_rows)), kind="stable")]
-    n_alike, by_chance = (np.diff(ordered) == 0).sum(), class_rows @ (class_rows - 1) / n_rows
-    of_neighbours = stats.poisson.sf(n_alike - 1, by_chance), n_alike / (by_chance or 1) - 1
+    n_alike = np.count_nonzero(labels[1:] == labels[:-1])
+    by_chance = class_rows @ (class_rows - 1) / n_rows
+    chance_of_as_many = special.pdtrc(n_alike - 1, by_chance) if n_alike else 1
+    of_neighbours = chance_of_as_many, float(n_alike / (by_chance or 1) - 1)
     p_value, information = min(_pearson(table), of_neighbours, key=lambda t: (t[0], -t[1]))
 
-    among_ties = np.random.default_rng(checksum).uniform(-0.5, 0.5, n_rows) * counts[ranks] / n_rows
-    quarters = (4 * (middles[ranks] + among_ties)).astype(np.int8).clip(0, 3)
-    marks = _marks(distinct, ranks, labels)
+    marks = _marks(filled, edges, labels, class_rows)
     if marks and _pearson(np.delete(table, list(marks), axis=1))[0] < 0.001:
         marks = {label: mark for label, mark in marks.items() if mark.worth >= _NEARLY_EXACT}
-    return _Test(checksum, min(1, 2 * p_value), max(information, 0), quarters, marks)
+    checksum = zlib.crc32(order.astype(np.int32).data, zlib.crc32(is_new.data))
+    return _Test(checksum, min(1, 2 * p_value), max(information, 0), order, edges, marks)
+
+
+def _quarters(test: _Test) -> np.ndarray:
+    """Give each row its feature's quarter, from 0 to 3, with ties dealt out at random."""
+    n_rows, sizes = len(test.order), np.diff(test.edges)
+    among_ties = np.random.default_rng(test.checksum).random(n_rows) * sizes.repeat(sizes)
+    quarters = np.empty(n_rows, np.int8)
+    quarters[test.order] = (test.edges[:-1].repeat(sizes) + among_ties) * (4 / n_rows)
+    return quarters.clip(0, 3)
 
 
 def _pearson(table: np.ndarray) -> tuple[float, float]:
     """Return the p-value and the information of counts by bin and class."""
-    table, n_rows = table[table.any(axis=1)], max(table.sum(), 1)
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0) / n_rows)
-    chi_square = ((table - expected) ** 2 / expected).sum()
-    freedom = (len(table) - 1) * (table.shape[1] - 1)
+    table = table[table.any(axis=1)].astype(np.float64)
+    of_bins, freedom = table.sum(axis=1), (len(table) - 1) * (table.shape[1] - 1)
+    phi_square = ((table**2 / table.sum(axis=0)).sum(axis=1) / of_bins).sum() - 1
+    chi_square, n_rows = max(phi_square, 0) * of_bins.sum(), max(of_bins.sum(), 1)
     return special.chdtrc(max(freedom, 1), chi_square), (chi_square - freedom) / n_rows
 
 
-def _marks(distinct: np.ndarray, ranks: np.ndarray, labels: np.ndarray) -> dict[int, _Mark]:
-    """Find the classes that an interval of a feature marks. `ranks` index its `distinct` values."""
-    sizes, keys = np.bincount(labels)[:, None], np.sort(labels * len(distinct) + ranks)
-    ends = keys[np.cumsum(sizes)[:, None] - sizes + np.rint(_QUANTILES * (sizes - 1)).astype(int)]
-    end_ranks, rows_before = ends % len(distinct), np.r_[0, np.bincount(ranks).cumsum()]
-    low, high = np.triu_indices(len(_QUANTILES))
+def _marks(
+    values: np.ndarray, edges: np.ndarray, labels: np.ndarray, class_rows: np.ndarray
+) -> dict[int, _Mark]:
+    """Find the classes that an interval of these rising values marks. `edges` are as in `_Test`."""
+    n_rows, n_gaps = len(labels), _FEWEST_HITS - 1
+    rows = np.argsort(labels.astype(np.uint16), kind="stable")  # by class, and then by value
+    keys = labels[rows] * 2 * n_rows + rows
+    # An interval can be worth enough only if a few of its class's rows are this near each other.
+    is_near = keys[n_gaps:] - keys[:-n_gaps] < 2 * n_gaps / _LEAST_WORTH
+    tried = np.flatnonzero(np.bincount(labels[rows[n_gaps:][is_near]]))
+    sizes, first = class_rows[tried, None], (class_rows.cumsum() - class_rows)[tried, None]
+    ends = edges.searchsorted(rows[first + np.rint(_QUANTILES * (sizes - 1)).astype(int)], "right")
     # These are classes x intervals.
-    hits = keys.searchsorted(ends, "right")[:, high] - keys.searchsorted(ends)[:, low]
-    precision = hits / (rows_before[end_ranks[:, high] + 1] - rows_before[end_ranks[:, low]])
-    is_dense = (hits >= _FEWEST_HITS) & (precision >= _LEAST_LIFT * sizes / len(labels))
+    start, stop = edges[ends - 1][:, _LOW], edges[ends][:, _HIGH]
+    of_class = tried[:, None] * 2 * n_rows
+    hits = keys.searchsorted(of_class + edges[ends])[:, _HIGH]
+    hits -= keys.searchsorted(of_class + edges[ends - 1])[:, _LOW]
+    precision = hits / (stop - start)
+    is_dense = (hits >= _FEWEST_HITS) & (precision >= _LEAST_LIFT * sizes / n_rows)
     worth, marks = is_dense * precision * hits / (sizes + 2), {}
-    for label in np.flatnonzero(worth.max(axis=1) >= _LEAST_WORTH).tolist():
-        best = worth[label].argmax()
-        cuts = end_ranks[label, low[best]], end_ranks[label, high[best]] + 1
-        pairs = (distinct[at - 1 : at + 1] for at in cuts if 0 < at < len(distinct))
-        marks[label] = _Mark(worth[label, best], [float(pair.mean(dtype=float)) for pair in pairs])
+    for at in np.flatnonzero(worth.max(axis=1) >= _LEAST_WORTH):
+        best = worth[at].argmax()
+        cuts = [cut for cut in (start[at, best], stop[at, best]) if 0 < cut < n_rows]
+        middles = [float(values[cut - 1 : cut + 1].mean(dtype=float)) for cut in cuts]
+        marks[int(tried[at])] = _Mark(worth[at, best], middles)
     return marks
 
 
@@ -195,7 +224,7 @@ def _together(signs: np.ndarray, is_doubtful: np.ndarray, labels: np.ndarray, n:
     signs = signs[np.argsort(labels, kind="stable")]
     starts = np.union1d(np.bincount(labels).cumsum()[:-1], range(0, n_rows, _ROWS_A_GROUP))
     squares, total = np.zeros((2, *[n_columns] * (n - 1), len(doubtful)), np.float32)
-    with threadpool_limits(1, "blas"):
+    with _libraries().limit(limits=1, user_api="blas"):
         for group in np.split(signs, starts[1:].astype(int)):
             rows = group.astype(np.float32)
             own = rows[:, :, None] * rows[:, None, doubtful] if n == 3 else rows[:, doubtful]

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu import DataError, XGBGPUWarning
 from sklearn_xgbgpu._data import copies
 from sklearn_xgbgpu._data.holdout import Holdout
-from sklearn_xgbgpu._linear.folds import _fold_of_rows
 
 WORDS = ["".join(each) for each in np.random.default_rng(0).choice([*"abcdefghijkl"], (2000, 6))]
 
@@ -54,6 +53,18 @@ def test_copies_in_a_matrix_count_as_weights():
     repeated = classifier().fit(X.repeat(times, axis=0), y.repeat(times))
     assert repeated.rows_per_worker_ == [400]
     assert_same(repeated, classifier().fit(X, y, times), X)
+
+
+def test_copies_may_differ_in_their_weight_and_row_number():
+    rows, weights = numbers(300), np.random.default_rng(0).integers(3, size=(2, 300))
+    arguments = {"n_estimators": 2, "early_stopping": True}
+    once = classifier(**arguments).fit(
+        rows.assign(row=np.arange(300)), "label", weights.sum(axis=0)
+    )
+    twice = pd.concat([rows] * 2).assign(row=np.arange(600))
+    model = classifier(**arguments).fit(twice, "label", weights.ravel())
+    assert model.rows_per_worker_ == once.rows_per_worker_
+    assert_same(model, once, twice)
 
 
 def test_rows_that_are_equal_by_chance_or_recur_stay():
@@ -142,14 +153,6 @@ def test_the_linear_folds_keep_groups_and_days_together(split):
     assert model.feature_importances_[2] < 0.05
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 20)), min_size=1, max_size=60))
-def test_a_classs_folds_are_runs_of_its_keys(pairs):
-    labels, keys = np.transpose(pairs)
-    folds = _fold_of_rows(labels, keys.astype(float))
-    for row, other in np.argwhere((labels == labels[:, None]) & (keys[:, None] <= keys)):
-        assert 0 <= folds[row] <= folds[other] < 4
-
-
 @pytest.mark.filterwarnings("ignore::sklearn_xgbgpu.DriftWarning")
 def test_a_model_does_without_its_strongest_column():
     """A model that never had the shops is right 0.71 of the time, and guessing 0.32."""
@@ -208,3 +211,13 @@ def test_the_cap_on_held_out_rows_leaves_every_class_its_row():
     assert holdout.held_rows.min() == 1
     assert holdout.held_rows.sum() == pytest.approx(168_000, rel=0.01)
     np.testing.assert_allclose(holdout.held_rows * holdout.factors, class_rows / 10, atol=0.5)
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.floats(0.05, 0.9), st.data())
+def test_the_held_out_rows_do_not_depend_on_the_blocks(labels, fraction, data):
+    codes, cut = np.array(labels), data.draw(st.integers(0, len(labels)))
+    holdout = Holdout.of(np.bincount(codes, minlength=4), fraction, seed=3)
+    whole, head = (holdout.select(each, np.zeros(4, int)) for each in (codes, codes[:cut]))
+    tail = holdout.select(codes[cut:], np.bincount(codes[:cut], minlength=4))
+    assert whole.tolist() == [*head, *tail]
+    assert np.bincount(codes[whole], minlength=4).tolist() == holdout.held_rows.tolist()

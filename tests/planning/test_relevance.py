@@ -33,6 +33,7 @@ def test_a_feature_that_decides_outweighs_the_others():
 @given(seed=st.integers(0, 100), copied=st.lists(st.integers(0, 3), max_size=5))
 def test_constants_and_copies_change_nothing(seed, copied):
     X, y = shifted(4, 500, seed)
+    X = X.round(4)  # so that float32 ties the same values of a copy
     added = np.column_stack([np.exp(X[:, copied]), np.ones(len(y)), np.full(len(y), np.nan)])
     plain, padded = (Relevance.of(rows, y, threads=1) for rows in (X, np.hstack([X, added])))
     assert (padded.n_effective, padded.n_distinct) == (plain.n_effective, plain.n_distinct)

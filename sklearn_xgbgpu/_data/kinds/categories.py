@@ -17,8 +17,6 @@ RANKS = ("rank", "rare_rank")
 # A category of one row counts as missing. That teaches the trees what to do with new ones, and
 # keeps what only one row has out of the model file.
 FEWEST_ROWS_A_CATEGORY = 2
-# Up to here, a call costs more than its rows do.
-_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,7 @@ class Category(Column):
     def claim(cls, name: str, profile: ColumnProfile) -> Column | None:
         if profile.categories is None:
             return None
-        found, rows = profile.categories.sorted()
-        kept = found.filter(rows >= FEWEST_ROWS_A_CATEGORY)
+        kept = profile.categories.filter(profile.counts >= FEWEST_ROWS_A_CATEGORY).sort()
         return Category(name, profile.family, kept, profile.is_open) if len(kept) else None
 
     def converted(self, array: pa.Array, family: str, where: str) -> pa.Array:
@@ -58,7 +55,7 @@ class Category(Column):
 
     def numbers(self, array: pa.Array, where: str) -> np.ndarray:
         names.check_not_rounded(array, self.categories, f"Column {self.name!r} in {where}")
-        return np.fmax(self._codes(array), np.float32(self.missing))
+        return values.by_value(array, self._codes, null=self.missing)
 
     def encode_cell(self, cell: Any) -> float | None:
         if type(cell) is not str or self.family != values.TEXT:
@@ -70,20 +67,23 @@ class Category(Column):
         return {name: code for code, name in enumerate(self.categories.to_pylist())}
 
     def _codes(self, array: pa.Array) -> np.ndarray:
-        """Look cells up, with NaN for those that are missing or new."""
-        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
-            codes = np.append(self._codes(array.dictionary), np.float32("nan"))
-            return np.asarray(codes[array.indices.cast(pa.int64()).fill_null(-1).to_numpy()])
-        text = (names.as_rounded_text if self.has_rounded_names else names.as_text)(array)
-        if len(array) > _FEW_ROWS:
-            codes = values.as_numbers(pc.index_in(text, value_set=self.categories))
-        else:  # Arrow would hash all the categories again.
-            codes = np.array([self.code_of.get(name, np.nan) for name in text.to_pylist()], "f4")
+        """Look cells up by their hashes, since Arrow would hash all categories at every call."""
+        hashes = names.hashes(names.as_rounded_text(array) if self.has_rounded_names else array)
+        (known, their_codes), order = self._by_hash, hashes.argsort()
+        at = np.empty_like(order)
+        at[order] = known.searchsorted(hashes[order])  # in order, the search stays in the cache
+        codes = np.where(known[at] == hashes, their_codes[at], np.float32("nan"))
         if pa.types.is_floating(getattr(array.type, "value_type", array.type)) and self._of_float32:
-            numbers, codes = values.as_numbers(array), codes.copy()
+            numbers = values.as_numbers(array)
             new = np.isnan(codes) & ~np.isnan(numbers)
             codes[new] = [self._of_float32.get(number, np.nan) for number in numbers[new].tolist()]
-        return codes
+        return np.fmax(codes, np.float32(self.missing))
+
+    @cached_property
+    def _by_hash(self) -> tuple[np.ndarray, np.ndarray]:
+        """The categories' rising hashes and their codes, with an entry to end any search."""
+        order = (hashes := names.hashes(self.categories)).argsort()
+        return np.append(hashes[order], ~np.uint64(0)), np.append(order, np.nan).astype(np.float32)
 
     @cached_property
     def _of_float32(self) -> dict[float, float]:

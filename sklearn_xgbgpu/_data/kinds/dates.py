@@ -62,12 +62,7 @@ class Date(Column):
         return None
 
 
-def iso_dates(
-    text: pa.Array,
-    what: str,
-    where: str,
-    families: Sequence[str] = (values.DATE, values.ZONED_DATE),
-) -> pa.Array:
+def iso_dates(text: pa.Array, what: str, where: str, families: Sequence[str]) -> pa.Array:
     """Read ISO 8601 text as dates of one of these families, or name the first cell that is none."""
     for family in families:
         if (dates := text_as_dates(text, family)) is not None:
@@ -88,7 +83,8 @@ def iso_dates(
 def calendar_parts(days: np.ndarray, names: Sequence[str]) -> Iterator[np.ndarray]:
     """Split days since 1970: seconds since midnight, Monday as 0, and the others from 1."""
     is_missing = np.isnan(days)
-    whole, seconds = np.divmod(np.rint(np.where(is_missing, 0, days) * 86400).astype(int), 86400)
+    seconds = np.rint(np.where(is_missing, 0, days) * 86400).astype(int)
+    whole = seconds // 86400
     slots, distinct = pd.factorize(whole)  # NumPy's calendar is slow, and rows share their days
     dates = distinct.astype("datetime64[D]")
     months = dates.astype("datetime64[M]")
@@ -98,6 +94,5 @@ def calendar_parts(days: np.ndarray, names: Sequence[str]) -> Iterator[np.ndarra
         "month": months.astype(int) % 12 + 1,
     }
     for name in names:
-        yield np.where(
-            is_missing, np.nan, seconds if name == "time_of_day" else of_days[name][slots]
-        )
+        part = seconds - whole * 86400 if name == "time_of_day" else of_days[name][slots]
+        yield np.where(is_missing, np.nan, part) if is_missing.any() else part
