@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu import open_source
 from sklearn_xgbgpu_connectors.files import spans
 from sklearn_xgbgpu_connectors.text import blocks
+from sklearn_xgbgpu_connectors.text.dialect import Dialect
 
 CLEAN = """day,shop,zip,amount,label
 2024-01-31,"Café, Bar",01234,1234.5,food
@@ -369,6 +370,22 @@ def test_a_file_that_changed_since_it_was_opened_is_refused():
         rows_of(source)
 
 
+CELLS = [
+    "1",
+    "1",
+    "",
+    " ",
+    "a",
+    "b",
+    "NA",
+    '"x,y"',
+    '"x""y"',
+    '"x',
+    'x"',
+    '"x" y',
+    ' "x"',
+    '"x\ny"',
+]
 WORDS = st.text('aé",; \t\n\r\\', max_size=6).map(lambda text: f"x{text}y")
 
 
@@ -391,6 +408,17 @@ def test_what_is_written_is_read_wherever_the_file_is_cut(rows, separator, quoti
         patch.setattr(spans, "SAMPLE_LINES", 4)
         found = read("\ufeff" + text.getvalue(), decimal=".")
     assert list(zip(*found.values(), strict=True)) == rows
+
+
+@settings(max_examples=200)
+@given(st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=3), max_size=3), st.data())
+def test_arrow_parses_only_what_python_would_parse_alike(rows, data):
+    ends = st.sampled_from(["\n", "\r\n", "\r"])
+    text = "".join(data.draw(ends) + ",".join(row) for row in rows).lstrip("\r\n")
+    lines, dialect = list(io.StringIO(text, newline="")), Dialect(",", None, ("a", "b"))
+    if lines and (cells := blocks._regular_cells(text, len(lines), dialect)):
+        by_python = blocks._csv_block(blocks.Lines(iter(lines), 0), len(lines), dialect, False)
+        assert (by_python.cells, by_python.line_numbers) == (cells, list(range(len(lines))))
 
 
 @settings(max_examples=30)

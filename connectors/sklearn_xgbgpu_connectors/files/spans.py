@@ -13,7 +13,7 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from ..source import LINE, PARTITION_ROWS, batch_rows
-from ..text.blocks import Block, Lines, read_blocks
+from ..text.blocks import Chunk, Lines, read_blocks
 from ..text.dialect import SAMPLE_LINES, Dialect, detect_dialect
 from ..text.evidence import Evidence
 from ..text.options import TextError, TextOptions, to_open_source
@@ -130,7 +130,7 @@ def _check_start(first_bytes: bytes, encoding: str) -> None:
             )
 
 
-def _refuse_totals(last: Block) -> None:
+def _refuse_totals(last: Chunk) -> None:
     """Refuse a last row with gaps whose one word is Total, which is also a filling station."""
     row = [cells[-1].as_py().strip() for cells in last.cells.values()]
     words = [cell for cell in row if re.search(r"[^\W\d_]{2}", cell)]

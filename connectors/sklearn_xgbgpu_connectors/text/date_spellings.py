@@ -4,8 +4,11 @@ pandas guesses no format for 1/31/24 or 3:05 PM, and without one it decides the 
 month cell by cell. So it parses only with a format that the user gives.
 """
 
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,12 +21,12 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
 _ZONE = r"(?P<zone>z|utc|gmt|(?P<east>[+-])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)"
-_DATE = (
+_DAY = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
     rf"(?P<a>\d{{4}}|\d\d?|{_MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
     rf"(?P<b>\d\d?|{_MONTH})(?:st|nd|rd|th)?(?P<mark2>[-/., ]) ?(?P<c>\d{{4}}|\d\d?)"
-    rf"(?:(?:t|,? ){_CLOCK} ?{_ZONE}?)?"
 )
+_DATE = rf"(?P<day>{_DAY})(?:(?:t|,? ){_CLOCK} ?{_ZONE}?)?"
 _YEAR = r"(?:19|20)\d\d"
 # Meant as a date, whether or not it can be read without a format.
 DATE_LIKE = (
@@ -32,13 +35,11 @@ DATE_LIKE = (
     r"|[0-3]\d[-/][0-3]\d[-/]\d\d"
 )
 ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
-ROUGHLY = r".*\d\D.*\d.*"
-ROUGHLY_A_TIME = r"\d\d?:.*"
-_NO_DATE, _NO_TIME = np.datetime64("NaT", "us"), np.timedelta64("NaT", "us")
+# What may be read as a date or a time. Matching is fast, and parsing is slow.
+MAYBE_DATE, MAYBE_TIME = rf"(?i:{_DAY}.*)|{DATE_LIKE}", r"\d\d?:.*"
 
 
-@dataclass(frozen=True)
-class Dates:
+class Dates(NamedTuple):
     """Each cell's instant under both readings of 01/02/2024. For most spellings they agree."""
 
     day_first: np.ndarray
@@ -80,50 +81,44 @@ def _usual_dates(cells: pa.Array) -> Dates:
             instants = np.asarray(cells.cast(pa.timestamp("us", zone)))
             has_clock = np.asarray(pc.binary_length(cells).fill_null(0)) > len("2024-01-31")
             return Dates(instants, instants, has_clock, np.full(len(cells), bool(zone)))
-
     part = groups(pc.ascii_lower(cells), _DATE)
-    (a, a_width), (b, b_width), (c, c_width) = (_field(part[name]) for name in "abc")
-    is_dotted, is_slashed = (matches(part["mark"], mark) for mark in (r"\.", "/"))
-    is_numeric = (a_width > 0) & (b_width > 0)
-    has_one_mark = np.asarray(pc.equal(part["mark"], part["mark2"]).fill_null(False))
-    # 24-08-17 may have its year at either end, and 1.2.10 is a version.
-    may_be_short = ~is_numeric | is_slashed | (is_dotted & (a_width == 2) & (b_width == 2))
-    ends_in_year = ((c_width == 4) | ((c_width == 2) & may_be_short)) & (a_width < 4)
-    year = np.where(c_width == 4, c, c + np.where(c < 69, 2000, 1900))  # as strptime has it
-    ymd = _days(a, b, c, (a_width == 4) & (c_width < 4))
-    dmy = _days(year, b, a, ends_in_year & (a_width > 0))
-    mdy = _days(year, a, b, ends_in_year & (b_width > 0))
-    settled = np.select([a_width == 4, a_width == 0], [ymd, mdy], dmy)
-    is_open = is_numeric & (a_width < 4) & ~is_dotted
+    ahead = 60 * _number(part["zone_hour"]) + _number(part["zone_minute"])
+    shift = _clock(part) - np.where(matches(part["east"], "-"), -ahead, ahead).astype("m8[m]")
+    days = part["day"].fill_null("").dictionary_encode()
+    readings = pa.array(map(_days, days.dictionary.to_pylist()), pa.list_(pa.date32(), 2))
+    day_first, month_first = np.asarray(readings.take(days.indices).flatten()).reshape(-1, 2).T
+    has_clock, has_zone = is_filled(part["hour"]), is_filled(part["zone"])
+    return Dates(day_first + shift, month_first + shift, has_clock, has_zone)
 
-    ahead = 3600 * _number(part["zone_hour"]) + 60 * _number(part["zone_minute"])
-    shift = _clock(part) - _duration(np.where(matches(part["east"], "-"), -ahead, ahead))
-    shift[is_numeric & ~(has_one_mark & ~matches(part["mark"], " "))] = _NO_TIME
-    return Dates(
-        settled + shift,
-        np.where(is_open, mdy, settled) + shift,
-        is_filled(part["hour"]),
-        is_filled(part["zone"]),
-    )
+
+@lru_cache(2**14)
+def _days(text: str) -> tuple[date | None, date | None]:
+    """Read a day with the day first, and with the month first."""
+    if not (found := re.fullmatch(_DAY, text)):
+        return None, None
+    a, mark, b, mark2, c = found.groups()
+    is_numeric = (a + b).isdecimal()
+    if is_numeric and (mark != mark2 or mark == " "):
+        return None, None
+    if len(a) == 4 and a.isdecimal():
+        return (_day(a, b, c),) * 2
+    # 24-08-17 may have its year at either end, and 1.2.10 is a version.
+    if len(c) == 2 and (not is_numeric or mark == "/" or (mark == "." and len(a + b) == 4)):
+        c = ("20" if c < "69" else "19") + c  # as strptime has it
+    if is_numeric and mark != ".":
+        return _day(c, b, a), _day(c, a, b)
+    return (_day(c, a, b) if a.isalpha() else _day(c, b, a),) * 2
+
+
+def _day(year: str, month: str, day: str) -> date | None:
+    with suppress(ValueError):
+        number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+        return date(int(year), number, int(day)) if len(year) == 4 > len(day) else None
+    return None
 
 
 def _number(texts: pa.Array) -> np.ndarray:
     return np.asarray(pc.if_else(is_filled(texts), texts, "0").cast(pa.float64()))
-
-
-def _field(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Read a part of a date: its value, and its count of digits, which is 0 for a name."""
-    month = pc.index_in(pc.utf8_slice_codeunits(texts, 0, 3), pa.array(_MONTHS))
-    digits = pc.if_else(month.is_valid(), "", texts).fill_null("")
-    value = _number(digits).astype(int) + np.asarray(month.fill_null(-1)) + 1
-    return value, np.asarray(pc.binary_length(digits))
-
-
-def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray, applies: np.ndarray) -> np.ndarray:
-    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1).astype("m8[D]")
-    exists = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
-    return np.where(applies & exists, days.astype("M8[us]"), _NO_DATE)
 
 
 def _clock(part: dict[str, pa.Array]) -> np.ndarray:
@@ -132,9 +127,5 @@ def _clock(part: dict[str, pa.Array]) -> np.ndarray:
     has_half = is_filled(part["half"])
     exists = (hour < np.where(has_half, 13, 24)) & (minute < 60) & (second < 60)
     hour = np.where(has_half, hour % 12 + 12 * matches(part["half"], "pm"), hour)
-    clock = _duration(3600 * hour + 60 * minute + second)
-    return np.where(exists & np.asarray(part["hour"].is_valid()), clock, _NO_TIME)
-
-
-def _duration(seconds: np.ndarray) -> np.ndarray:
-    return np.asarray(np.round(seconds * 1e6).astype(np.int64).view("m8[us]"))
+    clock = np.round(1e6 * (3600 * hour + 60 * minute + second)).astype("m8[us]")
+    return np.where(exists & np.asarray(part["hour"].is_valid()), clock, np.array("NaT", "m8[us]"))

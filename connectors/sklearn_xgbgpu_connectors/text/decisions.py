@@ -19,6 +19,8 @@ _MARKS = {Trait.POINT: ".", Trait.COMMA: ","}
 _ORDERS = {Trait.DAY_FIRST: True, Trait.MONTH_FIRST: False}
 # More than this many are the words of names such as "4010 Rent".
 _MOST_UNITS = 4
+# Pairs of decimal marks, or of orders of day and month: what a column shows, and had in training.
+_Votes = set[tuple[Any, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,36 +80,25 @@ def is_measurement(column: TextColumn) -> bool:
 def decided(columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
     """Give each column its format. What one shows of marks and orders settles the others'."""
     kinds = {name: _kind(column) for name, column in columns.items()}
-    marks, orders = _Votes(), _Votes()
+    marks, orders = set(), set()
     for name, column in columns.items():
         counts, trained = column.evidence.counts, column.trained or Format()
         # 1.200.300 alone shows nothing, unless training has settled that it is no code.
         has_mark = counts[Trait.COMMA] + counts[Trait.POINT] > counts[Trait.DOT_GROUPS]
         if kinds[name] == "number" and (has_mark or column.trained):
-            marks.add(_shown(column, _MARKS), trained.decimal)
+            marks.add((_shown(column, _MARKS), trained.decimal))
         elif kinds[name] == "date":
-            orders.add(_shown(column, _ORDERS), trained.is_day_first)
+            orders.add((_shown(column, _ORDERS), trained.is_day_first))
     return {
         name: replace(column, format=_format(column, kinds[name], marks, orders))
         for name, column in columns.items()
     }
 
 
-@dataclass
-class _Votes:
-    """The decimal marks, or the orders of day and month, that a source's columns show."""
-
-    shown: set[Any] = field(default_factory=set)
-    # Those of columns that had the other one in training.
-    changed: set[Any] = field(default_factory=set)
-
-    def add(self, shown: Any, trained: Any) -> None:
-        self.shown |= {shown} - {None}
-        self.changed |= {shown} - {None, trained} if trained is not None else set()
-
-    def given(self, trained: Any) -> set[Any]:
-        """Say what a column has that shows nothing itself."""
-        return self.shown if trained is None else self.changed or {trained}
+def _implied(votes: _Votes, trained: Any) -> set[Any]:
+    """Say what a column has that shows nothing itself: as in training, unless others changed."""
+    counted = {shown for shown, before in votes if trained is None or before not in (None, shown)}
+    return counted - {None} or {trained} - {None}
 
 
 def _shown(column: TextColumn, spellings: Mapping[Trait, Any]) -> Any:
@@ -186,7 +177,7 @@ def _format(column: TextColumn, kind: Kind, marks: _Votes, orders: _Votes) -> Fo
         )
     if kind != "date":
         return form
-    others = _only(orders.given(trained.is_day_first))
+    others = _only(_implied(orders, trained.is_day_first))
     found = _order_of(options.date_format), _shown(column, _ORDERS), others
     is_day_first = next((order for order in found if order is not None), None)
     is_kept = not options.date_format and _order_of(trained.date_format) in (None, is_day_first)
@@ -204,7 +195,7 @@ def _decimal(column: TextColumn, trained: Format, marks: _Votes) -> str | None:
     own, counts = _shown(column, _MARKS), column.evidence.counts
     if own and (own == trained.decimal or not counts[Trait.UNCLEAR]):
         return str(own)
-    votes = marks.given(trained.decimal) | ({own} - {None})
+    votes = _implied(marks, trained.decimal) | ({own} - {None})
     is_as_trained = trained.decimal and trained.separator == column.separator
     favours_point = column.separator == "," or (column.separator == "\t" and not votes)
     if favours_point and counts[Trait.UNCLEAR_POINT] and not is_as_trained:

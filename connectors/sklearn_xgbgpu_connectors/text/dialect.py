@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from ..source import normal_name
@@ -29,16 +28,20 @@ class Dialect:
     # The line after the header.
     first_line: int = 1
 
+    def is_padded(self, text: str) -> bool:
+        """Whether spaces come before an opening quote."""
+        return ' "' in text and bool(
+            re.search(f'[\r\n{re.escape(self.separator)}] +"', "\n" + text)
+        )
+
     def reader(self, lines: Iterable[str], strict: bool, is_padded: bool = True) -> Any:
-        """Make a parser. If it `is_padded`, spaces may come before an opening quote."""
-        is_padded = is_padded and self.separator != " "
-        return csv.reader(lines, _compiled(self.separator, self.escape, is_padded, strict))
-
-
-@cache
-def _compiled(separator: str, escape: str | None, is_padded: bool, strict: bool) -> Any:
-    options: Any = {"escapechar": escape, "skipinitialspace": is_padded, "strict": strict}
-    return csv.reader([], delimiter=separator, **options).dialect
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            escapechar=self.escape,
+            skipinitialspace=is_padded and self.separator != " ",
+            strict=strict,
+        )
 
 
 def detect_dialect(head: list[str], options: TextOptions) -> Dialect:

@@ -93,8 +93,8 @@ class Evidence:
             # Matching is fast and parsing is slow, so most text is only matched.
             masks[Trait.BOOLEAN] = matches(values, "(?i:true|false)")
             examine(~is_plain & matches(values, numbers.NUMBER_LIKE), self._number_traits)
-            examine(matches(values, dates.ROUGHLY_A_TIME), _time_traits)
-            examine(~is_plain & matches(values, dates.ROUGHLY), date_traits)
+            examine(matches(values, dates.MAYBE_TIME), _time_traits)
+            examine(matches(values, dates.MAYBE_DATE), date_traits)
         # 20240131 is a date only by a format. Trying one on a whole column of amounts is slow.
         if date_format and not np.isnat(dates.formatted_dates(values[:256], date_format)).all():
             examine(everything, date_traits)

@@ -60,9 +60,13 @@ class _Distinct:
     """The distinct cells of a batch, with a method that reads them as each kind."""
 
     def __init__(self, cells: pa.Array, name: str, form: Format, is_trained: bool) -> None:
-        self.name, self.form, self.is_trained = name, form, is_trained
+        self.form, self.is_trained = form, is_trained
         self.values = present(cells.dictionary, form.missing_values, form.kind == "text")
         self.indices = cells.indices
+        self._as_number = to_open_source("column_types", {name: "number"})
+        # The end of a sentence with a remedy.
+        as_text = f", or pass {option('column_types', {name: 'text'})} to read it as categories."
+        self._or_as_text = "." if form.is_declared or is_trained else as_text
         if (at := self.values.index(NESTED).as_py()) >= 0:
             fix = "Flatten it, or leave it out with `open_source(columns=...)`."
             raise CellError(self.indices.index(at).as_py(), "holds a list or an object", fix)
@@ -152,17 +156,6 @@ class _Distinct:
 
     def _refuse_others(self, is_other: np.ndarray, holds: str) -> None:
         self._refuse(is_other, f"holds {holds}, but has", f"Write them alike{self._or_as_text}")
-
-    @property
-    def _as_number(self) -> str:
-        return to_open_source("column_types", {self.name: "number"})
-
-    @property
-    def _or_as_text(self) -> str:
-        """The end of a sentence with a remedy."""
-        if self.form.is_declared or self.is_trained:
-            return "."
-        return f", or pass {option('column_types', {self.name: 'text'})} to read it as categories."
 
     def _refuse(self, is_wrong: np.ndarray, problem: str, fix: str) -> None:
         """Raise for the first wrong cell that is not missing. It follows the `problem`."""

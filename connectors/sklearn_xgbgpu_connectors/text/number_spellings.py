@@ -1,5 +1,7 @@
 """The ways in which people spell a number."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,10 +62,7 @@ def are_long(cells: pa.Array) -> np.ndarray:
     is_long = np.asarray(pc.binary_length(cells).fill_null(0)) > 15
     if is_long.any():
         is_long &= matches(cells, r"-?(?:\d{16,}|\d{1,3}(?:\D\d{3}){5,})(?:[.,]0*)?")
-    if is_long.any():
-        whole = pc.replace_substring_regex(
-            cells.filter(is_long), r"(\d{4})[.,]0*$|[.,]0{0,2}$", r"\1"
-        )
-        texts = pc.replace_substring_regex(whole, r"\D", "").to_pylist()
-        is_long[is_long] = [len(text) > 300 or float(text) != int(text) for text in texts]
+    for at in np.flatnonzero(is_long):
+        digits = re.sub(r"(?<=\d{4})[.,]0*$|[.,]0{0,2}$|\D", "", cells[at].as_py())
+        is_long[at] = len(digits) > 300 or float(digits) != int(digits)
     return is_long
