@@ -36,7 +36,7 @@ from sklearn_xgbgpu._utils.progress import Reporter
 
 pytestmark = pytest.mark.slow
 everywhere = on("dask", "ray", "spark")
-# For faults that cost every engine but Dask new processes.
+# Dask's fits are the cheapest, so it alone runs what the engine has no part in.
 both_strategies_on_dask = pytest.mark.parametrize(
     ("cluster", "strategy"),
     [("dask", "per_class"), ("dask", "shared"), ("ray", "shared"), ("spark", "per_class")],
@@ -71,7 +71,7 @@ def on_round(monkeypatch, index, action):
     assert not pending
 
 
-@everywhere
+@both_strategies_on_dask
 def test_identical_fits_stop_early_with_identical_models(cluster, strategy, tmp_path):
     rows, val = table_of(cluster.name, FRAME, None), write_files(VAL, tmp_path, (0.1, 0.9))
     arguments = {"n_estimators": 40, "early_stopping": Patience(2), "prior_correction": "auto"}
@@ -117,7 +117,7 @@ def test_callbacks_and_pruning_run_on_the_driver(cluster):
         model.set_params(n_estimators=10_000).fit(FRAME, "label", X_val=VAL)
 
 
-@everywhere
+@on("dask")
 def test_a_worker_without_validation_rows(cluster, strategy):
     model = on_two(cluster.backend(), strategy=strategy)
     model.fit(FRAME.drop(columns="label"), FRAME["label"], X_val=VAL[:1], y_val=VAL["label"][:1])
@@ -131,18 +131,15 @@ def test_s3_rows_never_pass_through_the_driver(cluster, monkeypatch):
         for index, part in enumerate((FRAME[:2000], FRAME[2000:])):
             part.to_parquet(f"s3://lake/rows/part={index}/0.parquet", storage_options=options)
         source = open_source("s3://lake/rows/", storage_options=options, columns=list(FRAME))
-        for strategy in ("per_class", "shared"):
-            with monkeypatch.context() as patch:
-                patch.setattr(
-                    "pyarrow.parquet.ParquetFile", lambda *_, **__: pytest.fail("read here")
-                )
-                model = on_two(cluster.backend(), strategy=strategy).fit(source, "label")
-                predicted = model.predict(source)
-            model.save_model("s3://lake/model.ubj", storage_options=options)
-            loaded = load_model("s3://lake/model.ubj", storage_options=options)
-            np.testing.assert_array_equal(predicted, loaded.predict(FRAME))
-            assert (predicted == FRAME["label"]).mean() > 0.7
-            assert options["secret"].encode() not in pickle.dumps(model)
+        with monkeypatch.context() as patch:
+            patch.setattr("pyarrow.parquet.ParquetFile", lambda *_, **__: pytest.fail("read here"))
+            model = on_two(cluster.backend()).fit(source, "label")
+            predicted = model.predict(source)
+        model.save_model("s3://lake/model.ubj", storage_options=options)
+        loaded = load_model("s3://lake/model.ubj", storage_options=options)
+    np.testing.assert_array_equal(predicted, loaded.predict(FRAME))
+    assert (predicted == FRAME["label"]).mean() > 0.7
+    assert options["secret"].encode() not in pickle.dumps(model)
 
 
 @both_strategies_on_dask
@@ -169,13 +166,13 @@ def test_restarts_are_bounded(cluster, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Dask worker .* does not answer")
-@both_strategies_on_dask
-def test_a_frozen_worker_is_named_and_the_next_fit_works(cluster, strategy, tmp_path):
+@everywhere
+def test_a_frozen_worker_is_named_and_the_next_fit_works(cluster, tmp_path):
     marker, backend = tmp_path / "frozen", cluster.backend(heartbeat_timeout=8)
     policy = SignalsItself(marker, signal.SIGSTOP, n_rounds=1)
     try:
         with pytest.raises(TimeoutError, match=r"Worker .* \(rank 0\) has not answered for 8 s"):
-            on_two(backend, strategy=strategy, early_stopping=policy).fit(FRAME, "label")
+            on_two(backend, early_stopping=policy).fit(FRAME, "label")
         assert classifier(backend=backend).fit(FRAME, "label").score(FRAME, "label") > 0.7
     finally:
         if psutil.pid_exists(frozen := int(marker.read_text())):
@@ -190,14 +187,14 @@ def test_an_unreadable_file_is_named_with_its_worker(cluster, tmp_path):
         on_two(cluster.backend()).fit(tmp_path, "label")
 
 
-@everywhere
+@on("dask")
 def test_a_rank_that_fails_before_joining(cluster):
     """Only rank 1 has the one validation row, whose type is found wrong as it loads."""
     with pytest.raises(ValueError, match=r"\(rank 1\): Column 'c' was a number"):
         on_two(cluster.backend()).fit(FRAME, "label", X_val=VAL[:1].assign(c="text"))
 
 
-@everywhere
+@on("dask")
 def test_a_tracker_host_that_is_not_local(cluster):
     # A documentation address. Binding to it fails on the spot, and nothing is sent.
     with pytest.raises(OSError, match="tracker cannot listen on 192.0.2.1"):
@@ -228,16 +225,23 @@ def test_ctrl_c_stops_the_workers(cluster, strategy, monkeypatch, request):
 
 
 @everywhere
-def test_two_fits_at_once_equal_serial_ones(cluster):
+def test_two_fits_at_once_equal_serial_ones_and_leave_nothing_behind(cluster):
     def fit(strategy):
         return on_two(cluster.backend(), strategy=strategy).fit(FRAME, "label").predict_proba(VAL)
+
+    def trackers():
+        own = psutil.Process().children(recursive=True)
+        return [p for p in own if p.status() != "zombie" and "Tracker" in " ".join(p.cmdline())]
 
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(fit, ["per_class", "shared"]))
     np.testing.assert_array_equal(together, [fit("per_class"), fit("shared")])
+    cluster.wait_until_idle()
+    wait_until(lambda: not trackers())
+    assert not any("keep_leases" in thread.name for thread in threading.enumerate())
 
 
-@everywhere
+@on("dask", "spark")
 def test_too_few_rows_use_fewer_workers(cluster):
     with pytest.warns(UserWarning, match="enough for only 1 worker"):
         rows = table_of(cluster.name, make_frame(20, 2), None)
@@ -334,15 +338,3 @@ def test_ray_actors_serve_the_next_fit_unless_they_died(cluster):
     assert process_ids() == first
     os.kill(killed, signal.SIGKILL)
     assert process_ids() & first == {kept}
-
-
-@everywhere
-def test_nothing_is_left_behind(cluster):
-    def trackers():
-        own = psutil.Process().children(recursive=True)
-        return [p for p in own if p.status() != "zombie" and "Tracker" in " ".join(p.cmdline())]
-
-    on_two(cluster.backend()).fit(FRAME, "label")
-    cluster.wait_until_idle()
-    wait_until(lambda: not trackers())
-    assert not any("keep_leases" in thread.name for thread in threading.enumerate())

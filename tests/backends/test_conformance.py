@@ -22,24 +22,27 @@ def rows(n_rows, seed):
 FRAME, VAL = rows(3001, 0), rows(900, 1).set_axis(np.arange(900) * 3)
 
 
-def case(backend, kind):
-    marks = []
-    if kind == "modin":
-        marks.append(pytest.mark.skipif(not find_spec("modin"), reason="needs the `modin` extra"))
-    elif kind != backend and (backend in ("ray", "spark") or kind in ("ray", "spark")):
-        marks.append(pytest.mark.slow)
-    return pytest.param(backend, kind, marks=marks, id=f"{kind} on {backend}")
+def on_pairs(quick, slow):
+    """Runs a test for each "kind on backend". Modin's run only where it is installed."""
+    cases = []
+    for name in dict.fromkeys([*quick, *slow]):
+        kind, backend = name.split(" on ")
+        marks = [] if name in quick else [pytest.mark.slow]
+        if kind == "modin":
+            marks = [pytest.mark.skipif(not find_spec("modin"), reason="needs the `modin` extra")]
+        cases.append(pytest.param(backend, kind, marks=marks, id=name))
+    return pytest.mark.parametrize(("cluster", "kind"), cases, indirect=["cluster"])
 
 
-pytestmark = pytest.mark.parametrize(
-    ("cluster", "kind"),
-    [
-        case(backend, kind)
-        for backend in ("local", "dask", "ray", "spark")
-        for kind in ("pandas", "path", "dask", "ray", "spark", "modin")
-    ],
-    indirect=["cluster"],
-)
+# Every pair trains. After that, rows take one of four ways: they are read in this process, by the
+# workers from a path, by the workers from their own engine, or by the driver for the workers.
+EVERY_PAIR = [
+    f"{kind} on {backend}"
+    for backend in ("local", "dask", "ray", "spark")
+    for kind in ("pandas", "path", "dask", "ray", "spark", "modin")
+]
+CHEAP = ["path on local", "dask on local", "path on dask", "dask on dask"]
+DEAR = ["ray on ray", "spark on spark", "modin on ray"]
 
 
 def estimator(backend, n_workers, **arguments):
@@ -70,18 +73,23 @@ def expected(fit):
     return fit(estimator("local", 1), FRAME, VAL)
 
 
+def fitted_as_in_one_process(fit, cluster, kind, table, validation=None):
+    model = fit(on_cluster(cluster, kind), table, validation)
+    assert model.backend_ == cluster.name
+    pd.testing.assert_frame_equal(model.class_report_, expected(fit).class_report_)
+    usual = [pd.DataFrame(each._model.record.usual) for each in (model, expected(fit))]
+    pd.testing.assert_frame_equal(*usual)
+    np.testing.assert_allclose(
+        model.predict_proba(FRAME), expected(fit).predict_proba(FRAME), atol=1e-4
+    )
+    return model
+
+
+@on_pairs(quick=["pandas on local", "pandas on dask", *CHEAP, *DEAR], slow=EVERY_PAIR)
 def test_a_fit_gives_the_model_of_one_process(cluster, kind, tmp_path):
     tables = table_of(kind, FRAME, tmp_path / "rows"), table_of(kind, VAL, tmp_path / "val")
-    for fit in (with_holdout, with_validation):
-        model = fit(on_cluster(cluster, kind), *tables)
-        assert model.backend_ == cluster.name
-        assert list(model.feature_names_in_) == list(FRAME.columns.drop(["label", "w"]))
-        pd.testing.assert_frame_equal(model.class_report_, expected(fit).class_report_)
-        usual = [pd.DataFrame(each._model.record.usual) for each in (model, expected(fit))]
-        pd.testing.assert_frame_equal(*usual)
-        np.testing.assert_allclose(
-            model.predict_proba(FRAME), expected(fit).predict_proba(FRAME), atol=1e-4
-        )
+    model = fitted_as_in_one_process(with_validation, cluster, kind, *tables)
+    assert list(model.feature_names_in_) == list(FRAME.columns.drop(["label", "w"]))
     assert model.rows_per_worker_ == ([3001] if cluster.name == "local" else [1500, 1501])
     assert model.class_report_["training_rows"].to_dict() == FRAME["label"].value_counts().to_dict()
     exact = exact_macro_recall(VAL["label"], model.predict(VAL), VAL["w"])
@@ -97,16 +105,16 @@ def by_group(model, frame, _):
     return model.set_params(validation_by_group="card", n_estimators=2).fit(frame, "label", "w")
 
 
-@pytest.mark.slow
+@on_pairs(quick=["path on local", "dask on dask"], slow=DEAR)
+def test_the_same_rows_are_held_out(cluster, kind, tmp_path):
+    fitted_as_in_one_process(with_holdout, cluster, kind, table_of(kind, FRAME, tmp_path))
+
+
+@on_pairs(quick=[], slow=["path on local", "dask on dask", "path on ray", "path on spark"])
 @pytest.mark.filterwarnings("ignore:.*never occur in training")
 def test_the_same_times_and_groups_are_held_out(cluster, kind, tmp_path):
-    table = table_of(kind, FRAME, tmp_path)
     for fit in (by_time, by_group):
-        model = fit(on_cluster(cluster, kind), table, None)
-        pd.testing.assert_frame_equal(model.class_report_, expected(fit).class_report_)
-        np.testing.assert_allclose(
-            model.predict_proba(FRAME), expected(fit).predict_proba(FRAME), atol=1e-4
-        )
+        fitted_as_in_one_process(fit, cluster, kind, table_of(kind, FRAME, tmp_path))
 
 
 def collected(kind, result):
@@ -125,6 +133,7 @@ def collected(kind, result):
     return frame
 
 
+@on_pairs(quick=[*CHEAP, *DEAR], slow=["path on ray", "path on spark", "ray on dask"])
 def test_predictions_keep_the_rows_order(cluster, kind, tmp_path):
     here, table = expected(with_validation), table_of(kind, VAL, tmp_path)
     model = on_cluster(cluster, kind)._adopt(here._model)
@@ -137,6 +146,7 @@ def test_predictions_keep_the_rows_order(cluster, kind, tmp_path):
     assert model.score(table, "label", "w") == pytest.approx(right, abs=1e-12)
 
 
+@on_pairs(quick=CHEAP, slow=DEAR)
 def test_top_k_coverage_and_drift_are_those_of_one_process(cluster, kind, tmp_path):
     here, table = expected(with_holdout), table_of(kind, VAL, tmp_path)
     model = on_cluster(cluster, kind)._adopt(here._model)
@@ -153,6 +163,7 @@ def test_top_k_coverage_and_drift_are_those_of_one_process(cluster, kind, tmp_pa
     )
 
 
+@on_pairs(quick=CHEAP, slow=[*DEAR, "dask on spark"])
 def test_one_ranks_failure_raises_its_cause(cluster, kind, tmp_path):
     """The other rank sees only a broken connection. Labels held apart ride along."""
     model = on_cluster(cluster, kind, early_stopping=FailsAt(2))
@@ -161,12 +172,8 @@ def test_one_ranks_failure_raises_its_cause(cluster, kind, tmp_path):
         model.fit(table_of(kind, FRAME.drop(columns="label"), tmp_path), FRAME["label"])
 
 
+@on_pairs(quick=CHEAP, slow=[*DEAR, "ray on local", "spark on local", "dask on ray"])
 def test_a_fold_of_a_view_trains_and_predicts_as_its_rows_do(cluster, kind, tmp_path):
-    if kind not in ("path", "dask") and cluster.name not in (
-        "local",
-        {"modin": "ray"}.get(kind, kind),
-    ):
-        pytest.skip("on other backends, an engine's rows take the same way as Dask's")
     X, y = open_source(table_of(kind, FRAME, tmp_path)).split_label("label")
     fold = np.flatnonzero(FRAME.index % 3 != 1)
     shuffled = np.random.default_rng(0).integers(len(FRAME), size=500)

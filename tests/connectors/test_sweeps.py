@@ -48,14 +48,18 @@ def numbers(view):
     return view.in_given_order(np.concatenate([[], *(batch["number"] for batch in batches)]))
 
 
+@pytest.fixture(scope="module")
+def rows(lake):
+    return open_source(lake).split_label("label")[0]
+
+
 @pytest.mark.parametrize("most_gathered", [0, 10_000])
 @given(st.lists(st.integers(-900, 899), max_size=30), st.data())
-def test_any_indices_give_the_right_rows_in_the_right_order(lake, most_gathered, first, data):
-    X, _ = open_source(lake).split_label("label")
+def test_any_indices_give_the_right_rows_in_the_right_order(rows, most_gathered, first, data):
     second = data.draw(st.lists(st.sampled_from(range(len(first))))) if first else []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sklearn_xgbgpu_connectors.views.view.PARTITION_ROWS", most_gathered)
-        view = X[first][second]
+        view = rows[first][second]
     assert view.shape == (len(second), 8)
     np.testing.assert_array_equal(numbers(view), np.arange(900)[first][second])
 
@@ -86,21 +90,24 @@ def test_a_large_shuffled_view_lines_up_with_labels_weights_and_predictions(lake
     assert (lazy.to_dmatrix(X[rows]).get_data() != lazy.to_dmatrix(frame).get_data()).nnz == 0
 
 
+SEARCHES = {
+    "grid": lambda model: GridSearchCV(model, GRID, cv=2, scoring="recall_macro"),
+    "randomized": lambda model: RandomizedSearchCV(
+        model, GRID, n_iter=2, cv=ShuffleSplit(1, random_state=0), random_state=0
+    ),
+    "halving": lambda model: HalvingGridSearchCV(
+        model, GRID, cv=2, min_resources=300, factor=2, random_state=0
+    ),
+}
+
+
 @pytest.mark.parametrize(
-    "search",
-    [
-        lambda model: GridSearchCV(model, GRID, cv=2, scoring="recall_macro"),
-        lambda model: RandomizedSearchCV(
-            model, GRID, n_iter=2, cv=ShuffleSplit(1, random_state=0), random_state=0
-        ),
-        lambda model: HalvingGridSearchCV(
-            model, GRID, cv=2, min_resources=300, factor=2, random_state=0
-        ),
-    ],
-    ids=["grid", "randomized", "halving"],
+    ("split", "name"),
+    [("path", "grid"), ("dask", "randomized"), ("path", "halving")],
+    indirect=["split"],
 )
-def test_searches_give_the_scores_of_pandas(split, search):
-    model = classifier(n_estimators=3, early_stopping=True)
+def test_searches_give_the_scores_of_pandas(split, name):
+    model, search = classifier(n_estimators=3, early_stopping=True), SEARCHES[name]
     lazy, eager = search(model).fit(*split), search(model).fit(FEATURES, LABELS)
     assert (
         lazy.cv_results_["mean_test_score"].tolist()
