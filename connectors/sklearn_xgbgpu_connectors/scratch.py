@@ -28,18 +28,18 @@ def explaining_a_full_disk() -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False)
-class Spool:
+class ParcelFile:
     """Parcels in an open file. If it has no name, the system removes it even after a kill."""
 
     descriptor: int
     places: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     @classmethod
-    def temporary(cls) -> "Spool":
+    def temporary(cls) -> "ParcelFile":
         """Make one whose file lasts as long as something refers to it."""
         file = tempfile.TemporaryFile(prefix="sklearn_xgbgpu-")  # noqa: SIM115
-        weakref.finalize(spool := cls(file.fileno()), file.close)
-        return spool
+        weakref.finalize(parcels := cls(file.fileno()), file.close)
+        return parcels
 
     def put(self, key: str, data: Any) -> None:
         with explaining_a_full_disk(), open(self.descriptor, "ab", closefd=False) as file:

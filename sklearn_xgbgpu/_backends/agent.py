@@ -9,9 +9,11 @@ import queue
 import threading
 import time
 import traceback
+from collections import deque
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from xgboost.core import XGBoostError
 
@@ -46,88 +48,77 @@ class Failure:
         formatted = "".join(traceback.format_exception(error))
         return cls(RuntimeError if is_echo else kind, message, formatted, is_echo)
 
+    def error(self, who: str) -> Exception:
+        error = self.kind(f"{who}: " + self.message)
+        error.__cause__ = RuntimeError(f"On the worker:\n{self.traceback}")
+        return error
 
-@dataclass
-class Status:
-    messages: list[Any] = field(default_factory=list)
-    is_finished: bool = False
-    result: Any = None
-    failure: Failure | None = None
+
+class Status(NamedTuple):
+    messages: list[Any]
+    is_finished: bool
+    # The job's result, or a `Failure`.
+    outcome: Any
 
 
 class Agent:
     """Runs one session's jobs in turn. It ends by itself if the driver is silent for `lease`."""
 
-    def __init__(self, lease: float) -> None:
-        self._lease = lease
-        self._last_heard = time.monotonic()
+    def __init__(self, lease: float = float("inf")) -> None:
+        self._lease, self._last_heard = lease, time.monotonic()
         self._closed = threading.Event()
-        self._lock = threading.Condition()
-        self._status = Status()
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self.workspace = Workspace(self._report, self._raise_if_cancelled, self._fail)
-        self._thread = threading.Thread(target=self._serve, name="sklearn_xgbgpu", daemon=True)
-        self._thread.start()
+        self._messages: deque[Any] = deque()
+        self._outcome: Future[Any] = Future()
+        self.workspace = Workspace(self._messages.append, self._raise_if_cancelled, self._fail)
+        self.thread = threading.Thread(target=self._serve, name="sklearn_xgbgpu", daemon=True)
+        self.thread.start()
 
     @property
     def is_open(self) -> bool:
         return not self._closed.is_set() and time.monotonic() - self._last_heard < self._lease
-
-    def start(self, job: Job) -> None:
-        self._jobs.put(job)
 
     def renew(self) -> None:
         if not self.is_open:
             raise ConnectionError(f"it heard nothing from the driver for {self._lease:g} s")
         self._last_heard = time.monotonic()
 
-    def poll(self, seconds: float) -> Status:
-        """Everything that happened since the last call, after `seconds` or when the job ends."""
+    def poll(self, seconds: float, job: Job | None) -> Status:
+        """Start any new job. Tell what has happened, after `seconds` or when the job ends."""
         self.renew()
-        with self._lock:
-            self._lock.wait_for(lambda: self._status.is_finished, seconds)
-            status, self._status = self._status, Status()
-        return status
+        if job:
+            self._outcome = Future()
+            self._jobs.put(job)
+        ended = wait([self._outcome], seconds).done
+        messages = [self._messages.popleft() for _ in range(len(self._messages))]
+        return Status(messages, bool(ended), ended.pop().result() if ended else None)
 
     def close(self) -> None:
+        """Cancel the job. The `thread` ends when it has given its memory back."""
         self._closed.set()
         self._jobs.put(None)
-
-    def join(self) -> None:
-        """Wait until a closed agent has left its job and given its memory back."""
-        self._thread.join()
 
     def _serve(self) -> None:
         while self.is_open:
             with suppress(queue.Empty):
                 self._run(self._jobs.get(timeout=1))
         self.workspace.clear()
-        self._status = Status()
+        self._messages.clear()
+        self._outcome = Future()
         gc.collect()
         host.return_freed_memory()
 
     def _run(self, job: Job | None) -> None:
-        if job is None:
-            return
         try:
             with explaining_ulimits():
-                self._finish(result=job.function(self.workspace, job.partitions, *job.arguments))
+                if job:
+                    self._outcome.set_result(job.run(self.workspace))
         except BaseException as error:
             self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
-        self._finish(failure=Failure.of(error))
-
-    def _finish(self, result: Any = None, failure: Failure | None = None) -> None:
-        with self._lock:
-            # A later error, from leaving the collective, must not hide the first.
-            failure = self._status.failure or failure
-            self._status = Status(self._status.messages, True, result, failure)
-            self._lock.notify_all()
-
-    def _report(self, message: Any) -> None:
-        with self._lock:
-            self._status.messages.append(message)
+        with suppress(InvalidStateError):  # an error in leaving the collective is not the first
+            self._outcome.set_result(Failure.of(error))
 
     def _raise_if_cancelled(self) -> None:
         if not self.is_open:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, ClassVar, Generic, TypeVar
 
 import xgboost
@@ -164,6 +165,9 @@ class Job:
     arguments: tuple[Any, ...] = ()
     rank: int | None = None
 
+    def run(self, workspace: Workspace) -> Any:
+        return self.function(workspace, self.partitions, *self.arguments)
+
 
 class Session(ABC):
     """Workers that are reserved for one fit or prediction."""
@@ -186,6 +190,14 @@ class Session(ABC):
         """For each staged partition, the workers that already have its rows."""
         return [()] * len(partitions)
 
+    def shares(self, partitions: Sequence[Partition]) -> dict[int, list[int]]:
+        """Deal staged partitions out: for each worker that gets any, their positions."""
+        shares: dict[int, list[int]] = {}
+        for index, holders in enumerate(self.holders(partitions)):
+            worker = min(holders, default=index * len(self.workers) // len(partitions))
+            shares.setdefault(worker, []).append(index)
+        return shares
+
     def map(
         self, function: Callable[..., list[Any]], partitions: Sequence[Partition], *arguments: Any
     ) -> list[Any]:
@@ -193,17 +205,11 @@ class Session(ABC):
 
         It gives a result for each of its partitions, and all of those are returned in order.
         """
-        by_worker: dict[int, list[int]] = {}
-        for index, holders in enumerate(self.holders(partitions)):
-            worker = min(holders, default=index * len(self.workers) // len(partitions))
-            by_worker.setdefault(worker, []).append(index)
-        jobs = []
-        for worker, indices in by_worker.items():
+        shares, jobs = self.shares(partitions), []
+        for worker, indices in shares.items():
             given = self.workers[worker].threads, *arguments
             jobs.append(Job(worker, function, [partitions[index] for index in indices], given))
-        results: dict[int, Any] = {}
-        for indices, of_worker in zip(by_worker.values(), self.run(jobs), strict=True):
-            results.update(zip(indices, of_worker, strict=True))
+        results = dict(zip(chain(*shares.values()), chain(*self.run(jobs)), strict=True))
         return [results[index] for index in range(len(partitions))]
 
 

@@ -1,6 +1,8 @@
-"""The driver's side of a cluster session: it starts jobs and watches every worker."""
+"""The driver's side of any cluster: it waits for workers, starts jobs and watches them."""
 
+import math
 import os
+import random
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -8,23 +10,17 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors import urls
 from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
 from sklearn_xgbgpu_connectors.frames import engines
 from sklearn_xgbgpu_connectors.source import Home, Partition, Source
-from sklearn_xgbgpu_connectors.urls import (
-    LOST_IN_PICKLE,
-    SecretUrl,
-    has_lost_secret,
-    public,
-    redacting,
-)
 
 from .agent import Failure, Status
-from .base import Backend, Job, Session, Worker, ignore
+from .base import Backend, Job, Request, Session, Worker, ignore
 
 # How long to look for the real cause once a rank reports a broken connection.
 _CAUSE_SECONDS = 10.0
@@ -49,28 +45,20 @@ class ClusterBackend(Backend):
                 raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_secret = isinstance(value, str) and public(value) != value
-        super().__setattr__(name, SecretUrl(value) if is_secret else value)
+        is_secret = isinstance(value, str) and urls.public(value) != value
+        super().__setattr__(name, urls.SecretUrl(value) if is_secret else value)
 
     def __deepcopy__(self, memo: dict) -> Self:
         """Copy only the top level for scikit-learn's `clone`: a live client cannot be copied."""
         return replace(self)
 
 
-@dataclass
-class _Watch:
-    job: Job
-    start: Any
-    answer: Future[Status]
-    asked_at: float
-
-
 @contextmanager
 def reaching(address: str) -> Iterator[None]:
     """Keep the address's secret out of the errors of an engine's attempt to connect."""
-    if has_lost_secret(address):
-        raise ArgumentError("The backend's address" + LOST_IN_PICKLE)
-    with redacting([address]):
+    if urls.has_lost_secret(address):
+        raise ArgumentError("The backend's address" + urls.LOST_IN_PICKLE)
+    with urls.redacting([address]):
         yield
 
 
@@ -87,27 +75,82 @@ def with_variable(name: str, value: str) -> Iterator[None]:
             os.environ[name] = before
 
 
+class Size(NamedTuple):
+    """The workers to reserve, and how many of their kind the cluster has room for."""
+
+    n_workers: int
+    threads: int
+    on_gpus: bool
+    n_slots: int
+
+    @classmethod
+    def on(cls, machines: Sequence[tuple[int, int]], request: Request) -> "Size":
+        """Plan a worker for each GPU, or else each machine. Those are given as (cores, GPUs)."""
+        has_gpus = any(gpus for _, gpus in machines)
+        on_gpus = request.device == "cuda" or (request.device == "auto" and has_gpus)
+        # Each machine's cores, and the most workers that it can hold.
+        room = [(cores, min(cores, gpus) if on_gpus else cores) for cores, gpus in machines]
+        room = [(cores, most) for cores, most in room if most]
+        n_workers = request.n_workers or sum(most if on_gpus else 1 for _, most in room) or 1
+        shares = [c // (most if on_gpus else math.ceil(n_workers / len(room))) for c, most in room]
+        threads = request.threads or min(shares, default=1) or 1
+        n_slots = sum(min(cores // threads, most) for cores, most in room)
+        if request.accepts_fewer:
+            n_workers = min(n_workers, n_slots or 1)
+        return cls(n_workers, threads, on_gpus, n_slots)
+
+    @property
+    def each(self) -> str:
+        return f" with {self.threads} core(s){' and a GPU' if self.on_gpus else ''} each"
+
+
+class Wait:
+    """A fit's wait for its workers. Each method pauses, or raises if the time is up."""
+
+    def __init__(self, backend: ClusterBackend, least_seconds: float = 0) -> None:
+        self._backend, self._startup = backend, max(backend.startup_timeout, least_seconds)
+        self._began = self._last_queued = time.monotonic()
+
+    def in_queue(self) -> None:
+        self._last_queued, seconds = time.monotonic(), self._backend.queue_timeout
+        if self._last_queued - self._began > seconds:
+            raise TimeoutError(
+                f"Other work has held the {self._backend.name.title()} workers for {seconds:g} s. "
+                "Raise queue_timeout, or give each fit its own workers with `n_workers`."
+            )
+        time.sleep(random.uniform(0.05, 0.3))  # so that two fits do not collide again
+
+    def for_more(self, n_needed: int, each: str, has: str) -> None:
+        if time.monotonic() - self._last_queued > self._startup:
+            raise TimeoutError(
+                f"The fit needs {n_needed} {self._backend.name.title()} worker(s){each}, but after "
+                f"{self._startup:g} s the cluster has {has}. Add workers, lower `n_workers`"
+                f"{' or `n_jobs`' if each else ''}, or raise startup_timeout."
+            )
+        time.sleep(0.1)
+
+
+@dataclass(eq=False)
 class ClusterSession(Session):
+    """An engine adds how to reach a worker's agent, and how to hand it rows."""
+
     home: ClassVar[Home]
-
-    def __init__(self, backend: ClusterBackend, workers: list[Worker]) -> None:
-        self.backend, self.workers = backend, workers
-
-    @abstractmethod
-    def _ask(self, name: str, method: str, *arguments: Any) -> Future[Any]:
-        """Call a method of the agent on the worker with this name."""
-
-    def _start(self, job: Job) -> Any:
-        """Hand the job to its worker's agent. Returns something with `done` and `result`."""
-        return self._ask(self.workers[job.worker].name, "start", job)
-
-    def _poll(self, worker: int, seconds: float) -> Future[Status]:
-        return self._ask(self.workers[worker].name, "poll", seconds)
+    backend: ClusterBackend
+    workers: list[Worker]
 
     @abstractmethod
-    def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition: ...
+    def _poll(self, name: str, seconds: float, job: Job | None) -> Future[Status]:
+        """Call `Agent.poll` on the worker with this name."""
 
-    def _has_left(self, worker: int) -> bool:
+    @abstractmethod
+    def _upload(self, table: pa.Table, name: str) -> tuple[Any, Callable[..., Any]]:
+        """Put rows within that worker's reach. Give their partition's `content` and `read`."""
+
+    def _is_loss(self, error: Exception) -> bool:
+        """Whether this error of a poll means that the worker has died."""
+        return isinstance(error, OSError | EOFError)
+
+    def _has_left(self, name: str) -> bool:
         """Whether the worker is gone, for engines whose calls to it would wait and not fail."""
         return False
 
@@ -119,80 +162,63 @@ class ClusterSession(Session):
             if partition.home in ("anywhere", self.home):
                 staged.append(partition)
             elif batches := list(partition.batches(columns)):
-                table = pa.Table.from_batches(batches)
-                worker = index * len(self.workers) // len(source.partitions)
-                bare = Partition(partition.name, None, partition.read, self.home, len(table))
-                staged.append(self._upload(bare, table, worker))
+                worker = self.workers[index * len(self.workers) // len(source.partitions)]
+                content, read = self._upload(table := pa.Table.from_batches(batches), worker.name)
+                staged.append(Partition(partition.name, content, read, self.home, len(table)))
         return replace(source, partitions=tuple(staged))
 
     def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
-        began = time.monotonic()
-        watches = [
-            _Watch(job, self._start(job), self._poll(job.worker, _SHORTEST_POLL), began)
-            for job in jobs
-        ]
-        results: dict[int, Any] = {}
-        echo: Exception | None = None
-        give_up_at = float("inf")
-        while watches and time.monotonic() < give_up_at:
-            wait([watch.answer for watch in watches], _LONGEST_POLL, FIRST_COMPLETED)
-            for watch in list(watches):
-                status = self._status(watch, began)
+        began, asked = time.monotonic(), {}
+
+        def poll(job: Job, is_new: bool) -> None:
+            seconds = min(_LONGEST_POLL, _SHORTEST_POLL + (time.monotonic() - began) / 15)
+            answer = self._poll(self.workers[job.worker].name, seconds, job if is_new else None)
+            asked[answer] = job, time.monotonic()
+
+        for job in jobs:
+            poll(job, is_new=True)
+        results, echoes, give_up_at = {}, [], math.inf
+        while asked and time.monotonic() < give_up_at:
+            wait(asked, _LONGEST_POLL, FIRST_COMPLETED)
+            for answer, (job, asked_at) in list(asked.items()):
+                if not (status := self._status(job, answer, time.monotonic() - asked_at)):
+                    continue
+                del asked[answer]
                 for message in status.messages:
                     on_message(message)
-                if status.failure and not status.failure.is_echo:
-                    raise self._error(watch.job, status.failure)
-                if status.failure and echo is None:
-                    echo = self._error(watch.job, status.failure)
-                    give_up_at = time.monotonic() + _CAUSE_SECONDS
-                if status.is_finished:
-                    results[watch.job.worker] = status.result
-                    watches.remove(watch)
-        if echo:
-            raise echo
+                if not status.is_finished:
+                    poll(job, is_new=False)
+                elif not isinstance(status.outcome, Failure):
+                    results[job.worker] = status.outcome
+                elif status.outcome.is_echo:
+                    echoes.append(status.outcome.error(self._describe(job)))
+                    give_up_at = min(give_up_at, time.monotonic() + _CAUSE_SECONDS)
+                else:
+                    raise status.outcome.error(self._describe(job))
+        if echoes:
+            raise echoes[0]
         return [results[job.worker] for job in jobs]
 
-    def _status(self, watch: _Watch, began: float) -> Status:
-        """The worker's latest answer, or an empty one if it is not due yet."""
-        who, now = self._describe(watch.job), time.monotonic()
-        if not watch.answer.done():
-            if now - watch.asked_at > 2 * _LONGEST_POLL and self._has_left(watch.job.worker):
-                raise WorkerLostError(f"{who} left the cluster.")
-            if now - watch.asked_at > _LONGEST_POLL + self.backend.heartbeat_timeout:
-                raise TimeoutError(
-                    f"{who} has not answered for {self.backend.heartbeat_timeout:g} s. It is "
-                    "frozen, swapping or cut off. Restart it, or raise heartbeat_timeout."
-                )
-            return Status()
-        try:
-            status = watch.answer.result()
-        except Exception as error:
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise WorkerLostError(f"{who} was lost: {reason.rstrip('.')}.") from error
-        if watch.start.done():
-            self._check_start(watch, who)
-        elif now - began > self.backend.queue_timeout:
-            raise TimeoutError(f"{who} had no free thread for {self.backend.queue_timeout:g} s.")
-        if not status.is_finished:
-            seconds = min(_LONGEST_POLL, _SHORTEST_POLL + (now - began) / 15)
-            watch.answer, watch.asked_at = self._poll(watch.job.worker, seconds), now
-        return status
-
-    def _check_start(self, watch: _Watch, who: str) -> None:
-        started, watch.start = watch.start, Future()
-        watch.start.set_result(None)
-        try:
-            started.result()
-        except Exception as error:
-            if self._has_left(watch.job.worker):
-                raise WorkerLostError(f"{who} left the cluster.") from error
-            raise RuntimeError(f"{who} could not start its job: {error}") from error
+    def _status(self, job: Job, answer: Future[Status], silence: float) -> Status | None:
+        """Give the worker's answer, or None if it is not overdue yet."""
+        who, timeout = self._describe(job), self.backend.heartbeat_timeout
+        if answer.done():
+            try:
+                return answer.result()
+            except Exception as error:
+                if not self._is_loss(error):
+                    raise RuntimeError(f"{who} could not start its job: {error}") from error
+                reason = str(error).strip().partition("\n")[0] or "its process ended"
+                raise WorkerLostError(f"{who} was lost: {reason.rstrip('.')}.") from error
+        if silence > 2 * _LONGEST_POLL and self._has_left(self.workers[job.worker].name):
+            raise WorkerLostError(f"{who} left the cluster.")
+        if silence > _LONGEST_POLL + timeout:
+            raise TimeoutError(
+                f"{who} has not answered for {timeout:g} s. It is frozen, swapping or cut off. "
+                "Restart it, or raise heartbeat_timeout."
+            )
+        return None
 
     def _describe(self, job: Job) -> str:
         rank = "" if job.rank is None else f" (rank {job.rank})"
         return f"Worker {self.workers[job.worker].name}{rank}"
-
-    def _error(self, job: Job, failure: Failure) -> Exception:
-        error = failure.kind(f"{self._describe(job)}: " + failure.message)
-        error.__cause__ = RuntimeError(f"On the worker:\n{failure.traceback}")
-        return error

@@ -4,13 +4,12 @@ import asyncio
 import concurrent.futures
 import logging
 import os
-import random
 import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,8 +23,8 @@ from .._planning import devices, host
 from .._utils.text import one_line
 from . import forks, internals
 from .agent import Agent
-from .base import Job, Request, Session, Worker, ignore, usable_workers
-from .cluster import ClusterBackend, ClusterSession, reaching
+from .base import Handle, Job, Request, Session, Worker, Workspace, ignore, usable_workers
+from .cluster import ClusterBackend, ClusterSession, Wait, reaching
 from .trials import outside_dask_slot
 
 _EXTENSION = "sklearn_xgbgpu"
@@ -129,161 +128,135 @@ def _embedded(request: Request) -> Iterator[Any]:
 
 @contextmanager
 def _session(backend: DaskBackend, client: Any, request: Request) -> Iterator[Session]:
-    session = _DaskSession(backend, client)
+    session, closed = _DaskSession(backend, [], client), threading.Event()
+
+    def keep_leases() -> None:
+        while not closed.wait(backend.heartbeat_timeout / 5):
+            for address in session.reserved:
+                session.run_on(address, _call_agent, session.key, "renew")
+
     try:
         session.reserve(request)
-        threading.Thread(target=session.keep_leases, daemon=True).start()
+        threading.Thread(target=keep_leases, daemon=True).start()
         yield session
     finally:
-        session.closed.set()
+        closed.set()
         session.release()
 
 
+@dataclass(eq=False)
 class _DaskSession(ClusterSession):
     home = "dask"
-
-    def __init__(self, backend: DaskBackend, client: Any) -> None:
-        super().__init__(backend, workers=[])
-        self.closed = threading.Event()
-        self._client = client
-        self._key = uuid.uuid4().hex
-        self._reserved: list[str] = []
-        self._silent: set[str] = set()
+    client: Any
+    reserved: list[str] = field(default_factory=list)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def reserve(self, request: Request) -> None:
         """Take all the workers at once or none, so that two fits cannot hold half each."""
-        began = time.monotonic()
-        while True:
-            candidates = self._answering_workers(request)
-            passed_over: list[str] = []
-            usable = usable_workers([w for w, _ in candidates], request, passed_over.append)
-            wanted = min(request.n_workers or len(usable), len(usable))
-            busy = {worker.name for worker, is_busy in candidates if is_busy}
-            idle = [worker for worker in usable if worker.name not in busy]
-            if len(idle) >= wanted:
-                self.workers = idle[:wanted]
-                self._reserved = [worker.name for worker in self.workers]
-                lease = self.backend.heartbeat_timeout
-                taken = self._run_on_all(self._reserved, _take, self._key, lease)
-                if list(taken.values()) == [True] * wanted:
-                    for warning in passed_over:
-                        warn(warning)
-                    return
-                self.release()
-            if time.monotonic() - began > self.backend.queue_timeout:
-                raise TimeoutError(
-                    f"Another fit has held the Dask workers for {self.backend.queue_timeout:g} s. "
-                    "Raise queue_timeout, or give each fit its own workers with `n_workers`."
-                )
-            time.sleep(random.uniform(0.1, 0.5))
-
-    def _answering_workers(self, request: Request) -> list[tuple[Worker, bool]]:
         least = 1 if request.accepts_fewer else request.n_workers or 1
-        deadline = time.monotonic() + self.backend.startup_timeout
+        wait, silent = Wait(self.backend), set[str]()
         while True:
-            addresses = sorted(set(self._client.nthreads()) - self._silent)
-            answers = {}
-            if len(addresses) >= least:
-                answers = self._run_on_all(addresses, _describe, request.device)
-                for address in set(addresses) - set(answers):
-                    self._silent.add(address)
-                    warn(f"Dask worker {address} does not answer.")
-            if len(answers) >= least:
-                return list(answers.values())
-            if time.monotonic() > deadline:
-                silent = f" ({', '.join(self._silent)} did not answer)" if self._silent else ""
-                raise TimeoutError(
-                    f"The fit needs {least} Dask worker(s), but after "
-                    f"{self.backend.startup_timeout:g} s the cluster has "
-                    f"{len(set(addresses) - self._silent)}{silent}. Add workers, lower "
-                    "`n_workers`, or raise startup_timeout."
-                )
-            time.sleep(0.2)
-
-    def keep_leases(self) -> None:
-        while not self.closed.wait(self.backend.heartbeat_timeout / 5):
-            for name in self._reserved:
-                self._ask(name, "renew")
+            addresses = sorted(set(self.client.nthreads()) - silent)
+            described = self._run_on_all(addresses, _describe, request.device)
+            for address in set(addresses) - set(described):
+                silent.add(address)
+                warn(f"Dask worker {address} does not answer.")
+            if len(described) < least:
+                wait.for_more(least, "", has=f"{len(described)} that answer")
+                continue
+            passed_over: list[str] = []
+            usable = usable_workers([w for w, _ in described.values()], request, passed_over.append)
+            wanted, lease = len(usable[: request.n_workers]), self.backend.heartbeat_timeout
+            idle = {worker.name for worker, is_busy in described.values() if not is_busy}
+            self.workers = [worker for worker in usable if worker.name in idle][:wanted]
+            if len(self.workers) == wanted:
+                self.reserved = [worker.name for worker in self.workers]
+                if sum(self._run_on_all(self.reserved, _take, self.key, lease).values()) == wanted:
+                    break
+                self.release()
+            wait.in_queue()
+        for warning in passed_over:
+            warn(warning)
 
     def release(self) -> None:
         """Close the agents, without waiting long: one that misses this lets its lease run out."""
-        present = self._client.nthreads() if self._client.status == "running" else {}
-        asked = [
-            self._run_on(name, _release, self._key) for name in self._reserved if name in present
-        ]
+        present = self.client.nthreads() if self.client.status == "running" else {}
+        asked = [self.run_on(at, _release, self.key) for at in self.reserved if at in present]
         concurrent.futures.wait(asked, timeout=2)
 
-    def _ask(self, name: str, method: str, *arguments: Any) -> Any:
-        return self._run_on(name, _call_agent, self._key, method, *arguments)
-
-    def _run_on(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def run_on(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run on the worker's event loop, which answers even when all its threads are busy."""
 
         async def call() -> Any:
-            answers = await self._client.run(function, *arguments, workers=[address])
-            return answers[address]
+            return (await self.client.run(function, *arguments, workers=[address]))[address]
 
-        return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
+        return asyncio.run_coroutine_threadsafe(call(), self.client.loop.asyncio_loop)
 
     def _run_on_all(self, addresses: list[str], function: Any, *arguments: Any) -> dict[str, Any]:
-        """The answers of those workers that give one in time."""
-        asked = {address: self._run_on(address, function, *arguments) for address in addresses}
+        """Give the answers of those workers that have one in time."""
+        asked = {address: self.run_on(address, function, *arguments) for address in addresses}
         deadline = time.monotonic() + self.backend.heartbeat_timeout
         while concurrent.futures.wait(asked.values(), timeout=1).not_done:
-            present = self._client.nthreads() if time.monotonic() < deadline else {}
-            asked = {a: answer for a, answer in asked.items() if answer.done() or a in present}
-        return {
-            address: answer.result()
-            for address, answer in asked.items()
-            if not isinstance(answer.exception(), OSError)
-        }
+            present = self.client.nthreads() if time.monotonic() < deadline else {}
+            asked = {at: answer for at, answer in asked.items() if answer.done() or at in present}
+        return {at: a.result() for at, a in asked.items() if not isinstance(a.exception(), OSError)}
+
+    def _poll(self, name: str, seconds: float, job: Job | None) -> Any:
+        return self.run_on(name, _call_agent, self.key, "poll", seconds, job)
+
+    def _has_left(self, name: str) -> bool:
+        return name not in self.client.nthreads()
+
+    def _upload(self, table: pa.Table, name: str) -> tuple[Any, Callable[..., Any]]:
+        return self.client.scatter([table], workers=[name], hash=False)[0], read_table
 
     def stage(self, source: Source, columns: Sequence[str]) -> Source:
-        from distributed import wait
-
-        lazy = [partition for partition in source.partitions if partition.home == "dask"]
-        if not lazy:
+        if not any(partition.home == "dask" for partition in source.partitions):
             return super().stage(source, columns)
-        futures = self._client.compute([partition.content for partition in lazy])
-        while not all(future.done() for future in futures):
-            try:
-                wait(futures, timeout=1)
-            except TimeoutError:
-                self.run([Job(worker, ignore) for worker in range(len(self.workers))])
-        for future in futures:
-            if future.status != "finished":
-                future.result()
-        pairs = zip(lazy, futures, strict=True)
-        computed = (replace(partition, content=held, read=read_table) for partition, held in pairs)
-        return replace(source, partitions=tuple(computed))
+        futures = self.client.compute([partition.content for partition in source.partitions])
+        self._finish(futures, while_waiting=ignore)
+        computed = source.with_contents(futures).partitions
+        return replace(source, partitions=tuple(replace(p, read=read_table) for p in computed))
 
     def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
-        keys = [p.content.key if p.home == "dask" else None for p in partitions]
-        futures = [partition.content for partition in partitions if partition.home == "dask"]
-        places = self._client.who_has(futures) if futures else {}
-        index_of = {worker.name: index for index, worker in enumerate(self.workers)}
-        return [[index_of[at] for at in places.get(key, ()) if at in index_of] for key in keys]
+        if not any(partition.home == "dask" for partition in partitions):
+            return super().holders(partitions)
+        places = self.client.who_has([partition.content for partition in partitions])
+        held = [places.get(partition.content.key, ()) for partition in partitions]
+        return [[i for i, worker in enumerate(self.workers) if worker.name in at] for at in held]
 
-    def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
-        [held] = self._client.scatter([table], workers=[self.workers[worker].name], hash=False)
-        return replace(partition, content=held, read=read_table, home="dask")
+    def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
+        if not any(partition.home == "dask" for job in jobs for partition in job.partitions):
+            return super().run(jobs, on_message)
+        # Only a task can have Dask bring the rows to a worker.
+        hold = partial(self.client.submit, _hold, self.key, pure=False, priority=100)
+        holding = [
+            hold([p.content for p in job.partitions], workers=[self.workers[job.worker].name])
+            for job in jobs
+        ]
+        self._finish(holding, while_waiting=Wait(self.backend).in_queue)
+        bare = [
+            replace(
+                job,
+                function=partial(_with_tables, tables, job.function),
+                partitions=[replace(partition, content=None) for partition in job.partitions],
+            )
+            for job, tables in zip(jobs, self.client.gather(holding), strict=True)
+        ]
+        return super().run(bare, on_message)
 
-    def _start(self, job: Job) -> Any:
-        address = self.workers[job.worker].name
-        held = [partition.content for partition in job.partitions if partition.home == "dask"]
-        if not held:
-            return super()._start(job)
-        # Only a task can have Dask bring the rows to the worker.
-        bare = [replace(p, content=None) if p.home == "dask" else p for p in job.partitions]
-        [parcel] = self._client.scatter(
-            [replace(job, partitions=bare)], workers=[address], hash=False
-        )
-        return self._client.submit(
-            _start_with_tables, self._key, parcel, held, workers=[address], pure=False, priority=100
-        )
+    def _finish(self, futures: list[Any], while_waiting: Callable[[], None]) -> None:
+        """Wait for tasks. A worker that is lost or frozen meanwhile raises, before they do."""
+        from distributed import wait
 
-    def _has_left(self, worker: int) -> bool:
-        return self.workers[worker].name not in self._client.nthreads()
+        while any(future.status != "finished" for future in futures):
+            try:
+                wait(futures, timeout=1)
+            except (TimeoutError, concurrent.futures.CancelledError):
+                while_waiting()
+            if unfinished := [future for future in futures if future.status != "finished"]:
+                super().run([Job(worker, ignore) for worker in range(len(self.workers))])
+                self.client.gather([future for future in unfinished if future.done()])
 
 
 def _agents(dask_worker: Any) -> dict[str, Agent]:
@@ -336,9 +309,14 @@ async def _call_agent(key: str, method: str, *arguments: Any, dask_worker: Any) 
     return await asyncio.to_thread(getattr(_agents(dask_worker)[key], method), *arguments)
 
 
-def _start_with_tables(key: str, job: Job, tables: list[pa.Table]) -> None:
+def _hold(key: str, tables: list[pa.Table]) -> Handle[list[pa.Table]]:
     from distributed import get_worker
 
-    held = iter(tables)
-    partitions = [replace(p, content=next(held)) if p.home == "dask" else p for p in job.partitions]
-    _agents(get_worker())[key].start(replace(job, partitions=partitions))
+    return _agents(get_worker())[key].workspace.hold(tables)
+
+
+def _with_tables(
+    tables: Handle[Any], function: Any, workspace: Workspace, partitions: Any, *arguments: Any
+) -> Any:
+    pairs = zip(partitions, workspace.take(tables), strict=True)
+    return function(workspace, [replace(p, content=table) for p, table in pairs], *arguments)

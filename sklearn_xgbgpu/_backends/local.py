@@ -56,4 +56,4 @@ class _LocalSession(Session):
 
     def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
         self.workspace.report = on_message
-        return [job.function(self.workspace, job.partitions, *job.arguments) for job in jobs]
+        return [job.run(self.workspace) for job in jobs]

@@ -17,7 +17,7 @@ from helpers import classifier, make_frame, process_and_gpus, wait_until
 from sklearn_xgbgpu import open_source
 from sklearn_xgbgpu._backends import spark as spark_backend
 from sklearn_xgbgpu._backends.base import Job, Request
-from sklearn_xgbgpu._backends.spark.channel import Channel
+from sklearn_xgbgpu._backends.spark.task import Channel
 from sklearn_xgbgpu._planning import devices
 from sklearn_xgbgpu_connectors.frames import spark_frames
 
@@ -34,13 +34,14 @@ def on_each_worker(session):
     return session.run([Job(index, process_and_gpus) for index in range(len(session.workers))])
 
 
+@pytest.mark.slow
 @on("spark")
 def test_no_rows_pass_through_the_driver_and_none_stay_in_spark(cluster, monkeypatch):
     def n_cached():
         return len(cluster.spark.sparkContext._jsc.getPersistentRDDs())
 
     monkeypatch.setattr(spark_frames.Packed, "download", lambda _: pytest.fail("downloaded"))
-    monkeypatch.setattr(spark_backend._Task, "put", lambda *_: pytest.fail("relayed"))
+    monkeypatch.setattr(spark_backend._SparkSession, "_upload", lambda *_: pytest.fail("sent"))
     frame = FRAME.rename(columns={"amount": "sum(a.`b`)"}).assign(
         label=FRAME["label"].str[-2:].astype(int)
     )
@@ -107,7 +108,7 @@ def test_a_stage_that_cannot_start_gives_its_cause(cluster, monkeypatch):
 @pytest.mark.slow
 @on("spark")
 def test_a_stage_that_waits_too_long_for_slots_is_cancelled(cluster):
-    with session_of(cluster, Request(n_workers=2)), pytest.raises(TimeoutError, match="its slots"):
+    with session_of(cluster, Request(n_workers=2)), pytest.raises(TimeoutError, match="has held"):
         classifier(backend=cluster.backend(queue_timeout=1)).fit(FRAME, "label")
     cluster.wait_until_idle()
 
@@ -163,8 +164,8 @@ def test_a_channel_needs_the_secret():
         calling = pool.submit(caller, b"right")
         channel = Channel(server.accept()[0], b"right", True, 30)
         calling.result().send(lambda: 42)
-        assert channel.receive()() == 42
+        assert channel.recv()() == 42
         threading.Timer(0.1, channel.close).start()
         with pytest.raises(EOFError):
-            channel.receive()
+            channel.recv()
         calling.result().close()

@@ -31,7 +31,7 @@ from sklearn_xgbgpu import open_source
 from sklearn_xgbgpu._data import rows
 from sklearn_xgbgpu._data.store import BlockStore
 from sklearn_xgbgpu_connectors.files import access, parquet
-from sklearn_xgbgpu_connectors.frames import spark_frames
+from sklearn_xgbgpu_connectors.scratch import ParcelFile
 
 FRAME = make_frame(3000)
 
@@ -358,7 +358,7 @@ def test_a_disk_without_room_is_named(kind, tmp_path):
         write = {
             "stream": lambda: open_source(pa.table({"a": block}).to_reader()),
             "encoded rows": lambda: BlockStore(0).append(block),
-            "Spark parcel": lambda: spark_frames.Spool(file.fileno()).put("key", block.data),
+            "Spark parcel": lambda: ParcelFile(file.fileno()).put("key", block.data),
         }[kind]
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
         try:

@@ -189,7 +189,8 @@ def _append(table: pa.Table, values: Any, name: str, what: str) -> pa.Table:
 
 
 def _read_delayed(delayed: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    return read_table(delayed.compute(), columns)
+    """Let the worker that has the rows pick the columns, so that no others travel."""
+    return read_table(delayed.select(list(columns)).compute(), columns)
 
 
 def in_row_order(dataset: Any) -> Any:
@@ -203,15 +204,16 @@ def open_ray(dataset: Any, name: str) -> Source:
     """Materialise now: later, the training actors may hold every CPU that Ray could read with."""
     materialised = in_row_order(dataset).materialize()
     partitions = (
-        Partition(f"block {index} of {name}", block, read_block, "ray")
+        Partition(f"block {index} of {name}", [block], read_block, "ray")
         for index, block in enumerate(materialised.to_arrow_refs())
     )
     return Source(name, tuple(materialised.columns() or ()), tuple(partitions))
 
 
-def read_block(reference: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_block(references: list[Any], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """Read a Ray Dataset's block. It comes in a list, as the blocks of Modin's rows do."""
     import ray
 
-    block = ray.get(reference)
+    [block] = ray.get(references)
     if len(block):  # an empty block may have no columns
         yield from read_table(block, columns)

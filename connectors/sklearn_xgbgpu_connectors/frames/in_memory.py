@@ -4,6 +4,7 @@ A frame is converted column by column, since Arrow (and so narwhals) refuses pan
 and wraps its periods and intervals in types of its own.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sized
 from dataclasses import replace
 from typing import Any
@@ -18,14 +19,7 @@ from ..source import LABEL, WEIGHT, Source, is_wanted, table_partitions
 from . import lazy_polars, matrices
 from .objects import from_objects
 
-_ARROW_TIMES = {
-    "datetime64[D]",
-    *(
-        f"{kind}64[{unit}]"
-        for kind in ("datetime", "timedelta")
-        for unit in ("s", "ms", "us", "ns")
-    ),
-}
+_ARROW_TIMES = re.compile(r"datetime64\[D]|(datetime|timedelta)64\[[mun]?s]")
 
 
 def library_of(data: Any) -> str:
@@ -95,7 +89,9 @@ def without_index(schema: pa.Schema) -> tuple[str, ...]:
 def to_column(values: Any, what: str) -> pa.Array:
     """Convert labels, weights or one column of a frame to Arrow, with NaN as null."""
     if library_of(values) == "polars":
-        values = _from_polars(values, what)
+        # Arrow has no 128-bit integers, and would get objects' addresses.
+        is_foreign = str(values.dtype) in ("Int128", "UInt128", "Object")
+        values = to_column(values.to_list(), what) if is_foreign else values.to_arrow()
     elif library_of(values) == "cudf":
         values = values.to_arrow()
     elif isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -105,13 +101,6 @@ def to_column(values: Any, what: str) -> pa.Array:
     elif not isinstance(values, pa.Array | pa.ChunkedArray):
         values = _from_numpy(_with_nulls(values), what)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-
-
-def _from_polars(values: Any, what: str) -> pa.Array:
-    """Convert a series. Arrow has no 128-bit integers, and would get objects' addresses."""
-    if str(values.dtype) in ("Int128", "UInt128", "Object"):
-        return to_column(values.to_list(), what)
-    return values.to_arrow()
 
 
 def _from_pandas(values: Any, what: str) -> pa.Array:
@@ -138,7 +127,7 @@ def _from_numpy(values: np.ndarray, what: str) -> pa.Array:
         raise DataError(f"Complex data not supported, but {what} is complex.")
     if kind.kind == "f" and kind != np.float16:
         return _nan_as_null(np.ascontiguousarray(values, "f4" if kind.itemsize == 4 else "f8"))
-    if kind.kind in "biuf" or kind.name in _ARROW_TIMES:
+    if kind.kind in "biuf" or _ARROW_TIMES.fullmatch(kind.name):
         return pa.array(values.astype(kind.newbyteorder("="), copy=False), from_pandas=True)
     # `astype` would turn dates into integers, or into Python's with less precision.
     cells = np.fromiter(values, object) if kind.kind in "mM" else values.astype(object, copy=False)
@@ -154,7 +143,7 @@ def _nan_as_null(floats: np.ndarray) -> pa.Array:
 
 def _with_nulls(data: Any) -> np.ndarray:
     """Put nulls for what is masked. Numbers get NaN, unless floats would round them."""
-    array = _on_host(data)
+    array = np.asarray(data.get() if library_of(data) == "cupy" else data)
     if not np.ma.is_masked(data):
         return array
     mask = np.ma.getmaskarray(data)
@@ -167,10 +156,6 @@ def _with_nulls(data: Any) -> np.ndarray:
 
 def _has_long_numbers(array: np.ndarray) -> bool:
     return array.dtype.kind in "iuf" and bool((np.abs(array.astype(float)) >= 2**53).any())
-
-
-def _on_host(array: Any) -> np.ndarray:
-    return np.asarray(array.get() if library_of(array) == "cupy" else array)
 
 
 def _as_matrix(data: Any, name: str) -> Any:

@@ -16,35 +16,46 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..scratch import Spool
+from ..scratch import ParcelFile
 from ..source import Partition, Source, is_wanted, to_bytes
-from .streams import gathered, read_spooled
-
-_PACKED = "key string, part int, n_rows int, data binary"
+from .streams import Parcel, gathered
 
 
 class Packed:
     """The table of one frame's parcels. Spark keeps it as long as a partition refers to it."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, frame: Any, columns: list[str]) -> None:
         from pyspark import StorageLevel
 
-        self.table = table.persist(StorageLevel.DISK_ONLY)
-        self._lock = threading.Lock()
-        self._spool: Spool | None = None
+        pack = partial(_pack, uuid.uuid4().hex, columns)
+        table = frame.mapInArrow(pack, "key string, part int, n_rows int, data binary")
         # In a thread, because the collector may strike in the middle of another call to the JVM.
         releasing = threading.Thread(target=_unpersist, args=(table,), daemon=True)
         weakref.finalize(self, releasing.start).atexit = False
+        self.table, self._columns = table.persist(StorageLevel.DISK_ONLY), columns
+        self.parcels = sorted(table.select("key", "part", "n_rows").collect())
+        self._lock, self._downloads = threading.Lock(), dict[frozenset[str], ParcelFile]()
 
-    def download(self) -> Spool:
-        """Copy all parcels here, once. Fetched one by one, each would cost a whole scan."""
+    def get(self, key: str) -> bytes:
+        return self.download(self._columns).get(key)
+
+    def download(self, columns: Sequence[str]) -> ParcelFile:
+        """Copy these columns of all parcels here, once. One by one, each would cost a scan."""
         with self._lock:
-            if self._spool is None:
-                spool = Spool.temporary()
-                for key, data in self.table.select("key", "data").toLocalIterator():
-                    spool.put(key, data)
-                self._spool = spool
-            return self._spool
+            for held, file in self._downloads.items():
+                if held.issuperset(columns):
+                    return file
+            file, pick = ParcelFile.temporary(), partial(_pick, columns)
+            for key, data in self.table.mapInArrow(
+                pick, "key string, data binary"
+            ).toLocalIterator():
+                file.put(key, data)
+            if file.places.keys() != {parcel.key for parcel in self.parcels}:
+                raise RuntimeError(
+                    "Spark lost some of the DataFrame's rows, and got others when it computed them "
+                    "again. Write the DataFrame to Parquet first, and fit on that."
+                )
+            return self._downloads.setdefault(frozenset(columns), file)
 
 
 def _unpersist(table: Any) -> None:
@@ -78,11 +89,10 @@ def open_spark(frame: Any, name: str, wanted: Collection[str] | None) -> Source:
             )
     if not kept:
         return source
-    pack = partial(_pack, uuid.uuid4().hex, list(kept.values()))
-    packed = Packed(with_plain_names(frame).select(*kept).mapInArrow(pack, _PACKED))
+    packed = Packed(with_plain_names(frame).select(*kept), list(kept.values()))
     partitions = (
-        Partition(f"partition {part} of {name}", (packed, key), _read_here, "spark", n_rows)
-        for key, part, n_rows in sorted(packed.table.select("key", "part", "n_rows").collect())
+        Partition(f"partition {part} of {name}", Parcel(packed, key), _read_here, "spark", n_rows)
+        for key, part, n_rows in packed.parcels
     )
     return replace(source, partitions=tuple(partitions))
 
@@ -101,33 +111,12 @@ def _pack(
         yield pa.record_batch([[key], *part_and_rows, [data]], ["key", "part", "n_rows", "data"])
 
 
-def fetch_column(partitions: Sequence[Partition], name: str) -> list[pa.Table]:
-    """Fetch one column of each partition. The executors pick it, so no other one travels."""
-    packed: Packed = partitions[0].content[0]
-    picked = packed.table.mapInArrow(partial(_pick, name), "key string, data binary")
-    parcels = dict(picked.toLocalIterator())
-    keys = [partition.content[1] for partition in partitions]
-    if not parcels.keys() >= set(keys):
-        raise changed_error()
-    return [pa.ipc.open_stream(parcels[key]).read_all() for key in keys]
-
-
-def _pick(name: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _pick(columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         tables = (pa.ipc.open_stream(data.as_buffer()).read_all() for data in batch["data"])
-        parcels = pa.array([to_bytes(table.select([name])) for table in tables], pa.binary())
+        parcels = pa.array([to_bytes(table.select(columns)) for table in tables], pa.binary())
         yield pa.record_batch([batch["key"], parcels], ["key", "data"])
 
 
-def _read_here(content: tuple[Packed, str], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    packed, key = content
-    if key not in (spool := packed.download()).places:
-        raise changed_error()
-    return read_spooled((spool, key), columns)
-
-
-def changed_error() -> RuntimeError:
-    return RuntimeError(
-        "Spark lost some of the DataFrame's rows, and got others when it computed them again. "
-        "Write the DataFrame to Parquet first, and fit on that."
-    )
+def _read_here(parcel: Parcel, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    return Parcel(parcel.store.download(columns), parcel.key).read(columns)

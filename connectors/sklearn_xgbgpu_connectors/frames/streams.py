@@ -1,17 +1,18 @@
 """Arrow datasets, and Arrow streams, which can be read only once."""
 
 import socket
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset
 
 from ..arrow_types import with_plain_types
 from ..errors import DataError, warn
-from ..scratch import Spool
+from ..scratch import ParcelFile
 from ..source import (
     FEWEST_BATCH_ROWS,
     PARTITION_ROWS,
@@ -26,6 +27,21 @@ from ..source import (
 from .in_memory import without_index
 
 _PARCEL_BYTES = 2**24
+
+
+class Parcel(NamedTuple):
+    """Rows as an Arrow stream, which `store.get(key)` gives."""
+
+    store: Any
+    key: str
+
+    @classmethod
+    def of(cls, table: pa.Table, parcels: ParcelFile) -> "Parcel":
+        parcels.put(key := uuid.uuid4().hex, to_bytes(table))
+        return cls(parcels, key)
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return read_table(pa.ipc.open_stream(self.store.get(self.key)).read_all(), columns)
 
 
 def open_dataset(dataset: pyarrow.dataset.Dataset, name: str) -> Source:
@@ -64,16 +80,17 @@ def _read_fragment(content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBa
 def open_stream(stream: Any, name: str) -> Source:
     """Copy a stream to a temporary file, from which it can be read more than once."""
     reader = pa.RecordBatchReader.from_stream(stream)
-    if not (partitions := tuple(spooled(reader, Spool.temporary(), name))):
+    if not (partitions := tuple(spooled(reader, ParcelFile.temporary(), name))):
         warn(f"{name} is an empty stream. A stream can be read only once.")
     return Source(name, without_index(reader.schema), partitions)
 
 
-def spooled(batches: Iterable[pa.RecordBatch], spool: Spool, name: str) -> Iterator[Partition]:
+def spooled(
+    batches: Iterable[pa.RecordBatch], parcels: ParcelFile, name: str
+) -> Iterator[Partition]:
     # With pandas' intervals, a parcel could not be read back.
     for table in gathered(map(with_plain_types, batches)):
-        spool.put(key := str(len(spool.places)), to_bytes(table))
-        yield Partition(name, (spool, key), read_spooled, "driver", len(table))
+        yield Partition(name, Parcel.of(table, parcels), Parcel.read, "driver", len(table))
 
 
 def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -87,8 +104,3 @@ def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
             pending, n_rows, n_bytes = [], 0, 0
     if n_rows:
         yield pa.Table.from_batches(pending).combine_chunks()
-
-
-def read_spooled(content: tuple[Spool, str], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    spool, key = content
-    return read_table(pa.ipc.open_stream(spool.get(key)).read_all(), columns)

@@ -1,27 +1,26 @@
 """Fetching one column to the driver, and fixing which row is which from then on."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ..arrow_types import bytes_as_text, whole_as_integers
 from ..errors import DataError
-from ..frames import engines, spark_frames, streams
+from ..frames import engines, streams
 from ..frames.objects import check_times_of_day, from_objects
-from ..scratch import Spool
-from ..source import Partition, Source, read_table
+from ..scratch import ParcelFile
+from ..source import Partition, Source
 
 
 def read_labels(source: Source, label: str) -> tuple[tuple[Partition, ...], np.ndarray]:
     """Fetch the labels, and count the rows of the partitions that have any."""
     if engines.engine_of(source) == "dask":
         source = engines.persist_dask(source) if engines.dask_client() else _on_disk(source)
-    of_partitions = _fetch(source, label)
     partitions, pieces = [], []
-    for partition, own in zip(source.partitions, of_partitions, strict=True):
+    for partition, own in zip(source.partitions, _fetch(source, label), strict=True):
         if n_missing := sum(int(pd.isna(piece).sum()) for piece in own):
             raise DataError(
                 f"The label column {label!r} has {n_missing:,} missing value(s) in "
@@ -46,32 +45,21 @@ def _joined(pieces: list[np.ndarray], label: str) -> np.ndarray:
 
 def _on_disk(source: Source) -> Source:
     """Copy a Dask collection to a file. With no cluster, persisting would fill this process."""
-    spool = Spool.temporary()
-    copies = (streams.spooled(p.batches(source.columns), spool, p.name) for p in source.partitions)
+    parcels = ParcelFile.temporary()
+    copies = (
+        streams.spooled(p.batches(source.columns), parcels, p.name) for p in source.partitions
+    )
     return replace(source, partitions=tuple(chain.from_iterable(copies)))
 
 
 def _fetch(source: Source, label: str) -> list[list[np.ndarray]]:
-    """Let the engine that holds the rows pick the column, so that no other one travels."""
-    engine, contents = engines.engine_of(source), [p.content for p in source.partitions]
-    if engine == "dask":
-        import dask
-
-        pick = dask.delayed(_labels_of_table)
-        return list(dask.compute(*(pick(table, label) for table in contents)))
-    if engine == "spark":
-        tables = spark_frames.fetch_column(source.partitions, label)
-        return [_labels_of_table(table, label) for table in tables]
-    if engine == "ray":
+    if engines.engine_of(source) == "ray":  # which would send this process whole blocks
         import ray
 
-        pick = ray.remote(num_cpus=0)(_labels_of)
+        pick = ray.remote(_labels_of)
         return list(ray.get([pick.remote(partition, label) for partition in source.partitions]))
-    return [_labels_of(partition, label) for partition in source.partitions]
-
-
-def _labels_of_table(table: pa.Table, label: str) -> list[np.ndarray]:
-    return _labels_of(Partition("", table, read_table, "driver"), label)
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(_labels_of, source.partitions, repeat(label)))
 
 
 def _labels_of(partition: Partition, label: str) -> list[np.ndarray]:

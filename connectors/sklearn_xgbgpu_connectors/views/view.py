@@ -107,24 +107,15 @@ class View(OpenedSource):
     def _positions(self, key: Any) -> np.ndarray:
         if isinstance(key, tuple) and len(key) == 2 and _is_everything(key[1]):
             key = key[0]
-        if isinstance(key, slice):
-            return np.arange(*key.indices(len(self)))
-        given = np.asarray([] if isinstance(key, tuple) else key)
-        if (
-            isinstance(key, tuple)
-            or given.ndim > 1
-            or (given.size and given.dtype.kind not in "biu")
-        ):
-            raise TypeError(
-                "A view is indexed by row positions, a slice or a mask. To pick columns, pass "
-                "columns=[...] to open_source."
-            )
-        if given.dtype == bool and given.shape != (len(self),):
-            raise IndexError(f"The mask has {given.size:,} entries for {len(self):,} rows.")
-        positions = np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64).ravel()
-        if len(outside := positions[(positions < -len(self)) | (positions >= len(self))]):
-            raise IndexError(f"There is no row {outside[0]:,} among {len(self):,} rows.")
-        return positions % max(len(self), 1)
+        if not isinstance(key, slice):
+            given = np.asarray(None if isinstance(key, tuple) else key)
+            if given.ndim > 1 or (given.size and given.dtype.kind not in "biu"):
+                raise TypeError(
+                    "A view is indexed by row positions, a slice or a mask. To pick columns, pass "
+                    "columns=[...] to open_source."
+                )
+            key = given.ravel() if given.size else []
+        return np.ascontiguousarray(np.arange(len(self))[key])
 
     def _select(self, rising: np.ndarray) -> Iterator[Partition]:
         starts = np.cumsum([0, *(partition.n_rows or 0 for partition in self.partitions)])

@@ -4,27 +4,24 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
-from uuid import uuid4
 
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.errors import ArgumentError, WorkerLostError
-from sklearn_xgbgpu_connectors.frames import spark_frames
-from sklearn_xgbgpu_connectors.frames.streams import read_spooled
-from sklearn_xgbgpu_connectors.source import Partition, Source, to_bytes
+from sklearn_xgbgpu_connectors.errors import ArgumentError
+from sklearn_xgbgpu_connectors.frames.streams import Parcel
+from sklearn_xgbgpu_connectors.scratch import ParcelFile
+from sklearn_xgbgpu_connectors.source import Partition
 
 from ..._planning import host
-from ..agent import Failure
-from ..base import Job, Request, Session, Worker, ignore, usable_workers
+from ..base import Job, Request, Session, Workspace, ignore, usable_workers
 from ..cluster import ClusterBackend, ClusterSession, with_variable
-from .channel import Channel
-from .stage import barrier_stage, size_for
+from .stage import Task, barrier_stage
+from .task import PARCELS
 
 _ASKED = "`backend='spark'`"
 
@@ -102,94 +99,53 @@ def _embedded(request: Request) -> Any:
 
 @contextmanager
 def _session(backend: SparkBackend, spark: Any, request: Request) -> Iterator[Session]:
-    size = size_for(spark.sparkContext, request, backend.startup_timeout)
-    with barrier_stage(spark, size, request.sources, backend.driver_port, backend) as channels:
-        device = request.device if size.on_gpus else "cpu"
-        described, tasks = [], {}
-        for channel in channels:
-            task = _Task(channel, backend.heartbeat_timeout)
-            worker, task.keys = task.call("describe", size.threads, device)
-            described.append(worker)
-            tasks[worker.name] = task
-        yield _SparkSession(backend, usable_workers(described, request), tasks)
+    with barrier_stage(spark, backend, backend.driver_port, request) as tasks:
+        workers = usable_workers([task.worker for task in tasks], request)
+        yield _SparkSession(backend, workers, {task.worker.name: task for task in tasks})
 
 
-class _Task:
-    """Calls to one task's agent, answered in turn."""
-
-    def __init__(self, channel: Channel, timeout: float) -> None:
-        self._channel, self._timeout = channel, timeout
-        self._caller = ThreadPoolExecutor(1)
-        self.keys: set[str] = set()
-
-    def ask(self, method: str, *arguments: Any) -> Future[Any]:
-        return self._caller.submit(self._exchange, method, arguments)
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        try:
-            return self.ask(method, *arguments).result(self._timeout)
-        except TimeoutError as error:
-            raise TimeoutError(
-                f"A Spark task has not answered for {self._timeout:g} s. It is frozen, swapping "
-                "or cut off. Restart its executor, or raise heartbeat_timeout."
-            ) from error
-
-    def _exchange(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        try:
-            self._channel.send((method, arguments))
-            answer = self._channel.receive()
-        except (EOFError, OSError) as error:
-            raise WorkerLostError("Spark's task ended.") from error
-        if isinstance(answer, Failure):
-            raise answer.kind(answer.message)
-        return answer
-
-    def put(self, key: str, parcel: bytes) -> None:
-        self.call("put", key, parcel)
-        self.keys.add(key)
-
-
+@dataclass(eq=False)
 class _SparkSession(ClusterSession):
-    """A staged partition's content is the key of its parcel in the tasks' spools."""
-
     home = "spark"
+    # By their workers' names. They may be more than `workers`.
+    tasks: dict[str, Task]
 
-    def __init__(
-        self, backend: SparkBackend, workers: list[Worker], tasks: dict[str, _Task]
-    ) -> None:
-        """`tasks` go by their workers' names, and may be more than `workers`."""
-        super().__init__(backend, workers)
-        self._tasks = tasks
+    @cached_property
+    def _unsent(self) -> ParcelFile:
+        return ParcelFile.temporary()
 
-    def stage(self, source: Source, columns: Sequence[str]) -> Source:
-        keyed = (
-            replace(p, content=p.content[1], read=read_spooled) if p.home == "spark" else p
-            for p in source.partitions
-        )
-        return super().stage(replace(source, partitions=tuple(keyed)), columns)
+    def _poll(self, name: str, seconds: float, job: Job | None) -> Any:
+        return self.tasks[name].poll(seconds, job)
+
+    def _upload(self, table: pa.Table, name: str) -> tuple[Any, Callable[..., Any]]:
+        """Keep the rows here until a job shows which worker needs them."""
+        return Parcel.of(table, self._unsent), Parcel.read
 
     def holders(self, partitions: Sequence[Partition]) -> list[Collection[int]]:
-        keys = [p.content if p.home == "spark" else None for p in partitions]
-        held = [self._tasks[worker.name].keys for worker in self.workers]
+        keys = [p.content.key if p.home == "spark" else None for p in partitions]
+        held = [self.tasks[worker.name].keys for worker in self.workers]
         return [[index for index, own in enumerate(held) if key in own] for key in keys]
 
     def run(self, jobs: Sequence[Job], on_message: Callable[[Any], None] = ignore) -> list[Any]:
-        for job in jobs:
-            task = self._tasks[self.workers[job.worker].name]
-            for key in {p.content for p in job.partitions if p.home == "spark"} - task.keys:
-                task.put(key, self._fetch(key))
-        return super().run(jobs, on_message)
+        return super().run(list(map(self._with_parcels_sent, jobs)), on_message)
 
-    def _fetch(self, key: str) -> Any:
-        """Get a parcel from the task that has it, for a worker that Spark did not route it to."""
-        for task in self._tasks.values():
-            if key in task.keys:
-                return task.call("get", key)
-        raise spark_frames.changed_error()
+    def _with_parcels_sent(self, job: Job) -> Job:
+        """Send the worker those of the job's parcels that Spark did not route to it."""
+        if not any(partition.home == "spark" for partition in job.partitions):
+            return job
+        held = self.tasks[self.workers[job.worker].name].keys
+        for store, key in (partition.content for partition in job.partitions):
+            if key not in held:
+                super().run([Job(job.worker, _keep, arguments=(key, store.get(key)))])
+                held.add(key)
+        keyed = [replace(p, content=p.content.key, read=Parcel.read) for p in job.partitions]
+        return replace(job, function=partial(_with_own_parcels, job.function), partitions=keyed)
 
-    def _upload(self, partition: Partition, table: pa.Table, worker: int) -> Partition:
-        self._tasks[self.workers[worker].name].put(key := uuid4().hex, to_bytes(table))
-        return replace(partition, content=key, read=read_spooled, home="spark")
 
-    def _ask(self, name: str, method: str, *arguments: Any) -> Future[Any]:
-        return self._tasks[name].ask(method, *arguments)
+def _keep(workspace: Workspace, _: Sequence[Partition], key: str, data: bytes) -> None:
+    workspace.get(PARCELS).put(key, data)
+
+
+def _with_own_parcels(function: Any, workspace: Workspace, partitions: Any, *arguments: Any) -> Any:
+    own = [replace(p, content=Parcel(workspace.get(PARCELS), p.content)) for p in partitions]
+    return function(workspace, own, *arguments)

@@ -1,26 +1,29 @@
-"""A task of Spark's barrier stage: it spools its parcels, calls the driver, and hosts an agent."""
+"""A task of Spark's barrier stage: it keeps its parcels, calls the driver, and hosts an agent."""
 
-import math
 import os
 import pickle
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any
 
+import cloudpickle
 import pyarrow as pa
 
-from sklearn_xgbgpu_connectors.scratch import Spool
+from sklearn_xgbgpu_connectors.scratch import ParcelFile
 
 from ..._planning import host
-from ..agent import Agent, Failure
-from ..base import Job, Worker
-from .channel import Channel
+from ..agent import Agent, Failure, Status
+from ..base import Handle, Worker
 
+# The first thing that a task's workspace holds.
+PARCELS: Handle[ParcelFile] = Handle(0)
 _SERVE_AND_EXIT = """
 import os, pickle, sys
 serve, *arguments = pickle.load(sys.stdin.buffer)
@@ -29,34 +32,43 @@ os._exit(0)
 """
 
 
+class Channel(Connection):
+    """Python objects over a socket, between two ends that have shown each other a secret."""
+
+    def __init__(self, link: socket.socket, secret: bytes, accepted: bool, timeout: float) -> None:
+        """Exchange challenges. Nothing is unpickled before the other end has passed."""
+        link.setblocking(True)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        super().__init__(os.dup(link.fileno()))
+        self._link, steps = link, (deliver_challenge, answer_challenge)
+        (impatience := threading.Timer(timeout, self.close)).start()
+        try:
+            for step in steps if accepted else reversed(steps):
+                step(self, secret)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            impatience.cancel()
+
+    def send(self, message: Any) -> None:
+        self.send_bytes(cloudpickle.dumps(message))
+
+    def close(self) -> None:
+        """Hang up. A thread that is waiting in `send` or `recv` gets an error."""
+        with suppress(OSError), self._link:
+            self._link.shutdown(socket.SHUT_RDWR)
+
+
 @dataclass(frozen=True)
 class Invitation:
     driver: tuple[str, int]
     secret: bytes = field(repr=False)
     timeout: float
-    on_gpus: bool
+    threads: int
+    device: str
     # In local mode Spark hands out no GPUs, so the driver does.
     local_gpus: Sequence[str]
-
-
-class _SparkAgent(Agent):
-    """An agent with a task's parcels. The driver calls its public methods."""
-
-    def __init__(self, spool: Spool, address: str) -> None:
-        super().__init__(lease=math.inf)  # it is closed when the driver's connection is
-        self._spool, self._address = spool, address
-        self.get, self.put = spool.get, spool.put
-
-    def describe(self, threads: int, device: str) -> tuple[Worker, set[str]]:
-        name, threads = f"{self._address} pid {os.getpid()}", min(threads, host.usable_threads())
-        return Worker.here(name, self._address, threads, device), set(self._spool.places)
-
-    def start(self, job: Job) -> None:
-        partitions = [
-            replace(p, content=(self._spool, p.content)) if p.home == "spark" else p
-            for p in job.partitions
-        ]
-        super().start(replace(job, partitions=partitions))
 
 
 def play_rank(invitation: Invitation, batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
@@ -64,26 +76,26 @@ def play_rank(invitation: Invitation, batches: Iterable[pa.RecordBatch]) -> Iter
 
     task = TaskContext.get()
     with tempfile.TemporaryFile(prefix="sklearn_xgbgpu-") as file:
-        spool = Spool(file.fileno())
+        parcels = ParcelFile(file.fileno())
         for batch in batches:
             for key, data in zip(batch["key"], batch["data"], strict=True):
                 if key.is_valid:
-                    spool.put(key.as_py(), data.as_buffer())
-        # A pickled spool would carry its parcels. The new process inherits their file.
-        arguments = invitation, task.partitionId(), spool.descriptor, spool.places
-        if invitation.on_gpus:
+                    parcels.put(key.as_py(), data.as_buffer())
+        # A pickled parcels would carry its parcels. The new process inherits their file.
+        arguments = invitation, task.partitionId(), parcels.descriptor, parcels.places
+        if invitation.device == "cpu":
+            # If the job is stuck, the driver cancels the stage and Spark ends this process.
+            _serve(*arguments).thread.join()
+        else:
             # Spark reuses this process, but CUDA chooses its devices once and keeps its memory.
             own = {"CUDA_VISIBLE_DEVICES": _own_gpu(task, invitation.local_gpus)}
             subprocess.run(
                 [sys.executable, "-c", _SERVE_AND_EXIT],
                 input=pickle.dumps((_serve, *arguments)),
                 env=os.environ | own | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                pass_fds=[spool.descriptor],
+                pass_fds=[parcels.descriptor],
                 check=True,
             )
-        else:
-            # If the job is stuck, the driver cancels the stage and Spark ends this process.
-            _serve(*arguments).join()
     return iter(())
 
 
@@ -97,7 +109,8 @@ def _own_gpu(task: Any, local_gpus: Sequence[str]) -> str:
 
 
 def _serve(invitation: Invitation, index: int, descriptor: int, places: dict) -> Agent:
-    """Answer the driver until it hangs up."""
+    """Introduce this task to the driver, and answer its polls until it hangs up."""
+    worker = Worker.here("", "", min(invitation.threads, host.usable_threads()), invitation.device)
     try:
         link = socket.create_connection(invitation.driver, invitation.timeout)
     except OSError as error:
@@ -105,16 +118,16 @@ def _serve(invitation: Invitation, index: int, descriptor: int, places: dict) ->
             f"Cannot reach the driver at {invitation.driver}: {error}. Open a port to the "
             "executors, and pass it as SparkBackend(driver_port=...)."
         ) from error
-    with closing(Channel(link, invitation.secret, False, invitation.timeout)) as channel:
-        agent = _SparkAgent(Spool(descriptor, places), channel.own_address)
-        with closing(agent), suppress(EOFError, OSError):
-            channel.send(index)
-            while True:
-                call = channel.receive_pickled()
-                try:  # a missing module is an answer too, and not the end of the task
-                    method, arguments = pickle.loads(call)
-                    answer = getattr(agent, method)(*arguments)
-                except Exception as error:
-                    answer = Failure.of(error)
-                channel.send(answer)
+    address, *_ = link.getsockname()
+    worker = replace(worker, name=f"{address} pid {os.getpid()}", host=address)
+    channel = Channel(link, invitation.secret, accepted=False, timeout=invitation.timeout)
+    with channel, closing(Agent()) as agent, suppress(EOFError, OSError):
+        agent.workspace.hold(ParcelFile(descriptor, places))
+        channel.send((index, worker, set(places)))
+        while asked := channel.recv_bytes():
+            try:  # a missing module is an answer too, and not the end of the task
+                status = agent.poll(*pickle.loads(asked))
+            except Exception as error:
+                status = Status([], is_finished=True, outcome=Failure.of(error))
+            channel.send(status)
     return agent
