@@ -1,4 +1,4 @@
-"""Calibration, thresholds, the drift warning, and the memory of top-k."""
+"""Calibration, thresholds, parents, the gate, the drift warning, and the memory of top-k."""
 
 import argparse
 import warnings
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from common import DATA_HELP, blobs, header, in_new_process, macro_recall, peak_growth, row
 
-from sklearn_xgbgpu import DriftWarning, XGBGPUClassifier, load_model
+from sklearn_xgbgpu import Decision, DriftWarning, XGBGPUClassifier, compare_models, load_model
 
 CALIBRATED = ["payments", "usda_food", "banking77"]
 OTHERS = ["timezones", "flights", "job_titles", "omniglot", "bird_strikes", "letter"]
@@ -20,14 +20,14 @@ def read(options, name, split):
     return pd.read_parquet(path if path.exists() else path.with_stem("train"))  # letter has no val
 
 
-def fitted(options, name, correction=0.0):
-    """The fit holds out its own rows, so `val` is new to it."""
-    path = Path(options.models, f"{name}-{correction}.ubj")
+def fitted(options, name, correction=0.0, share=1, seed=0):
+    """The model and its file. The fit holds out its own rows, so `val` is new to it."""
+    path = Path(options.models, f"{name}-{correction}-{share}-{seed}.ubj")
     if not path.exists():
-        model = XGBGPUClassifier(calibration="temperature", prior_correction=correction)
-        model.set_params(n_jobs=1, n_estimators=None if name in CALIBRATED else options.rounds)
-        model.fit(read(options, name, "train"), "label").save_model(path)
-    return load_model(path).set_params(n_jobs=1)
+        rows = read(options, name, "train").sample(frac=share, random_state=0).sort_index()
+        model = XGBGPUClassifier(calibration="temperature", prior_correction=correction, n_jobs=1)
+        model.set_params(random_state=seed).fit(rows, "label").save_model(path)
+    return load_model(path).set_params(n_jobs=1), path
 
 
 def calibration_error(probability, is_right):
@@ -41,7 +41,7 @@ def calibration(options):
     chosen = "Threshold", "Coverage", "Accuracy"
     header("Set", "Correction", "Macro recall", "Factor", *errors, *chosen, "Gap to XGBoost")
     for name, correction in [*((name, 0.0) for name in CALIBRATED), ("payments", "auto")]:
-        model = fitted(options, name, correction)
+        model, _ = fitted(options, name, correction)
         curve = model.coverage_curve(read(options, name, "val"), "label")
         threshold = curve.query("accuracy >= 0.95")["threshold"].min()
         test = read(options, name, options.split)
@@ -63,6 +63,32 @@ def calibration(options):
         )
 
 
+def parents(options):
+    header("Threshold", "Coverage", "Accuracy", "Fall back to a parent", "Right parent")
+    model, _ = fitted(options, "council_ledger")
+    listed = read(options, "council_ledger", "parents")
+    decision = Decision(parents=listed[listed["label"].isin(model.classes_)])
+    rows = read(options, "council_ledger", options.split)
+    curve = model.coverage_curve(rows, "label", decision=decision).drop(columns="macro_recall")
+    for threshold, *shares in curve.loc[[800, 900, 950]].itertuples(index=False):
+        row(threshold, *(f"{share:.1%}" for share in shares))
+
+
+def gate(options):
+    """`xgbgpu compare` fails a model if the whole interval of macro recall's change is below 0."""
+    header("Old", "New", "Pairs", "Failed", "Passed as better", "Mean change", "Mean margin")
+    seeds = [({"seed": seed}, {"seed": seed + 1}) for seed in range(0, 40, 2)]
+    cases = [("bird_strikes", "another seed", seeds), ("payments", "a quarter", [({}, {"share": 0.25})])]
+    for name, title, pairs in cases:
+        rows, found = read(options, name, options.split), []
+        for pair in pairs:
+            old, new = (fitted(options, name, options.correction, **own)[0] for own in pair)
+            found.append(compare_models(old, new, rows, "label").scores.loc["macro_recall"])
+        _, _, change, low, high = np.transpose(found)
+        means = f"{change.mean():+.3f}", f"{(high - change).mean():.3f}"
+        row(name, title, len(pairs), sum(high < 0), sum(low > 0), *means)
+
+
 def n_warnings(model, rows, size):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DriftWarning)
@@ -82,7 +108,7 @@ def drift(options):
     cases += [(f"payments, {title}", "payments", {"merchant": to}) for title, to in changes.items()]
     backwards = {"text": lambda rows: rows["text"].str[::-1]}
     for title, name, change in [*cases, ("banking77, spelt backwards", "banking77", backwards)]:
-        model, rows = fitted(options, name), read(options, name, options.split).assign(**change)
+        model, rows = fitted(options, name)[0], read(options, name, options.split).assign(**change)
         of_hundreds = f"{n_warnings(model, rows, 100)} of {-(-len(rows) // 100)}"
         few = rows[: options.single_rows]
         singly, at_once = n_warnings(model, few, 1), n_warnings(model, rows, len(rows))
@@ -102,12 +128,12 @@ def top_k(_):
 
 
 if __name__ == "__main__":
-    parts = {"calibration": calibration, "drift": drift, "top_k": top_k}
+    parts = {part.__name__: part for part in (calibration, parents, gate, drift, top_k)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help=DATA_HELP)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--models", help="a folder that keeps the fits from one run to the next")
-    parser.add_argument("--rounds", type=int, default=30, help="for sets that only test drift")
+    parser.add_argument("--correction", choices=["auto"], default=0.0, help="of the gate's fits")
     parser.add_argument("--single-rows", type=int, default=500)
     parser.add_argument("--split", choices=["val", "test"], default="test", help="tune on val")
     options = parser.parse_args()

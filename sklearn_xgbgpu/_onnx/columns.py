@@ -21,13 +21,15 @@ _UNITS: dict[str | None, str] = {
     values.TIME: "seconds since midnight",
 }
 # Days from 1970 to 1 March 2000. Counted from there, a leap day ends its year and its cycle.
-_START_OF_A_CYCLE = 11017
+_START_OF_A_CYCLE = 11017.0
+_DAY = 86400.0
 
 
 def encode(graph: Graph, schema: Schema, widths: dict[int, int]) -> tuple[Value, dict[int, Value]]:
-    """Rows x features in float32, and by position each column's numbers, codes or vectors.
+    """Give rows x features in float32, and by position each column's numbers, codes or vectors.
 
-    `widths` are those of the linear start's vectors, which the trees may not read.
+    `widths` are those of the linear start's vectors, which the trees may not read. The graph has
+    the inputs for its texts already.
     """
     if not schema.is_named and schema.is_all_numbers:
         return _matrix(graph, "X", len(schema.columns)), {}
@@ -44,9 +46,9 @@ def encode(graph: Graph, schema: Schema, widths: dict[int, int]) -> tuple[Value,
                 )
             own[position], *more = _FEATURES[type(column)](graph, column)
             derived += map(_as_feature, more)
-    if not own:
+    if not graph.inputs:
         raise ValueError("The model reads none of its columns. Fit it on columns that have values.")
-    n_rows = next(iter(own.values())).op("Shape", end=1)
+    n_rows = Value(graph, next(iter(graph.inputs))).op("Shape", end=1)
     ignored = graph.op("Expand", -1, n_rows)
     plain = [_as_feature(own[at] if c.family else ignored) for at, c in enumerate(schema.columns)]
     return graph.op("Concat", *plain, *derived, axis=1), own
@@ -70,15 +72,15 @@ def _number(graph: Graph, column: Number) -> Iterator[Value]:
 
 
 def _date(graph: Graph, column: Date) -> Iterator[Value]:
-    yield (days := _floats(graph, column) / 86400 - column.origin)
-    parts = _calendar(days + column.origin) if column.calendar_parts else {}
+    yield (days := _floats(graph, column) / _DAY - float(column.origin))
+    parts = _calendar(days + float(column.origin)) if column.calendar_parts else {}
     yield from (parts[name] for name in column.calendar_parts)
 
 
 def _category(graph: Graph, column: Category) -> Iterator[Value]:
     yield (codes := _codes(graph, column))
     for table in column.rank_tables if isinstance(column, RankedCategory) else ():
-        yield graph.op("Gather", table, codes.cast(INT64))
+        yield codes.cast(INT64).look_up(table)
 
 
 # For each kind, what gives its own feature and then the derived ones.
@@ -103,8 +105,8 @@ def _codes(graph: Graph, column: Category) -> Value:
     else:
         cells, numbers = _floats(graph, column), np.array(names, np.float64)
         if column.has_rounded_names:  # as `names.as_rounded_text`
-            cells = cells / 86400 if column.family in _DATES else cells
-            is_whole = cells.op("Equal", cells.op("Floor"))
+            cells = cells / _DAY if column.family in _DATES else cells
+            is_whole = cells.equals(cells.op("Floor"))
             cells = cells.cast(FLOAT).cast(DOUBLE).replaced(is_whole, cells)
             numbers = np.where(numbers % 1, numbers.astype(np.float32), numbers)
         elif column.family == values.NUMBER:  # a fraction is also known after float32
@@ -112,7 +114,7 @@ def _codes(graph: Graph, column: Category) -> Value:
             codes = np.fmax(column.encode(pa.array(numbers), "the model"), -1)
         keys = {"keys_tensor": numbers}
     found = cells.op("LabelEncoder", **keys, values_int64s=codes.astype(int).tolist()).cast(FLOAT)
-    return found.replaced(found.op("Less", np.float32(0)), np.float32(column.missing))
+    return found.replaced(found < np.float32(0), np.float32(column.missing))
 
 
 def _has_long_numbers(names: list[str]) -> bool:
@@ -124,15 +126,15 @@ def _has_long_numbers(names: list[str]) -> bool:
 
 def _calendar(days: Value) -> dict[str, Value]:
     """As `calendar_parts`. It stays in floats, so that NaN passes through."""
-    seconds = (days * 86400).op("Round")
-    whole = seconds // 86400
+    seconds = (days * _DAY).op("Round")
+    whole = seconds // _DAY
     day = whole - _START_OF_A_CYCLE
-    for days_in_four in (146097, 1461):  # take whole centuries away, and then whole years
-        day -= (day * 4 + 3) // days_in_four * days_in_four // 4
-    month = (day * 5 + 2) // 153  # from March on, five months have 153 days
+    for days_in_four in (146097.0, 1461.0):  # take whole centuries away, and then whole years
+        day -= (day * 4.0 + 3.0) // days_in_four * days_in_four // 4.0
+    month = (day * 5.0 + 2.0) // 153.0  # from March on, five months have 153 days
     return {
-        "time_of_day": seconds % 86400,
-        "weekday": (whole + 3) % 7,
-        "day_of_month": day - (month * 153 + 2) // 5 + 1,
-        "month": (month + 2) % 12 + 1,
+        "time_of_day": seconds % _DAY,
+        "weekday": (whole + 3.0) % 7.0,
+        "day_of_month": day - (month * 153.0 + 2.0) // 5.0 + 1.0,
+        "month": (month + 2.0) % 12.0 + 1.0,
     }

@@ -2,30 +2,34 @@
 
 import numpy as np
 
+from .._model.model import Model
+from .._trees.ensembles import SharedTrees
 from .._trees.nodes import Nodes
-from .graph import INT64, Graph, Value
+from .graph import FLOAT, INT64, Value
 
 _BELOW, _MEMBER = 1, 6  # TreeEnsemble's modes
+# Rows x trees x classes, few enough to stay in the cache.
+_CELLS_AT_ONCE = 2**18
 
 
-def add_trees(nodes: Nodes, features: Value, start: Value) -> Value:
-    """Add the trees to `start`, the margins of rows x classes."""
-    is_leaf, n_classes = nodes.children[:, 0] < 0, len(nodes.intercept)
-    tree = np.searchsorted(nodes.roots, np.flatnonzero(is_leaf), "right") - 1
-    if not nodes.is_shared:
-        return start + _ensemble(nodes, features, nodes.classes[tree], nodes.values[:, 0])
+def tree_margins(model: Model, features: Value) -> Value:
+    """Sum the trees into rows x classes."""
+    nodes = model.nodes
+    tree = np.searchsorted(nodes.roots, np.flatnonzero(nodes.children[:, 0] < 0), "right") - 1
+    if not isinstance(model.trees, SharedTrees):
+        return _ensemble(nodes, features, nodes.classes[tree], nodes.values[:, 0])
     # A weight for each leaf and class would take several times the room of a table. So the trees
     # give their leaves' numbers, each from its own first, since float32 counts only to 2**24.
     first = np.searchsorted(tree, np.arange(len(nodes.roots)))
-    leaves = _ensemble(nodes, features, tree, np.arange(len(tree)) - first[tree])
-    leaves = (leaves.cast(INT64) + first).op("Transpose")
-    # A tree at a time, or rows x trees x classes would exist at once.
-    step = Graph(features.graph.prefix + "step")
-    before = step.input(f"{step.prefix}before", np.float32, ["rows", n_classes])
-    of_tree = step.input(f"{step.prefix}leaves", np.int64, ["rows"])
-    after = before + step.op("Gather", features.graph.constant(nodes.values), of_tree)
-    step.output(after, f"{step.prefix}after", np.float32, ["rows", n_classes])
-    return start.op("Scan", leaves, body=step.to_graph("add a tree"), num_scan_inputs=1)
+    reached = _ensemble(nodes, features, tree, np.arange(len(tree)) - first[tree])
+    leaves, n_classes = [each.leaves for each in model.trees.trees], len(nodes.intercept)
+
+    def add_up(numbers: Value) -> Value:
+        codes = numbers.look_up(np.concatenate([each.codes for each in leaves])).cast(FLOAT)
+        return codes.graph.op("MatMul", np.float32([each.step for each in leaves]), codes)
+
+    most_rows = 1 + _CELLS_AT_ONCE // (len(leaves) * n_classes)
+    return features.graph.by_chunks(add_up, [reached.cast(INT64) + first], most_rows, n_classes)
 
 
 def _ensemble(nodes: Nodes, features: Value, targets: np.ndarray, weights: np.ndarray) -> Value:

@@ -39,7 +39,7 @@ def session_of(exported):
 
 def as_input(cells, described):
     if described.type == "tensor(string)":
-        return np.array(["<missing>" if pd.isna(cell) else str(cell) for cell in cells], object)
+        return np.array(["\0" if pd.isna(cell) else str(cell) for cell in cells], object)
     if len(described.shape) == 2:
         return np.stack([np.full(described.shape[1], np.nan) if c is None else c for c in cells])
     if cells.dtype.kind == "M":
@@ -47,8 +47,8 @@ def as_input(cells, described):
     return (cells.dt.total_seconds() if cells.dtype.kind == "m" else cells).to_numpy(float)
 
 
-def check(model, rows, feed=None):
-    session = session_of(model.to_onnx())
+def check(model, rows, feed=None, exported=None):
+    session = session_of(exported or model.to_onnx())
     feed = feed or {each.name: as_input(rows[each.name], each) for each in session.get_inputs()}
     feed = {name: a.astype(float) if a.dtype.kind == "f" else a for name, a in feed.items()}
     labels, probabilities = session.run(None, feed)
@@ -151,11 +151,10 @@ def test_zeros_are_missing_after_a_sparse_fit(strategy):
     check(classifier(strategy=strategy).fit(sparse.csr_matrix(X), y), X, {"X": X})
 
 
-def test_saved_models(strategy):
-    rows = pd.read_parquet(FORMATS / "v1" / "rows.parquet")
-    check(load_model(FORMATS / "v1" / f"{strategy}.ubj"), with_gaps(rows))
-    with pytest.raises(ValueError, match=r"'note' is read as words.*text_features=\[\]"):
-        load_model(FORMATS / "v2" / f"{strategy}.ubj").to_onnx()
+@pytest.mark.parametrize("version", ["v1", pytest.param("v2", marks=pytest.mark.slow)])
+def test_saved_models(strategy, version):
+    rows = pd.read_parquet(FORMATS / version / "rows.parquet")
+    check(load_model(FORMATS / version / f"{strategy}.ubj"), with_gaps(rows))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -211,20 +210,19 @@ def test_what_is_lacking_is_named(monkeypatch):
         model.to_onnx()
 
 
-def test_the_command_exports_or_says_how_to_fit_again(tmp_path, monkeypatch):
+def test_the_command_exports_a_model_that_reads_texts(tmp_path, monkeypatch):
     def run(*words):
         return CliRunner().invoke(main, list(map(str, words)))
 
     monkeypatch.chdir(tmp_path)
-    refused = run("export", FORMATS / "v2" / "shared.ubj", "-o", "model.onnx")
-    assert refused.exit_code == 1 and "--no-text" in refused.stderr and not list(Path().iterdir())
     rows = FORMATS / "v2" / "rows.parquet"
-    fit = "fit", rows, "--label", "label", "--n-estimators", 2, "-o", "model.ubj", "--no-text"
-    assert run(*fit, "--text", "note").exit_code == 2
-    assert run(*fit).exit_code == 0
+    fit = "fit", rows, "--label", "label", "--n-estimators", 2, "-o", "model.ubj", "--text", "note"
+    assert run(*fit, "--no-text").exit_code == 2
+    assert run(*fit, "--text", "shop").exit_code == 0
     assert run("export", "model.ubj", "-o", "model.ubj").exit_code == 2
     facts = json.loads(run("export", "model.ubj", "-o", "model.onnx", "--json").stdout)
     assert set(facts) == {"inputs", "outputs", "n_bytes"}
     assert facts["inputs"]["day"] == "float64, seconds since 1970"
-    assert onnx.load("model.onnx") == load_model("model.ubj").to_onnx()
-    check(load_model("model.ubj"), pd.read_parquet(rows))
+    model = load_model("model.ubj")
+    assert len(model.text_features_) == 2
+    check(model, with_gaps(pd.read_parquet(rows)), exported=onnx.load("model.onnx"))
