@@ -41,7 +41,7 @@ def as_input(cells, described):
     if described.type == "tensor(string)":
         return np.array(["\0" if pd.isna(cell) else str(cell) for cell in cells], object)
     if len(described.shape) == 2:
-        return np.stack([np.full(described.shape[1], np.nan) if c is None else c for c in cells])
+        return np.stack([c if np.ndim(c) else np.full(described.shape[1], np.nan) for c in cells])
     if cells.dtype.kind == "M":
         cells = cells - pd.Timestamp(0, tz=cells.dt.tz)
     return (cells.dt.total_seconds() if cells.dtype.kind == "m" else cells).to_numpy(float)
