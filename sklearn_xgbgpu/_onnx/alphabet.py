@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,29 +49,27 @@ class Alphabet:
     @classmethod
     def of(cls, names: Sequence[str], version: int) -> "Alphabet":
         """Build the tables for these tokens."""
-        spelt, pairs = _spellings(version), _pairs(version)
+        known, spelt = _Unicode.of(version), tokens.SPELLINGS[version]
         letters = "".join(dict.fromkeys(_FIRST_LETTERS + "".join(sorted(set("".join(names))))))
-        unknown, composing = re.compile(f"[^{re.escape(letters)}]"), set("".join(pairs))
+        unknown, composing = re.compile(f"[^{re.escape(letters)}]"), set("".join(known.pairs))
         plain = _UNKNOWN, " ", f" {_UNKNOWN} ", f" {BETWEEN_TEXTS} "
         symbols = {(spelling, 0, ""): at for at, spelling in enumerate(plain)}
         rows: dict[tuple[int, ...], int] = {(at,): at for at in range(len(plain))}
 
         def symbol_of(char: str) -> int:
-            key = unknown.sub(_UNKNOWN, spelt[char]), unicodedata.combining(char)
+            key = unknown.sub(_UNKNOWN, char.translate(spelt)), unicodedata.combining(char)
             return symbols.setdefault((*key, char * (char in composing)), len(symbols))
 
-        # The row of a character by its kind alone, and the one that it needs.
-        usual, listed = np.ones(sys.maxunicode + 1, np.int8), {"": rows.setdefault((), len(rows))}
-        for char, spelling in spelt.items():
-            usual[ord(char)] = 1 if spelling.isspace() else 2 if " " in spelling else 0
+        listed = {"": rows.setdefault((), len(rows))}
+        for char in sorted({*known.unusual, *letters, *composing}):
             expansion = tuple(map(symbol_of, unicodedata.normalize("NFKC", char)))
-            if (row := rows.setdefault(expansion, len(rows))) != usual[ord(char)]:
+            if (row := rows.setdefault(expansion, len(rows))) != known.usual_rows[ord(char)]:
                 listed[char] = row
-        parts = [list(map(symbol_of, pair + whole)) for pair, whole in pairs.items()]
+        parts = [list(map(symbol_of, pair + whole)) for pair, whole in known.pairs.items()]
         return cls(
             letters=letters,
             listed=listed,
-            patterns=[_pattern(usual == row) for row in (1, 2)],
+            patterns=[_pattern(known.usual_rows == row) for row in (1, 2)],
             expansions=_padded(rows),
             combining=np.array([combining for _, combining, _ in symbols]),
             spellings=_padded([*map(letters.index, spelling)] for spelling, _, _ in symbols),
@@ -78,24 +77,38 @@ class Alphabet:
         )
 
 
-@cache
-def _spellings(version: int) -> dict[str, str]:
-    """Spell every assigned character. Any other parts words."""
-    chars = map(chr, range(1, sys.maxunicode + 1))
-    assigned = (char for char in chars if unicodedata.category(char) not in _NOT_ASSIGNED)
-    return {char: char.translate(tokens._SPELLINGS[version]) for char in assigned}
+class _Unicode(NamedTuple):
+    """What holds for any tokens.
 
+    Attributes
+    ----------
+    usual_rows : for each code point, its row in `expansions` if it is neither known nor `unusual`
+    pairs : what two characters compose into, where that changes their spelling
+    """
 
-def _pairs(version: int) -> dict[str, str]:
-    """Find the two characters that compose into each, where that changes their spelling."""
-    spelt, found = _spellings(version), {}
-    for char in spelt:
-        *first, second = parts = unicodedata.normalize("NFD", char)
-        if first and unicodedata.normalize("NFKC", parts) == char:
-            pair = unicodedata.normalize("NFC", "".join(first)) + second
-            if len(pair) == 2 and spelt[pair[0]] + spelt[second] != spelt[char]:
-                found[pair] = char
-    return found
+    usual_rows: np.ndarray
+    unusual: list[str]
+    pairs: dict[str, str]
+
+    @staticmethod
+    @cache
+    def of(version: int) -> "_Unicode":
+        known = _Unicode(np.ones(sys.maxunicode + 1, np.int8), [], {})
+        table = tokens.SPELLINGS[version]
+        for char in map(chr, range(sys.maxunicode + 1)):
+            if unicodedata.category(char) in _NOT_ASSIGNED:
+                continue
+            spelling, parts = char.translate(table), unicodedata.normalize("NFD", char)
+            known.usual_rows[ord(char)] = 1 if spelling.isspace() else 2 if " " in spelling else 0
+            is_normal = unicodedata.is_normalized("NFKC", char)
+            is_plain = spelling in (" ", char, f" {char} ") and not unicodedata.combining(char)
+            if not (is_normal and is_plain):
+                known.unusual.append(char)
+            if is_normal and len(parts) > 1:
+                pair = unicodedata.normalize("NFC", parts[:-1]) + parts[-1]
+                if len(pair) == 2 and pair.translate(table) != spelling:
+                    known.pairs[pair] = char
+        return known
 
 
 def _pattern(is_member: np.ndarray) -> str:
