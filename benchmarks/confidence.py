@@ -78,7 +78,10 @@ def gate(options):
     """`xgbgpu compare` fails a model if the whole interval of macro recall's change is below 0."""
     header("Old", "New", "Pairs", "Failed", "Passed as better", "Mean change", "Mean margin")
     seeds = [({"seed": seed}, {"seed": seed + 1}) for seed in range(0, 40, 2)]
-    cases = [("bird_strikes", "another seed", seeds), ("payments", "a quarter", [({}, {"share": 0.25})])]
+    cases = [
+        ("bird_strikes", "another seed", seeds),
+        ("payments", "a quarter", [({}, {"share": 0.25})]),
+    ]
     for name, title, pairs in cases:
         rows, found = read(options, name, options.split), []
         for pair in pairs:

@@ -57,7 +57,9 @@ def random_texts(n_rows, draw):
     rng, texts = np.random.default_rng(draw + 1), []
     for label in (labels := rng.integers(10, size=n_rows)):
         scripts = np.where(rng.random(6) < 0.4, label, rng.integers(len(SCRIPTS), size=6))
-        chosen = (rng.choice(words[at]) + rng.choice([" ", " ", ""]) for at in scripts[: rng.integers(7)])
+        chosen = (
+            rng.choice(words[at]) + rng.choice([" ", " ", ""]) for at in scripts[: rng.integers(7)]
+        )
         texts.append(unicodedata.normalize(rng.choice(["NFC", "NFD"]), "".join(chosen)))
     return pd.DataFrame({"text": texts, "label": labels})
 

@@ -12,11 +12,11 @@ from sklearn_xgbgpu_connectors.source import Source
 from .._backends.base import Request
 from .._backends.local import local_session
 from .._estimator import XGBGPUClassifier
-from .._fit.dataset import make_dataset, screen
+from .._fit.dataset import Dataset, screen
 from .._fit.fit_inputs import Inputs
 from .._fit.origin import Origin
 from .._fit.settings import Settings
-from .._fit.table import split_table
+from .._fit.table import Split
 from .._planning.memory import plan_job
 from .._planning.oom import diagnose_oom
 from .._planning.relevance import Relevance
@@ -58,11 +58,11 @@ def _measured(
         categorical_features=categorical or "auto", strategy=strategy or "auto"
     ).get_params()
     with local_session(Request()) as session:
-        settings = Settings.checked(arguments)
-        inputs = Inputs.open(settings, (source, label, None))
-        table = inputs.read(session, inputs.staged(session)).without_copies(session)
-        split = split_table(session, settings, table, fraction=settings.validation_fraction)
-        found = make_dataset(session, settings, inputs, split, Origin())
+        settings = Settings(arguments)
+        inputs = Inputs(settings, (source, label, None))
+        table = inputs.read(session, inputs.staged(session))
+        split = Split(session, settings, table, fraction=settings.validation_fraction)
+        found = Dataset(session, settings, inputs, split, Origin())
         relevance = screen(session, found)
     columns = found.profile.columns
     text_bytes = sum(columns[name].n_text_bytes for name in found.text_columns)

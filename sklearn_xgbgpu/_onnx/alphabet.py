@@ -21,7 +21,8 @@ from .._linear import tokens
 BETWEEN_TEXTS, _UNKNOWN = "\n", "\ufffd"
 # The signs and digits have fixed places.
 _FIRST_LETTERS = " " + SIGNS + "0123456789" + BETWEEN_TEXTS + _UNKNOWN
-_NOT_ASSIGNED = "Cn", "Co", "Cs"
+# Unassigned, private, surrogate and control characters.
+_BLANK = "Cn", "Co", "Cs", "Cc"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Alphabet:
     @classmethod
     def of(cls, names: Sequence[str], version: int) -> "Alphabet":
         """Build the tables for these tokens."""
-        known, spelt = _Unicode.of(version), tokens.SPELLINGS[version]
+        known, spelt = _Unicode.of(version), tokens._SPELLINGS[version]
         letters = "".join(dict.fromkeys(_FIRST_LETTERS + "".join(sorted(set("".join(names))))))
         unknown, composing = re.compile(f"[^{re.escape(letters)}]"), set("".join(known.pairs))
         plain = _UNKNOWN, " ", f" {_UNKNOWN} ", f" {BETWEEN_TEXTS} "
@@ -94,9 +95,9 @@ class _Unicode(NamedTuple):
     @cache
     def of(version: int) -> "_Unicode":
         known = _Unicode(np.ones(sys.maxunicode + 1, np.int8), [], {})
-        table = tokens.SPELLINGS[version]
+        table = tokens._SPELLINGS[version]
         for char in map(chr, range(sys.maxunicode + 1)):
-            if unicodedata.category(char) in _NOT_ASSIGNED:
+            if unicodedata.category(char) in _BLANK:
                 continue
             spelling, parts = char.translate(table), unicodedata.normalize("NFD", char)
             known.usual_rows[ord(char)] = 1 if spelling.isspace() else 2 if " " in spelling else 0

@@ -91,7 +91,9 @@ class Answerer(Predictor):
         )
         data.source.require(others)
         if not schema.is_named and len(data.roles.features) > len(schema.columns):
-            data = data.with_features([own for own in data.roles.features if own not in others])
+            data = data.with_roles(
+                features=tuple(n for n in data.roles.features if n not in others)
+            )
         source, kept = with_verbatim(data.source, self.keep)
         as_codes = with_codes(source, self._keys)
         keys = {f"{name} as a key": as_codes.conversion(name) for name in self._keys}

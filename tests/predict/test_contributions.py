@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from scipy import sparse
 
 from sklearn_xgbgpu import load_model
 from sklearn_xgbgpu._kernels.shapley import shapley_values
-from sklearn_xgbgpu._trees import document
+from sklearn_xgbgpu._trees.document import Header
+from sklearn_xgbgpu._trees.ensembles import SharedTrees
+from sklearn_xgbgpu._trees.leaves import Leaves
 from sklearn_xgbgpu._trees.nodes import read_nodes
 from sklearn_xgbgpu._trees.tree import Tree
 from sklearn_xgbgpu._utils import xgboost_version
@@ -72,7 +75,8 @@ def test_a_lone_feature_gets_all_that_the_mean_leaves_whatever_the_covers(covers
     tree = Tree.of_intervals(1, np.arange(n_leaves + 1.0), 0 * covers, covers, n_features=2)
     tree.nodes["sum_hessian"][tree.nodes["sum_hessian"] < 0.01] = 0
     values = np.random.default_rng(n_leaves).normal(size=(n_leaves, 2)).astype(np.float32)
-    nodes = read_nodes(document.assemble([tree.to_document(values)], np.zeros(2), 2))
+    trees = SharedTrees([replace(tree, leaves=Leaves(values))], np.zeros(2))
+    nodes = read_nodes(trees.to_bytes(Header(None, ["q", "q"])))
     cell, node = data.draw(st.integers(0, n_leaves - 1)), 0
     while nodes.children[node, 0] >= 0:
         node = nodes.children[node, int(cell >= nodes.threshold[node])]
