@@ -97,8 +97,8 @@ def _fill(rows: Rows, blocks: Iterator[Block], task: LoadTask, is_training: bool
         elif task.is_held_out:  # an outlier that chance has held out must not decide when to stop
             weights = weights.clip(0, weighing.class_ceilings[block.codes])
         if linear:
-            inputs = linear.inputs(block, is_training)
-            margins = inputs if rows.deferred else linear.margins(inputs, np.arange(len(block)))
+            inputs = linear.tokenised([block], is_training)
+            margins = inputs if rows.deferred else linear.margins(inputs)
         return schema.encode(block.batch(), block.roles, block.where), block.codes, weights, margins
 
     pieces = (

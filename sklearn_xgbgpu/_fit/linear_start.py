@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Job, Session
+from .._backends.base import Job, Session, Workspace
 from .._data.block import Block, class_rates, uniform
 from .._data.kinds import column as kinds
 from .._data.kinds.categories import Identifier
-from .._linear import start
-from .._linear.sample import Sample
-from .._linear.start import Candidate, LinearStart
+from .._linear.folds import Trainer, judged, mean_weights
+from .._linear.model import LinearModel, Weights
+from .._linear.sample import N_FOLDS, Sample, fold_of_rows
+from .._linear.start import LinearStart
 from .._linear.terms import CategoryTerm, NumberTerm, Term, TextTerm, VectorTerm
 from .._linear.tokens import MOST_BYTES
+from .._linear.training import Candidate, FittedFolds, fit_folds, helpful
 from .dataset import Dataset
 from .origin import Origin
 from .settings import Settings
@@ -28,19 +30,48 @@ def linear_start(
     session: Session, settings: Settings, data: Dataset, origin: Origin, budget: Callable[[], int]
 ) -> LinearStart | None:
     """Fit the linear model, or the folds of the origin's. `budget` gives its most tokens."""
-    how = settings.seed, session.workers[0].threads
-    if (model := origin.linear) and origin.has_seen_rows:
-        sample = _sample(session, data, model.terms, model.positions, model.budget)
-        job = Job(0, start.refit_folds, arguments=(sample, model, *how))
+    n_classes, seed = len(data.schema.classes), settings.seed
+
+    def job(worker: int, work: Callable[..., Any], *arguments: Any) -> Job:
+        given = n_classes, seed, session.workers[worker].threads, work, *arguments
+        return Job(worker, _with_trainer, arguments=given)
+
+    if (model := origin.linear) and origin.has_seen_rows:  # no file keeps the folds' weights
+        terms, most = list(model.terms), None
+        sample = _sample(session, data, terms, model.positions, model.budget, seed)
     elif origin.schema or not (candidates := _candidates(settings, data)):
-        return LinearStart(model) if model else None
+        return LinearStart(model, model.weights) if model else None
     else:
-        terms, positions = [c.term for c in candidates], [c.position for c in candidates]
-        sample = _sample(session, data, terms, positions, most := budget())
-        given = sample, candidates, len(data.schema.classes), most
-        job = Job(0, start.fit, arguments=(*given, *how))
-    fitted: LinearStart | None = session.run([job])[0]
-    return fitted
+        terms, most = [each.term for each in candidates], budget()
+        sample = _sample(session, data, terms, [each.position for each in candidates], most, seed)
+        if not (chosen := session.run([job(0, helpful, sample, candidates, most)])[0]):
+            return None
+        sample, terms = sample.of_terms(chosen), [terms[index] for index in chosen]
+
+    # Each worker tokenises the sample for itself, since the tokens take 16 times the room.
+    dealt = np.array_split(range(N_FOLDS), min(len(session.workers), N_FOLDS))
+    jobs = [job(at, fit_folds, sample, terms, most, own.tolist()) for at, own in enumerate(dealt)]
+    fitted: list[FittedFolds] = session.run(jobs)
+    folds = [fold for each in fitted for fold in each.folds]
+    verdict = judged(folds, sample, n_classes)
+    scale = np.float32(verdict.scale)
+    weights = [fold.weights._replace(values=scale * fold.weights.values) for fold in folds]
+    model = model or LinearModel(
+        terms=fitted[0].terms,
+        positions=tuple(sample.positions),
+        gains=verdict.gains,
+        weights=mean_weights(weights, n_classes),
+        n_classes=n_classes,
+        budget=most or 0,
+    )
+    stacked, order = Weights.stacked([*weights, model.weights], n_classes), sample.ids.argsort()
+    return LinearStart(model, stacked, sample.ids[order], sample.folds[order], fitted[0].peak_bytes)
+
+
+def _with_trainer(
+    workspace: Workspace, _: Any, n_classes: int, seed: int, threads: int, work: Any, *given: Any
+) -> Any:
+    return work(Trainer(n_classes, seed, threads, workspace.raise_if_cancelled), *given)
 
 
 def _candidates(settings: Settings, data: Dataset) -> list[Candidate]:
@@ -67,7 +98,12 @@ def _candidates(settings: Settings, data: Dataset) -> list[Candidate]:
 
 
 def _sample(
-    session: Session, data: Dataset, terms: Sequence[Term], positions: Sequence[int], budget: int
+    session: Session,
+    data: Dataset,
+    terms: Sequence[Term],
+    positions: Sequence[int],
+    budget: int,
+    seed: int,
 ) -> Sample:
     """Draw rows for the terms. How many does not depend on them, so a resumed fit draws alike."""
     a_row, key = float(_TOKENS_A_ROW), data.split.key
@@ -88,4 +124,5 @@ def _sample(
     if key.name and not key.is_named and not data.split.ids:
         # Nothing shows that rows of different days go together, so the days are dealt at random.
         keys = np.where(np.isnan(keys), np.nan, uniform(np.nan_to_num(keys).astype(np.int64)))
-    return Sample(ids, labels, weights, keys, cells, list(positions))
+    sample = Sample(ids, labels, weights, fold_of_rows(labels, keys), cells, list(positions))
+    return sample.take(np.random.default_rng(seed).permutation(len(sample)))

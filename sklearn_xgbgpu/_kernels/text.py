@@ -1,5 +1,7 @@
 """Cutting texts into tokens. Texts are arrays of code points, and a token is a span of one."""
 
+from functools import partial
+
 import numpy as np
 
 from .jit import kernel
@@ -87,16 +89,16 @@ def find_tokens(chars: np.ndarray, n_texts: int) -> tuple[np.ndarray, np.ndarray
                 read, size = read + 1, size + 1
             written[size] = _SPACE
             size += 1
-            spans[n], spans[n + 1] = (start, size), (previous, size)
+            spans[n, 0], spans[n, 1], spans[n + 1, 0], spans[n + 1, 1] = start, size, previous, size
             previous, n = start, n + 2
             for length in range(3, min(5, size - start)):
                 for at in range(start, size - length + 1):
-                    spans[n] = at, at + length
+                    spans[n, 0], spans[n, 1] = at, at + length
                     n += 1
         written[size] = _LAST
         read, size = read + 1, size + 1
         if n > edges[text]:
-            spans[n] = previous, size
+            spans[n, 0], spans[n, 1] = previous, size
             n += 1
         edges[text + 1] = n
     return written[:size], spans[:n], edges
@@ -108,26 +110,50 @@ def hash_spans(chars: np.ndarray, spans: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(spans), np.uint64)
     for index in range(len(spans)):
         bits = np.uint64(0xCBF29CE484222325)
-        for at in range(spans[index, 0], spans[index, 1]):
+        for at in range(np.uint64(spans[index, 0]), np.uint64(spans[index, 1])):
             bits = (bits ^ np.uint64(chars[at])) * np.uint64(0x100000001B3)
         hashes[index] = bits
     return hashes
 
 
 @kernel
-def first_in_text(hashes: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Mark the tokens that their text has not had before."""
+def drop_repeats(hashes: np.ndarray, spans: np.ndarray, edges: np.ndarray) -> int:
+    """Keep each text's distinct tokens, in place. Returns how many are left."""
     longest = 1
     for text in range(len(edges) - 1):
         longest = max(longest, edges[text + 1] - edges[text])
-    table = np.full(4 << int(np.log2(longest)), -1, np.int32)
-    is_first = np.empty(len(hashes), np.bool_)
+    table = np.full(32 << int(np.log2(longest)), -1, np.int32)
+    n = first = 0
+    for text in range(len(edges) - 1):
+        for index in range(first, edges[text + 1]):
+            slot = _slot(table, hashes, hashes[index], edges[text])
+            if table[slot] < edges[text]:
+                hashes[n], spans[n, 0], spans[n, 1] = (
+                    hashes[index],
+                    spans[index, 0],
+                    spans[index, 1],
+                )
+                table[slot], n = n, n + 1
+        first, edges[text + 1] = edges[text + 1], n
+    return n
+
+
+@kernel
+def count_tokens(
+    hashes: np.ndarray, edges: np.ndarray, rows_of_texts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find where each distinct hash first occurs, and add up the rows of the texts that have it."""
+    table = np.full(2 << int(np.log2(2 * len(hashes) + 1)), -1, np.int32)
+    distinct, firsts = np.empty_like(hashes), np.empty(len(hashes), np.int32)
+    rows, n = np.empty(len(hashes), np.int64), 0
     for text in range(len(edges) - 1):
         for index in range(edges[text], edges[text + 1]):
-            slot = _slot(table, hashes, hashes[index], edges[text])
-            is_first[index] = table[slot] < edges[text]
-            table[slot] = index
-    return is_first
+            slot = _slot(table, distinct, hashes[index], 0)
+            if table[slot] < 0:
+                table[slot], distinct[n], firsts[n], rows[n] = n, hashes[index], index, 0
+                n += 1
+            rows[table[slot]] += rows_of_texts[text]
+    return firsts[:n], rows[:n].copy()
 
 
 @kernel
@@ -148,7 +174,7 @@ def look_up(table: np.ndarray, known: np.ndarray, hashes: np.ndarray) -> np.ndar
     return found
 
 
-@kernel
+@partial(kernel, inline="always")
 def _slot(table: np.ndarray, known: np.ndarray, wanted: np.uint64, first: int) -> int:
     """Find where its position is in the table, or would be. Those below `first` are free."""
     slot = np.int64(wanted >> np.uint64(1)) & (len(table) - 1)

@@ -1,64 +1,66 @@
-"""Fitting the weights, once for each fold of the sample and without it."""
+"""Fitting the weights without one fold of the sample, and judging them on that fold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.stats import binom
 
-from .._data.block import uniform
 from .._kernels import linear as kernels
 from .._utils.threads import ordered_map
 from .bags import Bags
-from .model import Weights, add_margins
-from .sample import Sample
+from .model import Weights
+from .sample import N_FOLDS, Sample
 
-N_FOLDS = 4
 # Adagrad's first rate for these numbers of rows: many rows need no bold steps. It falls to nothing.
-_RATES = (25_000, 200_000), (10.0, 6.0)
-_FIRST_SQUARES, _LEAD, _DROPOUT = 2.0, 5.0, 0.5
-# A row's weight falls with this power of its class's size.
-_RARITY_POWER = 0.5
+_RATES = (25_000, 200_000), (11.0, 7.0)
+# A row's weight falls with this power of its class's size. It is visited in proportion to its
+# weight, up to this many times as often as the average row, and its gradient makes up the rest.
+_RARITY_POWER, _MOST_VISITS = 0.5, 4
+_FEWEST_STEPS, _MOST_ROWS_A_STEP = 256, 1024
 _SMALLEST_WEIGHT = 0.15
-_ROWS_A_CALL = 2**14
 # The chance that a column of noise seems to mark a class.
 _FALSE_ALARMS = 1e-3
-# Of rows x classes, on which the scale is fitted.
-_CELLS_FOR_THE_SCALE = 2**21
+# Of held-out rows x classes, on which the weights are judged.
+_CELLS_TO_JUDGE = 2**21
 
 
-def epochs_for(n_rows: int) -> int:
+def epochs_for(n_rows: int) -> float:
     """More rows need fewer visits each."""
-    return int(np.clip(round(2000 / n_rows**0.5), 2, 20))
+    return float(np.clip(1100 / n_rows**0.5, 1, 20))
 
 
-@dataclass(frozen=True)
-class Folds:
+class Fold(NamedTuple):
+    """Weights that never saw a fold, and how they do on some of its rows.
+
+    Attributes
+    ----------
+    rows, margins : those rows' positions in the sample, and rows x classes
+    favour : terms x rows, how far the terms so far raise a row's class above the average class
+    """
+
+    weights: Weights
+    rows: np.ndarray
+    margins: np.ndarray
+    favour: np.ndarray
+
+
+class Verdict(NamedTuple):
     """
     Attributes
     ----------
-    of_rows : each row's fold
-    weights : for each fold that was fitted, from the rows of the others, and times the scale
+    scale : the factor on the weights with the least log loss
     gains : by term; their sum is the share of the class shares' log loss that the weights save
     marks_a_class : whether they find most rows of some class, however little loss that saves
     """
 
-    of_rows: np.ndarray
-    weights: list[Weights]
+    scale: float
     gains: tuple[float, ...]
     marks_a_class: bool
-
-    def mean(self, n_classes: int) -> Weights:
-        """Average the folds' weights, in the precision of the model file."""
-        mean = reduce(add, (each.matrix(n_classes) for each in self.weights))
-        mean.data /= len(self.weights)
-        mean.data[np.abs(mean.data) < _SMALLEST_WEIGHT / 4] = 0
-        mean.eliminate_zeros()
-        return Weights.of(mean)
 
 
 @dataclass(frozen=True)
@@ -68,57 +70,109 @@ class Trainer:
     threads: int
     raise_if_cancelled: Callable[[], None]
 
-    def fit(self, sample: Sample, bags: Bags, n_tokens: int, epochs: int, n_fitted: int) -> Folds:
-        """Fit the first `n_fitted` folds, each on a thread, so that threads change no result."""
-        labels, rng = sample.labels, np.random.default_rng(self.seed)
-        of_rows = _fold_of_rows(labels, sample.keys)
-        plain = _tempered(sample.weights.astype(float))
-        sizes = np.bincount(labels, plain, self.n_classes)
-        row_weights = plain * sizes[labels] ** -_RARITY_POWER
-        row_weights = (row_weights / row_weights.mean()).astype(np.float32)
-        intercept = np.log(np.maximum(sizes / sizes.sum(), 1e-12)).astype(np.float32)
+    def fit(
+        self, sample: Sample, bags: Bags, n_tokens: int, epochs: float, folds: Sequence[int]
+    ) -> list[Fold]:
+        """Fit these folds side by side. Threads beyond their number share each one's steps."""
+        plain, intercept = _weights_and_intercept(sample, self.n_classes)
+        weights = plain * np.bincount(sample.labels, plain)[sample.labels] ** -_RARITY_POWER
+        visits = np.minimum(weights / weights.mean(), _MOST_VISITS)
+        visits /= visits.mean()
+        row_weights = (weights / weights.mean() / visits).astype(np.float32)
+        problem = kernels.Problem(
+            tuple(bags), sample.hidden, sample.labels, row_weights, intercept, n_tokens
+        )
+        batch_rows = int(np.clip(epochs * len(sample) / _FEWEST_STEPS, 1, _MOST_ROWS_A_STEP))
+        first_rate = np.interp(len(sample), *_RATES)
 
-        first_rate = float(np.interp(len(labels), *_RATES))
+        def steps(n_visits: int) -> Iterator[tuple[slice, float]]:
+            for start in range(0, n_visits, batch_rows):
+                self.raise_if_cancelled()
+                yield slice(start, start + batch_rows), float(first_rate * (1 - start / n_visits))
 
-        def fit_without(fold: int) -> Weights:
-            rng, rows = np.random.default_rng([self.seed, fold]), np.flatnonzero(of_rows != fold)
-            weights = np.zeros((n_tokens, self.n_classes), np.float32)
-            squares = np.full(n_tokens, _FIRST_SQUARES, np.float32)
-            for epoch in range(epochs):
-                rng.shuffle(rows)
-                for start in range(0, len(rows), _ROWS_A_CALL):
-                    self.raise_if_cancelled()
-                    given = rows[start : start + _ROWS_A_CALL], labels, row_weights, intercept
-                    rate = first_rate * (1 - (epoch + start / len(rows)) / epochs)
-                    how = rate, _LEAD, _DROPOUT, sample.hidden, rng.integers(2**62)
-                    kernels.descend(tuple(bags), *given, weights, squares, *how)
-            return Weights(*kernels.pruned(weights, _SMALLEST_WEIGHT))
+        def fit_without(fold: int, threads: int, descent: Any) -> Fold:
+            rng, is_held = np.random.default_rng([self.seed, fold]), sample.folds == fold
+            rows = _visited(epochs * visits * ~is_held, rng)
+            found = _pruned(descent.fit(rows, steps(len(rows)), int(rng.integers(2**40)), threads))
+            held = np.flatnonzero(is_held)[
+                : max(1000, _CELLS_TO_JUDGE // self.n_classes // N_FOLDS)
+            ]
+            return _tried(found, bags, held, sample.labels[held], intercept)
 
-        fitted = list(ordered_map(fit_without, range(n_fitted), self.threads))
-        held = rng.permutation(np.flatnonzero(of_rows < n_fitted))
-        held = held[: max(1000, _CELLS_FOR_THE_SCALE // self.n_classes)]
-        margins, favour = np.zeros((len(held), self.n_classes), np.float32), [0.0]
-        for column in bags.of_rows[held].T:
-            few = bags._replace(of_rows=column.reshape(-1, 1).copy())
-            for fold, weights in enumerate(fitted):
-                add_margins(few, np.flatnonzero(of_rows[held] == fold), weights, 0, margins)
-            # How far the terms so far raise the rows' own classes above the average class.
-            own = margins[np.arange(len(held)), labels[held]] - margins @ np.exp(intercept)
-            favour.append(own @ plain[held])
-        scale, gain = _best_scale(margins, intercept, labels[held], plain[held])
-        parts = np.maximum(np.diff(favour), 1e-9)
-        for weights in fitted:
-            weights.values[:] *= np.float32(scale)
-        gains = tuple((max(gain, 0) * parts / parts.sum()).round(6).tolist())
-        return Folds(of_rows, fitted, gains, _marks_a_class(margins, labels[held]))
+        descents = [kernels.Descent(problem, batch_rows) for _ in folds[: self.threads]]
+        fitted = list[Fold]()
+        while wave := folds[len(fitted) :][: len(descents)]:
+            shares = [(self.threads + index) // len(wave) for index in range(len(wave))]
+            jobs = zip(wave, shares, descents, strict=False)
+            fitted += ordered_map(lambda job: fit_without(*job), jobs, len(wave))
+        return fitted
 
 
-def _fold_of_rows(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Cut each class's rows, in the order of their keys, into runs. Equal keys stay together."""
-    by_class = pd.Series(keys).groupby(labels)
-    places = (by_class.rank() - 0.5) / by_class.transform("count")
-    spread = uniform(np.arange(len(keys)))  # for rows without a key
-    return np.asarray(np.where(np.isnan(keys), spread, places) * N_FOLDS, np.int8)
+def judged(folds: Sequence[Fold], sample: Sample, n_classes: int) -> Verdict:
+    plain, intercept = _weights_and_intercept(sample, n_classes)
+    rows = np.concatenate([fold.rows for fold in folds])
+    margins = np.concatenate([fold.margins for fold in folds])
+    labels, weights = sample.labels[rows], plain[rows]
+
+    def loss(scale: float) -> float:
+        return float((weights * kernels.log_losses(margins, scale, intercept, labels)).sum())
+
+    best = minimize_scalar(loss, bounds=(0, 1.5), method="bounded", options={"xatol": 0.01})
+    gain = max(1 - best.fun / max(loss(0.0), 1e-12), 0)
+    favour = (np.hstack([fold.favour for fold in folds]) * weights).sum(axis=1)
+    parts = np.maximum(np.diff(favour, prepend=0), 1e-9)
+    gains = tuple((gain * parts / parts.sum()).round(6).tolist())
+    return Verdict(round(float(best.x), 2), gains, _marks_a_class(margins, labels))
+
+
+def mean_weights(weights: Sequence[Weights], n_classes: int) -> Weights:
+    """Average the folds' weights, in the precision of the model file."""
+    mean = reduce(add, (each.matrix(n_classes) for each in weights))
+    mean.data /= len(weights)
+    mean.data[np.abs(mean.data) < _SMALLEST_WEIGHT / 4] = 0
+    mean.eliminate_zeros()
+    return Weights.of(mean)
+
+
+def _weights_and_intercept(sample: Sample, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cap weights, since one huge gradient would stop Adagrad from moving its tokens again."""
+    weights = sample.weights.astype(float)
+    capped = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
+    shares = np.bincount(sample.labels, capped, n_classes) / capped.sum()
+    return capped / capped.mean(), np.log(np.maximum(shares, 1e-12)).astype(np.float32)
+
+
+def _visited(visits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """List each row about that many times, evenly spaced. Rising runs keep their bags together."""
+    n_passes, due, passes = max(1, int(np.ceil(visits.max()))), rng.random(len(visits)), []
+    for _ in range(n_passes):
+        due += visits / n_passes
+        passes.append(np.flatnonzero(due >= 1).astype(np.int32))
+        due[passes[-1]] -= 1
+    return np.concatenate(passes)
+
+
+def _pruned(dense: np.ndarray) -> Weights:
+    """Keep the weights that are large enough, of tokens x classes in `UNIT`s."""
+    least, step, found = round(_SMALLEST_WEIGHT / kernels.UNIT), 1 + 2**18 // dense.shape[1], []
+    for start in range(0, len(dense) + 1, step):
+        own = dense[start : start + step].ravel()
+        at = np.flatnonzero((own >= least) | (own <= -least))
+        found.append((own[at] * kernels.UNIT, at + start * dense.shape[1]))
+    values, cells = map(np.concatenate, zip(*found, strict=True))
+    edges = cells.searchsorted(np.arange(len(dense) + 1) * dense.shape[1])
+    return Weights(values, (cells % dense.shape[1]).astype(np.uint16), edges)
+
+
+def _tried(
+    weights: Weights, bags: Bags, rows: np.ndarray, labels: np.ndarray, intercept: np.ndarray
+) -> Fold:
+    margins, favour = np.zeros((len(rows), len(intercept)), np.float32), []
+    for column in bags.of_rows[rows].T:
+        weights.add_margins(bags._replace(of_rows=column.reshape(-1, 1).copy()), 0, margins)
+        average = np.einsum("rk,k->r", margins, np.exp(intercept))  # BLAS would start threads
+        favour.append(margins[np.arange(len(rows)), labels] - average)
+    return Fold(weights, rows, margins, np.array(favour))
 
 
 def _marks_a_class(margins: np.ndarray, labels: np.ndarray) -> bool:
@@ -127,24 +181,3 @@ def _marks_a_class(margins: np.ndarray, labels: np.ndarray) -> bool:
     by_chance = np.bincount(found, None, n_classes) / max(len(labels), 1)
     is_sure = binom.sf(hits - 1, rows, by_chance) < _FALSE_ALARMS / n_classes
     return bool((is_sure & (hits > rows * np.maximum(0.5, 2 * by_chance))).any())
-
-
-def _tempered(weights: np.ndarray) -> np.ndarray:
-    """Cap weights, since one huge gradient would stop Adagrad from moving its tokens again."""
-    capped = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
-    return np.asarray(capped / capped.mean())
-
-
-def _best_scale(
-    margins: np.ndarray, intercept: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> tuple[float, float]:
-    """The factor on held-out margins with the least log loss, and the share that it saves."""
-
-    def loss(scale: float) -> float:
-        scaled = margins * np.float32(scale) + intercept
-        scaled -= scaled.max(axis=1, keepdims=True)
-        totals = np.exp(scaled.clip(-80)).sum(axis=1)  # SciPy's logsumexp is far slower
-        return float(weights @ (np.log(totals) - scaled[np.arange(len(labels)), labels]))
-
-    best = minimize_scalar(loss, bounds=(0, 1.5), method="bounded", options={"xatol": 0.01})
-    return round(float(best.x), 2), 1 - best.fun / max(loss(0), 1e-12)

@@ -16,6 +16,9 @@ from .._kernels import linear as kernels
 from .bags import Bags
 from .terms import TERMS, Term, TextTerm, VectorTerm
 
+# A token with weights for this share of the classes is quicker to add as a whole row.
+_DENSE_SHARE = 0.2
+
 
 class Weights(NamedTuple):
     """Tokens x classes, as compressed sparse rows."""
@@ -30,8 +33,27 @@ class Weights(NamedTuple):
         values = matrix.data.astype(np.float32).astype(np.float16).astype(np.float32)
         return cls(values, matrix.indices.astype(np.uint16), matrix.indptr.astype(np.int64))
 
+    @classmethod
+    def stacked(cls, parts: Sequence["Weights"], n_classes: int) -> "Weights":
+        """Put them one below the other, with zeros written out where that makes margins quicker."""
+        sizes = np.concatenate([np.diff(part.edges) for part in parts])
+        edges = np.cumsum(
+            np.append(0, np.where(sizes < _DENSE_SHARE * n_classes, sizes, n_classes))
+        )
+        whole = cls(np.zeros(edges[-1], np.float32), np.zeros(edges[-1], np.uint16), edges)
+        for index, part in enumerate(parts):
+            kernels.copy_weights(
+                tuple(part), tuple(whole), index * (len(part.edges) - 1), n_classes
+            )
+        return whole
+
     def matrix(self, n_classes: int) -> sparse.csr_array:
         return sparse.csr_array(tuple(self), shape=(len(self.edges) - 1, n_classes))
+
+    def add_margins(self, bags: Bags, first_tokens: np.ndarray | int, margins: np.ndarray) -> None:
+        """Add to rows x classes. The bags' tokens count from `first_tokens`, one or by row."""
+        firsts = np.full(len(margins), first_tokens, np.int64)
+        kernels.add_margins(tuple(bags), firsts, tuple(self), margins)
 
     @property
     def n_bytes(self) -> int:
@@ -93,13 +115,13 @@ class LinearModel:
         """Rows x classes."""
         margins = np.zeros((len(arrays[0]), self.n_classes), np.float32)
         for bags, first in self.bags(arrays, where):
-            add_margins(bags, np.arange(len(margins)), self.weights, first, margins)
+            self.weights.add_margins(bags, first, margins)
         return margins
 
     def margins_by_term(self, arrays: Sequence[pa.Array], where: str) -> Iterator[np.ndarray]:
         for bags, first in self.bags(arrays, where):
             margins = np.zeros((len(arrays[0]), self.n_classes), np.float32)
-            add_margins(bags, np.arange(len(margins)), self.weights, first, margins)
+            self.weights.add_margins(bags, first, margins)
             yield margins
 
     @cached_property
@@ -137,9 +159,3 @@ class LinearModel:
 def first_tokens(terms: Sequence[Term]) -> list[int]:
     """And then the number of all their tokens."""
     return list(np.cumsum([0, *(len(term.names) for term in terms)]).tolist())
-
-
-def add_margins(
-    bags: Bags, rows: np.ndarray, weights: Weights, first_token: int, margins: np.ndarray
-) -> None:
-    kernels.add_margins(tuple(bags), rows, tuple(weights), first_token, margins)

@@ -3,13 +3,12 @@
 A term is made for a column, `learned` from a sample of its `cells`, and then turns cells into bags.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +17,7 @@ from sklearn_xgbgpu_connectors.errors import DataError
 from .._data import values, vectors
 from .._data.kinds import categories
 from .._data.kinds.column import Column
-from .._kernels.text import hash_table, look_up
+from .._kernels.text import count_tokens, hash_table, look_up
 from .._utils.threads import ordered_map
 from . import tokens
 from .bags import Bags
@@ -66,71 +65,62 @@ class TextTerm:
         return texts if is_short else pc.binary_slice(texts, 0, tokens.MOST_BYTES)
 
     def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["TextTerm", Bags]:
-        distinct = cells.dictionary_encode()
-        texts, of_rows = distinct.dictionary, distinct.indices.to_numpy()
-        rows_of_texts = np.bincount(of_rows)
+        counted = cells.value_counts()
+        texts, rows_of_texts = counted.field("values"), counted.field("counts").to_numpy()
 
-        def count(piece: slice) -> tuple[Any, ...]:
-            """Tokens are numbered within the piece first, which threads can do side by side."""
+        def count(piece: slice) -> tuple[np.ndarray, ...]:
+            """Tokens are counted within the piece first, which threads can do side by side."""
             found = tokens.tokenise(texts[piece], self.tokeniser)
-            numbers, hashes = pd.factorize(found.hashes)
-            rows = np.bincount(numbers, np.repeat(rows_of_texts[piece], np.diff(found.edges)))
-            firsts = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
-            spans = found.spans.take(firsts, axis=0)
-            return hashes, rows, spans, found.chars.copy(), numbers.astype(np.int32), found.edges
+            firsts, rows = count_tokens(found.hashes, found.edges, rows_of_texts[piece])
+            return found.hashes[firsts], rows, found.spans.take(firsts, axis=0), found.chars.copy()
 
-        counted = ordered_map(count, tokens.pieces(texts), threads)
-        hashes, rows, spans, chars, numbers, edges = zip(*counted, strict=True)
-        overall, _ = pd.factorize(np.concatenate(hashes))
-        kept = _commonest(np.bincount(overall, np.concatenate(rows)), most)
-        token_of = np.full(len(overall), -1, np.int32)
-        token_of[kept] = np.arange(len(kept))
-        tables = np.split(token_of[overall], np.cumsum([len(each) for each in hashes])[:-1])
-        names = np.full(len(kept) + 1, "", object)  # the last is for -1
-        names[-1] = "dropped"
-        for table, own_spans, own_chars, own in zip(tables, spans, chars, numbers, strict=True):
-            is_new = names[table] == ""
-            names[table[is_new]] = tokens.names_of(own_chars, own_spans[is_new])
-            own[:] = table[own]
-        return replace(self, names=names[:-1].tolist()), _text_bags(numbers, edges, of_rows)
+        by_piece = ordered_map(count, tokens.pieces(texts), threads)
+        hashes, rows, spans, chars = zip(*by_piece, strict=True)
+        in_piece = np.concatenate(rows)
+        firsts, in_all = count_tokens(
+            np.concatenate(hashes), np.arange(len(in_piece) + 1), in_piece
+        )
+        kept = firsts[_commonest(in_all, most)]
+        piece_of = np.cumsum([len(each) for each in rows]).searchsorted(kept, "right")
+        offsets = np.cumsum([0, *map(len, chars)])[piece_of, None]
+        names = tokens.names_of(np.concatenate(chars), np.concatenate(spans)[kept] + offsets)
+        term = replace(self, names=names)
+        return term, term.bags(cells, threads)
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         hashes = tokens.hashes_of(self.names)
         return hash_table(hashes), hashes
 
-    def bags(self, cells: pa.Array) -> Bags:
-        distinct = cells.dictionary_encode()
-        texts, numbers, edges = distinct.dictionary, [], []
-        for piece in tokens.pieces(texts):
+    def numbers_of(self, hashes: np.ndarray) -> np.ndarray:
+        """Find each token's position in `names`, or -1."""
+        return np.asarray(look_up(*self._table, hashes))
+
+    def _looked_up(self, texts: pa.Array, threads: int) -> Iterator[np.ndarray]:
+        """Give the texts' known tokens, how many each has of those, and how many of all."""
+
+        def of_piece(piece: slice) -> tuple[np.ndarray, ...]:
             found = tokens.tokenise(texts[piece], self.tokeniser)
-            numbers.append(look_up(*self._table, found.hashes))
-            edges.append(found.edges)
-        return _text_bags(numbers, edges, distinct.indices.to_numpy())
+            numbers = self.numbers_of(found.hashes)
+            known = np.flatnonzero(numbers >= 0)
+            return numbers[known], np.diff(known.searchsorted(found.edges)), np.diff(found.edges)
+
+        by_piece = ordered_map(of_piece, tokens.pieces(texts), threads)
+        return map(np.concatenate, zip(*by_piece, strict=True))
+
+    def bags(self, cells: pa.Array, threads: int = 1) -> Bags:
+        distinct = cells.dictionary_encode()
+        numbers, sizes, _ = self._looked_up(distinct.dictionary, threads)
+        value = np.maximum(sizes, 1).astype(np.float32) ** np.float32(-0.5)
+        return Bags.of(sizes, numbers, value.repeat(sizes), distinct.indices.to_numpy())
 
     def is_unseen(self, array: pa.Array, where: str) -> np.ndarray:
         """Whether most of a text's tokens are new, as in another language or a code."""
-        texts, unseen = self.cells(array, where), []
-        for piece in tokens.pieces(texts):
-            found = tokens.tokenise(texts[piece], self.tokeniser)
-            known = np.flatnonzero(look_up(*self._table, found.hashes) >= 0)
-            unseen.append(2 * np.diff(np.searchsorted(known, found.edges)) <= np.diff(found.edges))
-        return np.concatenate(unseen)
+        _, n_known, n_tokens = self._looked_up(self.cells(array, where), threads=1)
+        return np.asarray(2 * n_known <= n_tokens)
 
     def to_json(self) -> dict[str, Any]:
         return {"names": self.names, "tokeniser": self.tokeniser}
-
-
-def _text_bags(numbers: Sequence[np.ndarray], edges: Sequence[np.ndarray], of_rows: Any) -> Bags:
-    """From pieces in which -1 is an unknown token."""
-    known = [
-        np.diff(np.searchsorted(np.flatnonzero(own >= 0), own_edges))
-        for own, own_edges in zip(numbers, edges, strict=True)
-    ]
-    sizes = np.concatenate(known)
-    kept = np.concatenate([own[own >= 0] for own in numbers])
-    value = np.maximum(sizes, 1).astype(np.float32) ** np.float32(-0.5)
-    return Bags.of(sizes, kept, np.repeat(value, sizes), of_rows)
 
 
 @dataclass(frozen=True)
@@ -151,7 +141,8 @@ class CategoryTerm:
     def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["CategoryTerm", Bags]:
         rows = np.bincount(cells.to_numpy() + 1)[1:]
         term = replace(self, codes=_commonest(rows, most).tolist())
-        return term, term.bags(cells)
+        by_code = term.bags(pa.array(np.arange(-1, len(rows))))  # few bags stay in the cache
+        return term, by_code._replace(of_rows=cells.to_numpy().reshape(-1, 1) + 1)
 
     @cached_property
     def _token_of_code(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from .._kernels import text as kernels
 
 # The rest of a longer text is not read.
 MOST_BYTES = 4096
-_BYTES_AT_ONCE = 2**17
+_BYTES_AT_ONCE = 2**16
 # Of the rules below. A model keeps the one that it was trained with.
 VERSION = 2
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
@@ -70,13 +70,19 @@ class _Spellings(dict[int, str]):
     """A table for `str.translate` that is filled as characters come."""
 
     def __init__(self, spell: Callable[[str], str]) -> None:
-        self._spell, self[0] = spell, "\0"
+        self._spell = spell
 
     def __missing__(self, code: int) -> str:
         return self.setdefault(code, self._spell(chr(code)))
 
 
-_SPELLINGS = {1: _Spellings(_plain_spelling), 2: _Spellings(_spelling)}
+SPELLINGS = {1: _Spellings(_plain_spelling), 2: _Spellings(_spelling)}
+_SPELLINGS = SPELLINGS
+# The same for `bytes.translate`, which is 30 times as fast.
+_ASCII_SPELLINGS = {
+    version: bytes(range(128)).decode().translate(spellings).encode().ljust(256)
+    for version, spellings in SPELLINGS.items()
+}
 
 
 class Tokens(NamedTuple):
@@ -103,14 +109,19 @@ def pieces(texts: pa.Array) -> Iterator[slice]:
 
 def tokenise(texts: pa.Array, version: int) -> Tokens:
     """Find the tokens of `texts`, which are bytes. What is not UTF-8 parts words."""
-    joined = b"".join([text.replace(b"\0", b" ") + b"\0" for text in texts.to_pylist()])
-    normal = unicodedata.normalize("NFKC", joined.decode(errors="replace"))
-    plain = _code_points(normal.translate(_SPELLINGS[version]))
-    kernels.blank_punctuation(plain)
-    chars, spans, edges = kernels.find_tokens(plain, len(texts))
+    spellings, of_ascii = SPELLINGS[version], _ASCII_SPELLINGS[version]
+
+    def spelled(text: bytes) -> bytes:
+        normal = unicodedata.normalize("NFKC", text.decode(errors="replace"))
+        return normal.translate(spellings).encode()
+
+    plain = [t.translate(of_ascii) if t.isascii() else spelled(t) for t in texts.to_pylist()]
+    chars = _code_points(b"\0".join([*plain, b""]).decode())
+    kernels.blank_punctuation(chars)
+    chars, spans, edges = kernels.find_tokens(chars, len(texts))
     hashes = kernels.hash_spans(chars, spans)
-    kept = np.flatnonzero(kernels.first_in_text(hashes, edges))
-    return Tokens(hashes[kept], spans.take(kept, axis=0), chars, np.searchsorted(kept, edges))
+    n_kept = kernels.drop_repeats(hashes, spans, edges)
+    return Tokens(hashes[:n_kept], spans[:n_kept], chars, edges)
 
 
 def hashes_of(names: Sequence[str]) -> np.ndarray:

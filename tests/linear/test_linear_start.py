@@ -25,6 +25,8 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._data import profile
+from sklearn_xgbgpu._fit import linear_start
+from sklearn_xgbgpu._kernels import linear as kernels
 from sklearn_xgbgpu._linear import start
 from sklearn_xgbgpu._planning import buffers
 from sklearn_xgbgpu._utils import xgboost_version
@@ -36,6 +38,16 @@ PAIRS = NOTES[["note"]].assign(label=NOTES["label"] // 2)
 
 def accuracy(model, rows=NEW):
     return model.score(rows, "label")
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """The rows of each sample that folds are fitted to."""
+    found, fit = [], linear_start.fit_folds
+    monkeypatch.setattr(
+        linear_start, "fit_folds", lambda *given: found.append(len(given[1])) or fit(*given)
+    )
+    return found
 
 
 def with_vectors(n_rows, width, seed=0):
@@ -123,7 +135,6 @@ def test_categories_feed_it_only_if_they_say_much():
 
 def test_endless_texts_are_not_counted_or_kept(monkeypatch, tmp_path):
     monkeypatch.setattr(profile, "MAX_CATEGORIES", 100)
-    monkeypatch.setattr(profile.ValueCounts, "at_least", property(lambda self: len(self.counts())))
     lake = write_files(pd.concat([NOTES] * 3), tmp_path / "lake")
     model = classifier(n_estimators=24).fit(lake, "label", X_val=NEW)
     assert accuracy(model) > 0.94
@@ -169,10 +180,8 @@ def test_weights_count_and_one_heavy_row_undoes_nothing(heavy):
     assert accuracy(model, NEW.assign(label=NEW["label"] // 2)) > 0.94
 
 
-def test_a_sample_serves_and_does_not_depend_on_files_or_threads(monkeypatch, tmp_path):
+def test_a_sample_serves_and_does_not_depend_on_files_or_threads(monkeypatch, tmp_path, sizes):
     monkeypatch.setattr(buffers, "linear_budget", lambda _: 30_000)
-    sizes, fit = [], start.fit
-    monkeypatch.setattr(start, "fit", lambda *given: sizes.append(len(given[2])) or fit(*given))
     lake = write_files(NOTES, tmp_path, row_group_size=70)
     one, two = (
         classifier(n_jobs=n, memory_limit="4GiB").fit(X, "label")
@@ -180,6 +189,17 @@ def test_a_sample_serves_and_does_not_depend_on_files_or_threads(monkeypatch, tm
     )
     assert sizes[0] == sizes[1] < len(NOTES) / 2 and accuracy(one) > 0.9
     np.testing.assert_allclose(one.predict_proba(NEW), two.predict_proba(NEW), atol=1e-5)
+
+
+def test_threads_that_share_a_step_give_the_same_weights(monkeypatch):
+    monkeypatch.setattr(kernels, "_FEWEST_CELLS_A_THREAD", 1)
+    rows = make_notes(200, 40)
+    one, *others = (
+        classifier(n_estimators=1, n_jobs=n).fit(rows, "label")._model.linear for n in (1, 3, 9)
+    )
+    assert len(one.weights.values) > 1000
+    for other in others:
+        assert other.json == one.json
 
 
 def test_going_on_equals_an_unbroken_fit(strategy, tmp_path):
@@ -197,13 +217,11 @@ def test_going_on_equals_an_unbroken_fit(strategy, tmp_path):
         resumed.set_params(text_features=["note"]).fit(NOTES, "label")
 
 
-def test_a_sweep_fits_it_once_a_fold(monkeypatch, tmp_path):
-    calls, fit = [], start.fit
-    monkeypatch.setattr(start, "fit", lambda *given: calls.append(1) or fit(*given))
+def test_a_sweep_fits_it_once_a_fold(tmp_path, sizes):
     search = GridSearchCV(classifier(n_estimators=12), {"max_bin": [16, 16, 32]}, cv=2, refit=False)
     search.fit(*open_source(write_files(NOTES, tmp_path)).split_label("label"))
     scores = search.cv_results_["mean_test_score"]
-    assert len(calls) == 2 and scores[0] == scores[1] > 0.9
+    assert len(sizes) == 2 and scores[0] == scores[1] > 0.9
 
 
 @on("dask")

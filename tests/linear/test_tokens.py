@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn_xgbgpu._data.block import class_rates
 from sklearn_xgbgpu._data.kinds.column import Column
 from sklearn_xgbgpu._linear import tokens
+from sklearn_xgbgpu._linear.sample import fold_of_rows
 from sklearn_xgbgpu._linear.terms import TextTerm
 
 
@@ -96,3 +97,11 @@ def test_the_sample_takes_rare_classes_whole_and_others_alike(sizes, most_rows):
     taken = class_rates(np.array(sizes), most_rows) * sizes
     assert taken.sum() == pytest.approx(min(most_rows, sum(sizes)))
     np.testing.assert_allclose(taken, np.minimum(sizes, taken.max()))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 20)), min_size=1, max_size=60))
+def test_a_classs_folds_are_runs_of_its_keys(pairs):
+    labels, keys = np.transpose(pairs)
+    folds = fold_of_rows(labels, keys.astype(float))
+    for row, other in np.argwhere((labels == labels[:, None]) & (keys[:, None] <= keys)):
+        assert 0 <= folds[row] <= folds[other] < 4
