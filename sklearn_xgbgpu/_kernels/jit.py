@@ -31,8 +31,8 @@ class _Caches(caching.NullCache):
     """Numba's own cache passes over a folder that it cannot write, as in a finished image."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        places = caching.InTreeCacheLocator, caching.UserWideCacheLocator
-        places = (caching.UserProvidedCacheLocator,) if config.CACHE_DIR else places
+        places = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+        places = [caching.UserProvidedCacheLocator] if config.CACHE_DIR else places
         self._name = function.__name__
         self._caches = [_cache_in(place)(function) for place in places]
 
@@ -72,7 +72,7 @@ def _cache_in(place: Any) -> Any:
 @cache
 def _stamp(module: Any) -> bytes:
     """Hash a module with those whose kernels it imports, since a kernel holds what it calls."""
-    called = {inspect.getmodule(each.py_func) for each in vars(module).values() if is_jitted(each)}
+    called: set[Any] = {inspect.getmodule(each.py_func) for each in vars(module).values() if is_jitted(each)}
     sources = sorted(map(inspect.getsource, {module, *called}))
     return hashlib.sha256("".join(sources).encode()).digest()
 

@@ -26,7 +26,7 @@ def tree_margins(model: Model, features: Value) -> Value:
 
     def add_up(numbers: Value) -> Value:
         codes = numbers.look_up(np.concatenate([each.codes for each in leaves])).cast(FLOAT)
-        return codes.graph.op("MatMul", np.float32([each.step for each in leaves]), codes)
+        return codes.graph.op("MatMul", np.array([each.step for each in leaves]), codes)
 
     most_rows = 1 + _CELLS_AT_ONCE // (len(leaves) * n_classes)
     return features.graph.by_chunks(add_up, [reached.cast(INT64) + first], most_rows, n_classes)
