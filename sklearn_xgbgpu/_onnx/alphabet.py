@@ -50,7 +50,7 @@ class Alphabet:
     @classmethod
     def of(cls, names: Sequence[str], version: int) -> "Alphabet":
         """Build the tables for these tokens."""
-        known, spelt = _Unicode.of(version), tokens._SPELLINGS[version]
+        known, spelt = _Unicode.of(version), tokens.SPELLINGS[version]
         letters = "".join(dict.fromkeys(_FIRST_LETTERS + "".join(sorted(set("".join(names))))))
         unknown, composing = re.compile(f"[^{re.escape(letters)}]"), set("".join(known.pairs))
         plain = _UNKNOWN, " ", f" {_UNKNOWN} ", f" {BETWEEN_TEXTS} "
@@ -95,7 +95,7 @@ class _Unicode(NamedTuple):
     @cache
     def of(version: int) -> "_Unicode":
         known = _Unicode(np.ones(sys.maxunicode + 1, np.int8), [], {})
-        table = tokens._SPELLINGS[version]
+        table = tokens.SPELLINGS[version]
         for char in map(chr, range(sys.maxunicode + 1)):
             if unicodedata.category(char) in _BLANK:
                 continue

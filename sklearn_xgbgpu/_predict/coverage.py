@@ -38,6 +38,6 @@ def curve(cells: pd.DataFrame, fallen_back: np.ndarray | None) -> pd.DataFrame:
         "macro_recall": (sums["recall"] / sums["classes"]).clip(0, 1),
     }
     if fallen_back is not None:
-        weight, hits = map(pd.Series, fallen_back.round(6))  # a difference of sums is not exactly 0
-        columns |= {"parent_coverage": weight / total, "parent_accuracy": hits / weight}
+        weight, hits = map(pd.Series, (fallen_back / total).round(12))  # sums do not cancel exactly
+        columns |= {"parent_coverage": weight, "parent_accuracy": hits / weight}
     return pd.DataFrame(columns)[: steps.max() + 1]

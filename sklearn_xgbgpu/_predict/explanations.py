@@ -16,7 +16,6 @@ from .._data.classes import codes_of
 from .._data.inputs import Input, Roles
 from .._data.values import decoded, is_vectors
 from .._kernels.shapley import shapley_values
-from .._kernels.text import look_up
 from .._linear.terms import TextTerm
 from .._linear.tokens import tokenise
 from .._model.model import Model
@@ -175,7 +174,7 @@ def _by_word(
 ) -> pd.DataFrame:
     """Give each token's part in its row's margin to the word that it lies in. Two share a pair."""
     found = tokenise(texts, term.tokeniser)
-    numbers = look_up(*term._table, found.hashes)
+    numbers = term.numbers_of(found.hashes)
     is_known = numbers >= 0
     rows = np.repeat(np.arange(len(texts)), np.diff(found.edges))[is_known]
     known = weights[first_token + numbers[is_known], codes[rows]] if len(rows) else 0
