@@ -2,12 +2,14 @@
 
 import time
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from .._estimator import XGBGPUClassifier
-from .._kernels import jit
+from .._kernels import forest, jit
+from .._trees.leaves import Leaves
 from .shell import Outcome
 
 
@@ -30,10 +32,15 @@ def use_every_kernel() -> None:
     shops = y + 8 * rng.integers(20, size=len(y))
     rows = pd.DataFrame({"amount": rng.normal(y), "shop": shops.astype(str)})
     rows["note"] = [f"paid {'abcdefgh'[label] * 4}" for label in y]
-    for strategy, text in (("shared", ["note"]), ("shared", []), ("per_class", ["note"])):
+    for strategy, text in (("per_class", ["note"]), ("shared", ["note"]), ("shared", [])):
         model = XGBGPUClassifier(strategy=strategy, text_features=text, n_estimators=2)
         model.set_params(backend="local", device="cpu", n_jobs=1, early_stopping=True).fit(rows, y)
-        for some in (rows[:1], rows):
-            model.predict(some)
-            model.predict_proba(some)
-            model.explain(some)
+        model.predict(rows)
+        model.explain(rows[:1])
+    # No tiny fit scans its rows, or has the wider leaves of an older model.
+    trees, features = model._model.trees, np.zeros((1, model._model.schema.n_features), np.float32)
+    for kind in (np.int8, np.int16, np.float32):
+        own = [replace(t, leaves=Leaves(t.leaves.codes.astype(kind))) for t in trees.trees]
+        forest.rough_probabilities(features, forest.flattened(own, trees.intercept), None)
+        model._model = replace(model._model, trees=replace(trees, trees=own))
+        model.explain(rows[:1])

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -10,7 +11,6 @@ from typing import Any
 
 from numba import config, njit
 from numba.core import caching
-from numba.extending import is_jitted
 
 # The names of the kernels that this process compiled, and found no folder for.
 not_kept: list[str] = []
@@ -71,9 +71,10 @@ def _cache_in(place: Any) -> Any:
 
 @cache
 def _stamp(module: Any) -> bytes:
-    """Hash a module with those whose kernels it imports, since a kernel holds what it calls."""
-    called: set[Any] = {inspect.getmodule(each.py_func) for each in vars(module).values() if is_jitted(each)}
-    sources = sorted(map(inspect.getsource, {module, *called}))
+    """Hash a module with the siblings that it imports from, since a kernel holds what it calls."""
+    homes = {str(getattr(each, "__module__", "")) for each in vars(module).values()}
+    names = {module.__name__, *(home for home in homes if home.startswith(module.__package__))}
+    sources = (inspect.getsource(sys.modules[name]) for name in sorted(names - {__name__}))
     return hashlib.sha256("".join(sources).encode()).digest()
 
 
