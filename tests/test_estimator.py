@@ -203,7 +203,7 @@ def test_shap_refuses_shared_trees():
 def test_shared_trees_do_not_pass_for_scalar_ones():
     """shap tells them apart by this size alone, and crashes on one that it takes for scalar."""
     booster = classifier(strategy="shared").fit(*make_arrays()).get_booster()
-    trees = document.tree_documents(booster.save_raw())
+    trees = document.Document.read(booster.save_raw()).trees
     assert all(len(tree["base_weights"]) > len(tree["left_children"]) for tree in trees)
 
 

@@ -7,7 +7,6 @@ import xgboost
 
 from .._data.rows import Rows
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from .._trees import ensembles
 from .._trees.document import Header
 from .._trees.ensembles import StockTrees
 from . import two_classes
@@ -21,7 +20,7 @@ class PerClass:
     def __init__(self, inputs: StrategyInputs) -> None:
         rows, params = inputs.rows, inputs.params
         header = Header(inputs.schema.feature_names, inputs.schema.feature_types)
-        earlier = ensembles.of(inputs.earlier).to_booster(header) if inputs.earlier else None
+        earlier = inputs.earlier.to_booster(header) if inputs.earlier else None
         self._is_logistic = params["objective"] == "binary:logistic"
         self._complete_margins(rows, inputs.intercept)
         # XGBoost ignores gains under 1e-6, whatever the weights. A power of two changes no digit.

@@ -12,6 +12,7 @@ from .._data.row_weights import Weighing
 from .._data.rows import Rows
 from .._data.schema import Schema
 from .._planning import devices
+from .._trees.ensembles import Ensemble
 from .device import Device
 from .rows_by_class import RowsByClass
 
@@ -38,7 +39,7 @@ class StrategyInputs:
     validation: RowsByClass
     device: Device
     budget: float
-    earlier: Any  # OLD
+    earlier: Ensemble | None
     report: Callable[[str], None]
     raise_if_cancelled: Callable[[], None]
 
@@ -64,7 +65,7 @@ class Strategy(Protocol):
         Leaf values that each rank works out for itself may differ in the last bit by processor.
         """
 
-    def export(self, n_rounds: int) -> Any:
+    def export(self, n_rounds: int) -> Ensemble:
         """Return the first rounds, with the plain intercept."""
 
     def release(self) -> None:

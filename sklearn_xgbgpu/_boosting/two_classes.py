@@ -13,7 +13,7 @@ from .._trees.tree import Tree
 def as_softprob(logistic: xgboost.Booster, intercept: np.ndarray) -> xgboost.Booster:
     document = Document.read(logistic.save_raw())
     leaf = Tree.of_intervals(0, np.zeros(2), np.zeros(1), np.ones(1), logistic.num_features())
-    nothing = leaf.to_document(np.zeros((1, 1), np.float32))
+    nothing = leaf.with_values(np.zeros((1, 1), np.float32)).to_document()
     document.set_rounds(
         [[(0, nothing)] * len(own) + [(1, tree) for _, tree in own] for own in document.rounds]
     )

@@ -5,7 +5,7 @@ import errno
 import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._planning import buffers
 from .._planning.buffers import Layout, Shape
 from .._planning.layouts import Room
 from .._planning.memory import TYPICAL_ROUNDS, MemoryPlan, plan_fit
-from .._planning.oom import read_oom
+from .._planning.oom import diagnose_oom
 from .._planning.sizes import format_size
 from .dataset import Dataset
 from .origin import Start
@@ -178,6 +178,6 @@ def explaining_oom(plan: MemoryPlan) -> Iterator[None]:
     try:
         yield
     except (ValueError, MemoryError) as error:  # XGBoostError is a ValueError
-        if diagnosis := read_oom(str(error), plan):
-            raise MemoryError(diagnosis) from error
+        with suppress(ValueError):  # it is some other error
+            raise MemoryError(diagnose_oom(error, plan=plan)) from error
         raise

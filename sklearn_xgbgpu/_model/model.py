@@ -17,7 +17,6 @@ from .._kernels.forest import Forest, GpuForest
 from .._linear.model import LinearModel
 from .._planning import host
 from .._planning.buffers import CELLS_AT_ONCE_ON_A_GPU
-from .._trees import ensembles
 from .._trees.document import Header
 from .._trees.ensembles import Ensemble, SharedTrees
 from .._trees.nodes import Nodes, read_nodes
@@ -49,13 +48,6 @@ class Model:
     linear: LinearModel | None = field(repr=False)
     is_guarded: bool = True
     attributes: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def new(cls, booster: Any, schema: Schema, record: FitRecord, linear: Any) -> "Model":  # OLD
-        return cls(ensembles.of(booster), schema, record, linear)
-
-    def for_training(self) -> "Model":  # OLD
-        return replace(self.calibrated(None), is_guarded=False)
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray, name: str = "The pickled model") -> "Model":
@@ -130,7 +122,7 @@ class Model:
 
     @cached_property
     def nodes(self) -> Nodes:
-        return read_nodes(self.trees.to_bytes(Header(None, self.feature_types)))
+        return read_nodes(self.trees.to_bytes(Header(None, self.feature_types), as_codes=True))
 
     @cached_property
     def _gpu_booster(self) -> xgboost.Booster:

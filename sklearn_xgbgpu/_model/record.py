@@ -43,14 +43,13 @@ class FitRecord:
     is_split_at_random: bool = False
     fingerprint: str = ""
     class_weights: list[float] = field(default_factory=list)
+    usual: list[dict[str, float]] = field(default_factory=list)
 
     @property
     def weight_margins(self) -> np.ndarray:
         """Give what the class weights have added to each class's margin, before calibration."""
         weights = np.array(self.class_weights or np.ones(len(self.intercept)), float)
         return np.log(np.where(weights > 0, weights, 1))
-
-    usual: list[dict[str, float]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {name: to(getattr(self, name)) for name, (to, _) in _CODECS.items()}

@@ -252,8 +252,8 @@ def _with_linear_start(shape: Shape, text_bytes: float, budget: int) -> Shape:
     n_tokens = min(3 * in_sample**0.7, budget / shape.n_classes)  # Heaps' law
     return replace(
         shape,
-        linear_bytes=math.ceil(n_tokens * min(6 * shape.n_classes, 1000)),
-        linear_peak=int(12 * in_sample + 4 * n_tokens * shape.n_classes * shape.threads),
+        linear_bytes=math.ceil(n_tokens * min(12 * shape.n_classes, 1000)),
+        linear_peak=int(16 * in_sample + 2 * n_tokens * (shape.n_classes + 32) * shape.threads),
     )
 
 

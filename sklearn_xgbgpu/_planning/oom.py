@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .memory import MemoryPlan
 from .sizes import format_size
 
-_SIZE = r"\s*([\d.]+(?:e[+-]?\d+)?)\s*([KMGT]?)i?B"
+_SIZE = r"\s*(\d[\d.,]*(?:e[+-]?\d+)?)\s*([KMGT]?)i?B"
 _GIB = 2**30
 _OF_PER_CLASS = "gradients", "margins", "copy of the margins", "base margins"
 # More workers do not shrink these.
@@ -104,25 +104,15 @@ def diagnose_oom(
     >>> diagnosis.deficit_gib, diagnosis.buffer
     (10.75, 'gradients')
     """
-    diagnosis = read_oom(str(text), plan, n_workers)
-    if diagnosis is None:
+    text = str(text)
+    free, requested = _size("Free memory:", text), _size("Requested memory:", text)
+    on_gpu = requested is not None or "Out of memory allocating" in text
+    if not on_gpu and not re.search("bad_malloc|bad_alloc|Unable to allocate", text):
         raise ValueError(
             "The text has no out-of-memory message. Expected 'Free memory: ... Requested "
             "memory: ...', 'bad_malloc' or 'std::bad_alloc'."
         )
-    return diagnosis
-
-
-def read_oom(text: str, plan: MemoryPlan | None, n_workers: int = 1) -> OomDiagnosis | None:
-    free, requested = _size(f"Free memory:{_SIZE}", text), _size(f"Requested memory:{_SIZE}", text)
-    on_gpu = requested is not None or "Out of memory allocating" in text
-    if not on_gpu and not re.search("bad_malloc|bad_alloc|Unable to allocate", text):
-        return None
-    if requested is None:
-        in_bytes = re.search(r"allocat(?:e|ing) ([\d,]+) bytes", text)
-        requested = (
-            int(in_bytes[1].replace(",", "")) if in_bytes else _size(f"allocate{_SIZE}", text)
-        )
+    requested = requested or _size("allocat(?:e|ing)", text)
     rank = re.search(r"allocation error on worker (\d+)", text)
 
     buffer, min_workers = None, None
@@ -147,8 +137,7 @@ def read_oom(text: str, plan: MemoryPlan | None, n_workers: int = 1) -> OomDiagn
     )
 
 
-def _size(pattern: str, text: str) -> int | None:
-    found = re.search(pattern, text, re.IGNORECASE)
-    if not found:
+def _size(after: str, text: str) -> int | None:
+    if not (found := re.search(after + _SIZE, text, re.IGNORECASE)):
         return None
-    return round(float(found[1]) * 1024 ** " KMGT".index(found[2].upper() or " "))
+    return round(float(found[1].replace(",", "")) * 1024 ** " KMGT".index(found[2].upper() or " "))

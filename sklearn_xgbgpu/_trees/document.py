@@ -138,12 +138,5 @@ def intercept_of(booster: xgboost.Booster) -> np.ndarray:
     return Document(json.loads(booster.save_config())).intercept
 
 
-def assemble(trees: list[StoredTree], intercept: np.ndarray, n_features: int) -> bytearray:  # OLD
-    return Document.of(trees, intercept, Header(None, ["q"] * n_features)).to_bytes()
-
-
 def tree_documents(model: bytes | bytearray) -> list[StoredTree]:  # OLD
-    def native(v: Any) -> Any:
-        return v.astype(v.dtype.newbyteorder("=")) if isinstance(v, np.ndarray) else v
-
-    return [{k: native(v) for k, v in tree.items()} for tree in Document.read(model).trees]
+    return Document.read(model).trees

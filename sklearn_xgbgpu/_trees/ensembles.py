@@ -13,6 +13,7 @@ import xgboost
 
 from . import document as documents
 from .document import Document, Header
+from .leaves import Leaves
 from .tree import Tree
 
 
@@ -30,18 +31,15 @@ class SharedTrees:
     @staticmethod
     def numbering(tree: Tree) -> bytearray:
         """Write the stock model that predicts the number of a row's leaf in `tree`."""
-        numbers = np.arange(tree.n_leaves, dtype=np.float32)[:, None]
-        header = Header(names=None, types=["q"] * tree.n_features)
-        return Document.of([tree.to_document(numbers)], np.zeros(1), header).to_bytes()
+        numbers = Leaves(np.arange(tree.n_leaves, dtype=np.float32)[:, None])
+        numbered = SharedTrees([replace(tree, leaves=numbers)], np.zeros(1))
+        return numbered.to_bytes(Header(names=None, types=["q"] * tree.n_features))
 
     def __len__(self) -> int:
         return len(self.trees)
 
     def __getitem__(self, rounds: slice) -> "SharedTrees":
         return SharedTrees(self.trees[rounds], self.intercept)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SharedTrees, (self.trees, self.intercept)
 
     @property
     def checksum(self) -> int:
@@ -76,14 +74,11 @@ class SharedTrees:
 
     def to_bytes(self, header: Header, as_codes: bool = False) -> bytearray:
         """Write XGBoost's UBJSON. With `as_codes`, the leaves stay small, and it is not stock."""
-        trees = [tree.to_document(tree.leaves, as_codes) for tree in self.trees]
+        trees = [tree.to_document(as_codes) for tree in self.trees]
         return Document.of(trees, self.intercept, header).to_bytes()
 
     def to_booster(self, header: Header) -> xgboost.Booster:
         return xgboost.Booster(model_file=self.to_bytes(header))
-
-    def save_raw(self) -> bytearray:  # OLD
-        return self.booster.save_raw()
 
 
 @dataclass(frozen=True, eq=False)

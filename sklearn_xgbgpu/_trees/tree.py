@@ -117,14 +117,14 @@ class Tree:
             len(levels_of(left)) - 1,
         )
 
-    def to_document(self, values: np.ndarray | Leaves, as_codes: bool = False) -> dict[str, Any]:
-        """Write the tree with these values (leaves x outputs), as XGBoost stores it.
+    def to_document(self, as_codes: bool = False) -> dict[str, Any]:
+        """Write the tree as XGBoost stores it, or with its leaves `as_codes`.
 
         With vector leaves, `base_weights` has two numbers a node, as XGBoost's own trees have for a
         gradient that is reduced to two. Prediction never reads it, and one per class would triple
         the model's size. With only one, shap takes the leaves for scalars and crashes.
         """
-        leaves = values if isinstance(values, Leaves) else Leaves(values)
+        leaves = self.leaves
         left, n_outputs = self.nodes["left_children"], leaves.codes.shape[1]
         parents = np.full(len(left), -1, np.int32)
         inner = np.flatnonzero(~self.is_leaf)
@@ -145,7 +145,7 @@ class Tree:
             if as_codes:
                 tree |= {"leaf_weights": leaves.codes, "leaf_step": np.array([leaves.step])}
             else:  # as floats they are large, so they are made as they are written
-                tree["leaf_weights"] = (lambda: leaves.values) if values is leaves else values
+                tree["leaf_weights"] = lambda: leaves.values
             return tree | {
                 "right_children": np.where(self.is_leaf, self.leaf_of_node, left + 1),
                 "base_weights": self.nodes["base_weights"].repeat(2),

@@ -12,8 +12,6 @@ from scipy import sparse
 
 from sklearn_xgbgpu._boosting.shared import grower, working_set
 from sklearn_xgbgpu._data.kinds.dates import calendar_parts
-from sklearn_xgbgpu._trees import document
-from sklearn_xgbgpu._trees.tree import Tree
 
 
 def separable(n_rows, seed=0):
@@ -217,8 +215,7 @@ def test_lookups_learn_what_each_category_favours():
 @pytest.mark.parametrize("limit", [{"max_depth": 3}, {"xgb_params": {"max_leaves": 8}}], ids=str)
 def test_lookups_keep_to_a_limit_on_the_trees(limit):
     model = classifier(**limit).fit(make_shops(3000), "label")
-    grown = document.tree_documents(model.get_booster().save_raw())
-    assert max(Tree.from_document(tree).n_leaves for tree in grown) == 8
+    assert max(tree.n_leaves for tree in model._model.trees.trees) == 8
 
 
 def test_a_weekly_pattern_carries_over_to_later_dates(strategy):

@@ -123,8 +123,7 @@ def test_leaves_are_those_of_the_tree_that_xgboost_grew(is_sparse):
     X[rng.random(X.shape) < 0.1] = np.nan
     matrix = xgboost.DMatrix(X, y)
     booster = xgboost.train({"max_depth": 7}, matrix, 1)
-    [grown] = document.tree_documents(booster.save_raw())
-    splits = Tree.from_document(grown)
+    splits = document.last_tree(booster)
 
     leaves = np.empty(len(X), np.int32)
     leaf_finder(splits, HOST, is_sparse)(X, leaves)

@@ -107,6 +107,9 @@ def test_diagnosis():
     assert diagnose_oom("Free memory: 512B / Requested memory: 1.5KB").deficit_bytes == 1024
     on_host = diagnose_oom("bad_malloc: Failed to allocate 4096 bytes.")
     assert (on_host.device, on_host.requested_bytes, on_host.deficit_bytes) == ("cpu", 4096, None)
+    assert diagnose_oom("Out of memory allocating 1,024 bytes (so far: 9 bytes)").device == "cuda"
+    for text in ("Out of memory allocating 1,536 bytes", "Unable to allocate 1.5 KiB for an array"):
+        assert diagnose_oom(text).requested_bytes == 1536
     plan = plan_memory(strategy="per_class", **WIDE)
     assert diagnose_oom("Requested memory: 8.6GB", plan=plan).buffer == "margins"
     plan = plan_memory(strategy="shared", **WIDE)
