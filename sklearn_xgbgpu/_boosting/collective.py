@@ -17,7 +17,7 @@ from sklearn_xgbgpu_connectors.source import Partition
 
 from .._backends.base import Workspace
 from .._kernels import gpu
-from .._utils.threads import openmp_limit, openmp_threads
+from .._utils.threads import with_xgboost_settings
 
 # The tracker can abort its process, so it never shares one. It lives until its input is closed,
 # and a little longer, for ranks that are still leaving. Through the C API it starts twenty times
@@ -106,12 +106,6 @@ def joined(
     if tracker is None:
         yield
         return
-    config, threads = xgboost.get_config(), openmp_limit()
-
-    def inherit_settings() -> None:
-        xgboost.set_config(**config)
-        openmp_threads(threads)
-
     communicator = xgboost.collective.CommunicatorContext(
         **tracker,
         dmlc_task_id=f"{rank:06d}",  # they sort as text
@@ -119,7 +113,7 @@ def joined(
     )
     workspace.is_in_nccl, _outside.uses_cupy = on_gpu, uses_cupy
     try:
-        with communicator, ThreadPoolExecutor(1, initializer=inherit_settings) as _outside.pool:
+        with communicator, ThreadPoolExecutor(1) as _outside.pool:
             try:
                 yield
             except BaseException as error:
@@ -139,7 +133,7 @@ def alone(work: Callable[..., _Result], *arguments: Any) -> _Result:
         return work(*arguments)
     if _outside.uses_cupy:  # whose device and allocator belong to a thread too
         work = gpu.opened()(work)
-    result: _Result = _outside.pool.submit(work, *arguments).result()
+    result: _Result = _outside.pool.submit(with_xgboost_settings(work), *arguments).result()
     return result
 
 

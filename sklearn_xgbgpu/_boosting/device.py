@@ -1,7 +1,7 @@
 """Where the passes over rows x classes run: on the host's threads, or on the GPU."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -10,7 +10,7 @@ import xgboost
 
 from .._data.rows import GpuRows, Rows
 from .._kernels import cpu, gpu
-from .._utils.threads import ordered_map
+from .._utils.threads import ordered_map, with_xgboost_settings
 from . import collective
 
 # Below this, handing work to another thread costs more than it saves.
@@ -30,6 +30,8 @@ class Device:
         self.xp, self.kernels, self.threads = xp, kernels, threads
         self.is_gpu = xp is not np
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
+        self.threads_aside = threads // 2
+        self._aside: Future | None = None
 
     @classmethod
     @contextmanager
@@ -83,10 +85,17 @@ class Device:
     def in_parallel(self, work: Callable[[range], Any], n_rows: int, n_columns: int) -> list[Any]:
         """Call `work` on consecutive ranges of rows. The calling thread takes the first."""
         n_worthwhile = n_rows * max(n_columns, _COLUMNS_OF_OVERHEAD) // _FEWEST_CELLS_A_THREAD
-        n_parts = 1 if self.is_gpu else max(1, min(self.threads, n_worthwhile))
+        is_busy = self._aside and not self._aside.done()
+        n_free = self.threads - (self.threads_aside if is_busy else 0)
+        n_parts = 1 if self.is_gpu else max(1, min(n_free, n_worthwhile))
         parts = [range(n_rows * i // n_parts, n_rows * (i + 1) // n_parts) for i in range(n_parts)]
         others = [self._pool.submit(work, part) for part in parts[1:]]
         return [work(parts[0]), *(future.result() for future in others)]
+
+    def aside(self, work: Callable[..., Any], *arguments: Any) -> Future:
+        """Begin work that takes `threads_aside` of the host's threads, and no other rank."""
+        self._aside = self._pool.submit(with_xgboost_settings(work), *arguments)
+        return self._aside
 
     def pipeline(self, prepare: Callable, compute: Callable, items: Iterable[Any]) -> Iterator[Any]:
         """`compute(prepare(item))` in order. The host's threads prepare while a GPU computes."""

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
-import xgboost  # noqa: F401  (its OpenMP library must be loaded before it can be found)
+import xgboost
 from threadpoolctl import ThreadpoolController
 
 _In = TypeVar("_In")
@@ -58,6 +58,18 @@ def require_threads(count: int) -> None:
 def openmp_limit() -> int | None:
     """What OMP_NUM_THREADS, threadpoolctl or a joblib worker allows this thread."""
     return min((library["num_threads"] for library in _openmp().info()), default=None)
+
+
+def with_xgboost_settings(work: Callable[..., _Out]) -> Callable[..., _Out]:
+    """Wrap `work` for another thread, with this one's OpenMP limit and XGBoost configuration."""
+    config, threads = xgboost.get_config(), openmp_limit()
+
+    def run(*arguments: Any) -> _Out:
+        xgboost.set_config(**config)
+        openmp_threads(threads)
+        return work(*arguments)
+
+    return run
 
 
 def ordered_map(

@@ -9,11 +9,13 @@ A round has four steps.
 
 Rows x classes is the cost of a round, so it is visited once, in step 3. That visit also does
 step 4 of the round before and step 1 of the round after. So a tree's splits come from gradients
-that are one tree old, and its values do not.
+that are one tree old, and its values do not. That also lets the next tree grow while this one is
+finished and scored, which is what further threads gain most from.
 
 All else adapts these steps to the data. hyperparameters.py lists it.
 """
 
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -46,24 +48,18 @@ class Shared:
         self._lookups = Lookups(inputs.schema, params.lookup_leaves)
         self._sizes = shares * self._set.n_all_rows
         self._next_marker: Marker | None = None
+        self._growing: Future[Tree] | None = None
         self._grower.rebin(self._importance())
         if inputs.earlier:
             self._replay(inputs.earlier)
 
     def boost(self, round_index: int) -> None:
-        rows = self._probabilities.rows
-        gradient, hessian = self._probabilities.sketched_gradients()
-        is_lookup, residual_before = self._lookups.is_due, self._probabilities.mean_residual
-        if marker := self._next_marker:
-            tree = marker_tree(marker, self._params.lookup_leaves, rows, gradient, hessian)
-        elif is_lookup:
-            tree = self._lookups.grow(rows, self._importance(), gradient, hessian)
-        else:
-            tree = self._grower.grow(round_index, gradient, hessian, residual_before)
-        # Undoes the gradients' scaling, since feature importances add up the gains of all trees.
-        tree.nodes["loss_changes"] *= np.float32(residual_before)
-
+        marker, is_lookup = self._next_marker, self._lookups.is_due
+        growing, self._growing = self._growing, None
+        tree = growing.result() if growing else self._next_tree(round_index)
         find_leaves, sums = self._sum_in(tree)
+        if self._grower.grows_aside and not self._redraws_after(round_index):
+            self._growing = self._device.aside(self._next_tree, round_index + 1)
         if marker:
             values = marker_values(marker, sums, self._device)
         else:
@@ -78,6 +74,20 @@ class Shared:
             )
         self._unrounded = self._device.to_host(values)
         self._apply(tree.with_values(self._unrounded), find_leaves)
+
+    def _next_tree(self, round_index: int) -> Tree:
+        """Find the splits, from what the last pass has left."""
+        rows, residual = self._probabilities.rows, self._probabilities.mean_residual
+        gradient, hessian = self._probabilities.sketched_gradients()
+        if marker := self._next_marker:
+            tree = marker_tree(marker, self._params.lookup_leaves, rows, gradient, hessian)
+        elif self._lookups.is_due:
+            tree = self._lookups.grow(rows, self._importance(), gradient, hessian)
+        else:
+            tree = self._grower.grow(round_index, gradient, hessian, residual)
+        # Undoes the gradients' scaling, since feature importances add up the gains of all trees.
+        tree.nodes["loss_changes"] *= np.float32(residual)
+        return tree
 
     def _replay(self, earlier: SharedTrees) -> None:
         """Reach the very state that training had, so that a resumed fit gives the same model."""
@@ -97,6 +107,8 @@ class Shared:
         index = len(self._trees)
         sums = self._probabilities.update_and_sum(find_leaves, tree.n_leaves, index)
         self._next_marker = marker_due(self._params, index + 1, sums, self._sizes, self._device)
+        if self._params.subsample == "auto" and not self._set.is_drawn and self._set.is_due(index):
+            self._shed(index)
         return find_leaves, sums
 
     def _apply(self, tree: Tree, find_leaves: LeafFinder) -> None:
@@ -105,8 +117,11 @@ class Shared:
         self._trees.append(tree)
         self._probabilities.apply_later(values)
         self._validation.add_tree(find_leaves, self._device.xp.asarray(values))
-        if self._params.subsample == "auto" and self._set.is_due(round_index):
-            (self._redraw if self._set.is_drawn else self._shed)(round_index)
+        if self._redraws_after(round_index):
+            self._redraw(round_index)
+
+    def _redraws_after(self, round_index: int) -> bool:
+        return self._set.is_drawn and self._set.is_due(round_index)
 
     def _shed(self, round_index: int) -> None:
         residuals, mean = self._probabilities.residuals, self._probabilities.mean_residual
@@ -136,5 +151,7 @@ class Shared:
         return SharedTrees(self._trees[:n_rounds], self._intercept)
 
     def release(self) -> None:
+        if self._growing:
+            self._growing.exception()  # waits for the tree that nobody needs
         self._probabilities.rows.close()
         del self._probabilities, self._grower, self._set, self._validation, self._inputs

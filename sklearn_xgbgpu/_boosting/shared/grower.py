@@ -31,6 +31,9 @@ class Grower:
         self._importance: Any = None
         self._built: tuple[xgboost.DMatrix, xgboost.Booster] | None = None
         self._n_binnings = 0
+        # XGBoost's communicator, and a card, belong to this thread.
+        is_bound = xgboost.collective.is_distributed() or inputs.params["device"] == "cuda"
+        self.grows_aside = inputs.device.threads_aside > 0 and not is_bound
 
     def rebin(self, importance: Any) -> None:
         """Give the next tree bins of equal `importance`, since the set's rows have changed."""
@@ -64,6 +67,8 @@ class Grower:
         matrix, self._configured = self._matrix(importance), {}
         least_hessian = self._params.min_child_weight / working.mean_weight
         params = self._params.for_splits | {"min_child_weight": least_hessian, "base_score": 0}
+        if self.grows_aside:
+            params["nthread"] = inputs.device.threads_aside
         return matrix, inputs.new_booster(params, matrix)
 
     def _matrix(self, importance: Any) -> xgboost.DMatrix:
