@@ -15,8 +15,6 @@ from .._trees.tree import Tree
 from . import collective
 from .device import Device
 
-# Few enough to stay in the cache between reading and writing.
-_CELLS_AT_ONCE = 2**17
 # Takes features (rows x features), and writes each row's leaf into its second argument.
 LeafFinder = Callable[[Any, Any], None]
 # Takes some rows' features and their linear margins, if any, and gives their first values.
@@ -39,7 +37,7 @@ class RowsByClass:
         self.device, self._block_rows = device, rows.block_rows
         self._start: Start | None = start
         self._n_classes, self._dtype, self._values = n_classes, dtype, BlockStore(budget)
-        self._step = -(-(scan_cells(True) if device.is_gpu else _CELLS_AT_ONCE) // n_classes)
+        self._step = -(-scan_cells(device.is_gpu) // n_classes)
         self._take_over(rows)
         self._margins = list(rows.margins)
         rows.margins.close()
