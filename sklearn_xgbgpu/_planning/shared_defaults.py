@@ -10,6 +10,8 @@ from .recipe import NARROW, Problem
 
 # A tree's leaves and a feature's bins are this over the squared effective features, within bounds.
 _DETAIL, _LEAST_DETAIL, _MOST_DETAIL = 2**17, 128, 1024
+# Searching bins is most of a tree's cost, and a linear start leaves little for fine ones to find.
+_FEWEST_BINS, _BINS_AFTER_A_LINEAR_START = 64, 256
 # A node's histogram has about this many bins at most, whatever its features are worth.
 _MOST_BINS = 2**15
 # A default tree stays under a megabyte, or two on a GPU.
@@ -24,8 +26,11 @@ def defaults(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     """
     n_rows, relevance = problem.n_rows, problem.relevance
     n_effective, affordable = relevance.n_effective, max(64, _MOST_LEAF_VALUES // problem.n_classes)
-    detail = int(np.clip(_DETAIL / n_effective**2, _LEAST_DETAIL, _MOST_DETAIL))
-    most_bins = max(_LEAST_DETAIL, _MOST_BINS // relevance.n_distinct)
+    detail = int(min(_DETAIL / n_effective**2, _MOST_DETAIL))
+    n_bins = min(detail, _MOST_BINS // relevance.n_distinct, max(256, int(2 * n_rows**0.5)))
+    if problem.has_linear_start:
+        n_bins = min(n_bins, _BINS_AFTER_A_LINEAR_START)
+    detail = max(detail, _LEAST_DETAIL)
     n_leaves = (
         0 if "max_depth" in given else max(8, min(detail, int(1.5 * n_rows**0.5), affordable))
     )
@@ -48,7 +53,7 @@ def defaults(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         "max_leaves": 2 * n_leaves if is_doubled else n_leaves,
         "lookup_leaves": allows_lookups * most_leaves(limits, min(_MOST_LOOKUP_LEAVES, affordable)),
         "grow_policy": "lossguide" if is_best_first else "depthwise",
-        "max_bin": min(detail, most_bins, max(256, int(2 * n_rows**0.5))),
+        "max_bin": max(n_bins, _FEWEST_BINS),
         "min_child_weight": problem.mean_weight,
         "max_delta_step": 4.0 if n_effective <= NARROW else 2.5,
         "reg_lambda": "auto",

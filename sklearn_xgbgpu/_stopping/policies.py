@@ -200,6 +200,11 @@ class Patience(StoppingPolicy):
         return int(np.lexsort((history["plain_log_loss"], -_scores(self, history)))[0])
 
 
+def default_patience(metric: str = "macro_recall") -> Patience:
+    """Give the policy of `early_stopping=True`. Smaller gains are within the noise of a seed."""
+    return Patience(16, metric, min_delta=0.003, follow_loss=True)
+
+
 class PatienceUntilOverfit(Patience):
     """Also stops where XGBoost would. With few classes, recall gains little once the loss rises."""
 
