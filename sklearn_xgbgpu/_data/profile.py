@@ -52,6 +52,7 @@ class ColumnProfile:
     ----------
     family : from `values`, or None if it is empty; `seen_in` is the first partition to show it
     categories, counts : its values' names and rows, if it is text, categorical or named as such
+    hashes : of the categories, which are in that order so that two profiles merge in linear time
     is_uncounted : it is text with too many distinct values to go on counting them
     named_as : "text" or "categories", if the user has said what it is or what it is not
     date_families : of its batches: the family of dates, also in ISO 8601 text, or "" for neither
@@ -64,8 +65,9 @@ class ColumnProfile:
 
     family: str | None = None
     seen_in: str = ""
-    categories: pa.Array | None = None
+    categories: pa.Array = None
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     is_uncounted: bool = False
     named_as: str | None = None
     date_families: frozenset[str] = frozenset()
@@ -138,17 +140,22 @@ class ColumnProfile:
                 "it in `categorical_features`, or store it with one type."
             )
         if self.categories is not None:
-            names = pa.concat_arrays([self.categories, other.categories])
-            both.count(names, np.concatenate([self.counts, other.counts]))
+            both.categories = pa.concat_arrays([self.categories, other.categories])
+            both.counts = np.concatenate([self.counts, other.counts])
+            both.hashes = np.concatenate([self.hashes, other.hashes])
+            both.add_up(both.hashes.argsort(kind="stable"))
         return both.bounded(what)
 
-    def count(self, names: pa.Array, rows: np.ndarray) -> None:
-        """Set the categories from names that may repeat, each with some rows."""
-        self.categories, indices = values.values_and_indices(names)
-        self.counts = np.bincount(indices, rows).astype(np.int64)
+    def add_up(self, order: np.ndarray) -> None:
+        """Keep each category once, with all its rows. `order` sorts the hashes."""
+        hashes = self.hashes[order]
+        starts = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1]))
+        self.categories, self.hashes = self.categories.take(order[starts]), hashes[starts]
+        self.counts = np.add.reduceat(self.counts[order], starts)
 
     def uncounted(self) -> "ColumnProfile":
-        return replace(self, is_uncounted=True, categories=None, counts=np.zeros(0, np.int64))
+        nothing = np.zeros(0, np.int64)
+        return replace(self, is_uncounted=True, categories=None, counts=nothing, hashes=nothing)
 
     def bounded(self, what: str) -> "ColumnProfile":
         """Stop counting a text or dates that have too many values, and refuse any other column."""
@@ -276,7 +283,9 @@ def _count_categories(column: ColumnProfile, array: pa.Array, name: str) -> None
     distinct, indices = values.values_and_indices(array)
     text, rows = names.as_text(distinct), np.bincount(indices + 1, minlength=len(distinct) + 1)[1:]
     present = np.flatnonzero((rows > 0) & np.asarray(text.is_valid()))
-    column.count(text := text.take(present), rows := rows[present])
+    text, rows = text.take(present), rows[present]
+    column.categories, column.counts, column.hashes = text, rows, names.hashes(text)
+    column.add_up(column.hashes.argsort())
     if column.family != values.TEXT:
         column.has_long_floats = len(names.long_floats(distinct.take(present))) > 0
         return

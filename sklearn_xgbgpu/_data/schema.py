@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -138,15 +138,9 @@ class Schema:
         return np.ascontiguousarray(by_feature.T)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "columns": [column.to_json() for column in self.columns],
-            "classes": labels_to_json(self.classes),
-            "is_named": self.is_named,
-            "is_sparse": self.is_sparse,
-            "has_category_splits": self.has_category_splits,
-            "is_numbered": self.is_numbered,
-            "formats": self.formats,
-        }
+        stored = {each.name: getattr(self, each.name) for each in fields(self)}
+        columns = [column.to_json() for column in self.columns]
+        return stored | {"columns": columns, "classes": labels_to_json(self.classes)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":

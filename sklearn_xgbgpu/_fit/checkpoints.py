@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,14 @@ from .._backends.base import Session
 from .._boosting.loop import TrainingState
 from .._data import values
 from .._data.classes import ClassTotals, class_weights
+from .._data.digests import digests_of
 from .._data.schema import Schema
-from .._data.vocabulary import column_names
 from .._linear.model import LinearModel
 from .._model import credentials, storage
 from .._model.file_format import ModelFile
 from .._model.record import records_from_json, records_to_json
 from .._model.saved_arguments import plain
 from .._stopping.policies import Tracked
-from .._trees import ensembles
 from .._trees.document import Header
 from .dataset import Dataset
 from .fit_inputs import Inputs
@@ -37,28 +38,25 @@ class Checkpoints:
     Attributes
     ----------
     origin : what the latest checkpoint holds
+    start : what this fit's rounds began with, once they have
     earlier_seconds : what the fit that wrote the folder's checkpoint had taken
     groups_rows : whether its split keeps copies and an ID's rows together; older formats' do not
     """
 
     def __init__(self, settings: Settings, name: str = "checkpoint") -> None:
-        folder, self._options = (
-            settings.checkpoint_dir,
-            settings.arguments["checkpoint_storage_options"],
-        )
+        folder = settings.checkpoint_dir
+        self._options = settings.arguments["checkpoint_storage_options"]
         credentials.check_usable(folder, self._options)
         self.origin: Origin | None = None
         self.earlier_seconds, self.groups_rows, self._has_written = 0.0, True, False
         self._identity: dict[str, str] = {}
         self._unchecked: Sequence[str] = ()
-        self._start: Start | None = None
+        self.start: Start | None = None
         self._url = None if folder is None else _file_in(folder, name)
         if folder is not None and self._url is not None:
             storage.make_folder(folder, self._options)
-            try:
+            with suppress(FileNotFoundError):
                 self._load(storage.read(self._url, self._options), shown(self._url))
-            except FileNotFoundError:
-                return
 
     def _load(self, data: bytes, name: str) -> None:
         trees, _, stored = ModelFile.read(data, "checkpoint", name)
@@ -70,7 +68,7 @@ class Checkpoints:
             linear=LinearModel.from_json(stored["linear"], schema),
             params=stored["params"],
             intercept=trees.intercept,
-            state=TrainingState(trees, history, counts, stored["first_round"]),  # type: ignore[arg-type]  # OLD
+            state=TrainingState(trees, history, counts, stored["first_round"]),
             has_seen_rows=stored["has_seen_rows"],
         )
         self.earlier_seconds, self.groups_rows = history[-1]["seconds"], stored["groups_rows"]
@@ -93,7 +91,7 @@ class Checkpoints:
         if self.origin is None or (schema := self.origin.schema) is None:
             return
         differences = ["sparseness"] * (table.source.is_sparse != schema.is_sparse)
-        if column_names(table.source, table.spool.roles.features) != schema.names:
+        if list(table.spool.roles.names) != schema.names:
             self._refuse(["columns"])
         differences += [f"the type of column {each.name!r}" for each in table.retyped(schema)]
         labels, classes = (
@@ -106,15 +104,14 @@ class Checkpoints:
         """Refuse a checkpoint of other data or settings. `identity` is all that the user chose."""
         now, before = {name: _digest(value) for name, value in identity.items()}, self._identity
         if self.origin:
-            differences = [name for name in now | before if now.get(name) != before.get(name)]
-            differences = [name for name in differences if name not in self._unchecked]
-            self._refuse(
-                differences + ["n_estimators"] * (len(self.origin.state.history) > n_rounds)
-            )
+            checked = [name for name in now | before if name not in self._unchecked]
+            differences = [name for name in checked if now.get(name) != before.get(name)]
+            has_more_rounds = len(self.origin.state.history) > n_rounds
+            self._refuse(differences + ["n_estimators"] * has_more_rounds)
         self._identity = now
 
     def _refuse(self, differences: Sequence[str]) -> None:
-        if differences and self._start:
+        if differences and self.start:
             raise RuntimeError(
                 "The data changed while the fit restarted, so it cannot go on. Fit on data that "
                 "nothing writes to and that gives the same rows each time."
@@ -125,24 +122,17 @@ class Checkpoints:
                 f"(different: {', '.join(differences)}). Delete it, or change `checkpoint_dir`."
             )
 
-    def begin(self, start: Start, origin: Origin) -> None:
-        self._start, self._has_seen_rows = start, origin.has_seen_rows
-
     def save(self, state: TrainingState) -> None:
-        start = self._start
+        start = self.start
         assert start is not None and state.booster is not None
-        settled = {
-            name: getattr(start, name)
-            for name in ("strategy", "schema", "linear", "params", "intercept")
-        }
-        self.origin = Origin(**settled, state=state, has_seen_rows=self._has_seen_rows)
+        self.origin = replace(start, state=state)
         if self._url is None:
             return
         content = {
             "identity": self._identity,
             "unchecked": [],
             "groups_rows": self.groups_rows,
-            "has_seen_rows": self._has_seen_rows,
+            "has_seen_rows": start.has_seen_rows,
             "strategy": start.strategy,
             "params": plain(start.params),
             "schema": start.schema.to_json(),
@@ -152,11 +142,9 @@ class Checkpoints:
             "first_round": state.first_round,
         }
         header = Header(start.schema.feature_names, start.schema.feature_types)
-        file = ModelFile(ensembles.of(state.booster), header, content)
+        data = ModelFile(state.booster, header, content).to_bytes("checkpoint", "lossless")
         try:
-            storage.write_atomically(
-                self._url, file.to_bytes("checkpoint", "lossless"), self._options
-            )
+            storage.write_atomically(self._url, data, self._options)
         except OSError as error:
             if not self.earlier_seconds and not self._has_written:
                 raise  # the folder is of no use, and little is lost yet
@@ -166,9 +154,10 @@ class Checkpoints:
 
 def identity_of(session: Session, settings: Settings, data: Dataset) -> dict[str, Any]:
     """Describe the data and the settings that a checkpoint must share with the fit."""
-    digests, classes = data.digests(session), data.schema.classes
+    tables, classes = filter(None, [data.split.table, data.scored]), data.schema.classes
+    digests = [digests_of(session, table.spool, table.profile) for table in tables]
     totals = ClassTotals.of(data.profile.blocks, classes)
-    identity = {
+    return {
         "data": [each.cells for each in digests],
         "categories or labels": [each.categories for each in digests],
         "columns": data.schema.names,
@@ -182,10 +171,8 @@ def identity_of(session: Session, settings: Settings, data: Dataset) -> dict[str
         "prior_correction": settings.prior_correction,
         "metric": Tracked.of(settings.policy(True, len(classes))).name,
         "random_state": settings.seed,
+        **{by: plain(column) for by, column in filter(None, [settings.split_by])},
     }
-    return identity | (
-        {settings.split_by[0]: plain(settings.split_by[1])} if settings.split_by else {}
-    )
 
 
 def _file_in(folder: str, name: str) -> str:

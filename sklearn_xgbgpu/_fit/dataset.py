@@ -7,13 +7,12 @@ import numpy as np
 from .._backends.base import Session
 from .._data import classes, values
 from .._data.block import Block, class_rates
-from .._data.digests import Digests, digests_of
+from .._data.category_orders import with_ranks
 from .._data.keys import BY_GROUP
 from .._data.kinds.categories import Category, Identifier, RankedCategory
 from .._data.kinds.column import Groups, Ignored, Number
 from .._data.row_weights import weigh
 from .._data.schema import Schema
-from .._data.vocabulary import with_ranks
 from .._planning import parameters
 from .._planning.relevance import Relevance
 from . import data_checks
@@ -96,10 +95,6 @@ class Dataset:
         ]
         can_spare = self.n_rows >= _FEWEST_ROWS_TO_HIDE and len(self.training.roles.features) > 1
         return dict.fromkeys(strong, _HIDDEN_SHARE) if can_spare else {}
-
-    def digests(self, session: Session) -> list[Digests]:
-        tables = filter(None, [self.split.table, self.scored])
-        return [digests_of(session, table.spool, table.profile) for table in tables]
 
 
 make_dataset = Dataset  # OLD

@@ -5,8 +5,8 @@ from dataclasses import replace
 from scipy import sparse
 
 from .._backends.base import Session
+from .._data.category_orders import count_pairs
 from .._data.kinds.categories import Identifier
-from .._data.vocabulary import count_pairs
 from .._linear.model import LinearModel, Weights
 from .._linear.terms import CATEGORY_VALUE, CategoryTerm
 from .._model.model import Model

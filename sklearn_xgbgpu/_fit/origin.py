@@ -35,14 +35,11 @@ class Origin:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Start:
+class Start(Origin):
     """What the rounds begin with: an `Origin`, with the rest chosen."""
 
     strategy: str
     schema: Schema
-    linear: LinearModel | None
     params: dict[str, Any]
-    intercept: np.ndarray | None
-    state: TrainingState
     policy: StoppingPolicy | None
     n_rounds: int

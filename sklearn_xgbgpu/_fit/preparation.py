@@ -59,6 +59,7 @@ class Prepared:
             params=params,
             intercept=self.origin.intercept,
             state=self.origin.state,
+            has_seen_rows=self.origin.has_seen_rows,
             policy=policy,
             n_rounds=settings.n_rounds(policy),
         )

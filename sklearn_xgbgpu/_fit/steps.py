@@ -196,7 +196,7 @@ class _Fit:
         plan = make_plan(session.workers, data, start, settings.memory_limit, linear)
         if size := plan.layout.working_rows:  # kept, so that it resumes alike whatever is free then
             start = replace(start, params=start.params | {"working_rows": size})
-        self.checkpoints.begin(start, origin)
+        self.checkpoints.start = start
         self.reporter.start(
             f"Training {start.strategy} on {plan.memory.n_workers} {session.device} worker(s) with "
             f"the {backend.name} backend ({reading.connection.reason}): {data.n_rows:,} rows, "

@@ -98,7 +98,7 @@ def origin_of(earlier: Model | None, settings: Settings, split: Split) -> Origin
         schema=model.schema,
         linear=model.linear,
         intercept=record.intercept,
-        state=TrainingState(model.trees, record.history[:n_kept], {}, n_kept - 1),  # type: ignore[arg-type]  # OLD
+        state=TrainingState(model.trees, record.history[:n_kept], {}, n_kept - 1),
         has_seen_rows=is_same,
         usual=record.usual,
     )

@@ -1,7 +1,7 @@
 """Counting unseen, missing and out-of-range values, and comparing them with the fit's."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -129,45 +129,35 @@ class Watch:
             counts.example = values.first_value(cells.slice(int(is_new.argmax()), 1))
         return counts
 
-    def _drift(self, at: int) -> str | None:
-        """Name the share that has risen too far, if any has."""
+    def _problem(self, at: int, where: str = "") -> str | None:
+        """Describe the share that has risen too far, if any has."""
         counts, usual = self.counts.get(at, Counts()), self._usual(at)
-        is_closed, shares = at in self.schema.closed_columns, counts.shares
-        if _has_lost(shares["missing"], usual["missing"], counts.rows):
-            return "missing"
-        is_number = type(self.schema.columns[at]) is Number  # later dates are always out of range
-        if is_number and _has_lost(shares["out_of_range"], 0, counts.rows - counts.missing):
-            return "out_of_range"
-        is_all_new = shares["unseen"] == 1 and counts.looked_up >= FEWEST_VALUES
-        if is_closed and is_all_new and not usual["unseen"] > 0.5:  # also where that is unknown
-            return "unseen"
-        has_lost = _has_lost(shares["unseen"], usual["unseen"], counts.looked_up)
-        return "unseen" if has_lost and (is_closed or self._term(at)) else None
-
-    def _problems(self, where: str) -> Iterator[str]:
-        for at in filter(self._drift, self.positions):
-            column, counts, kind = self.schema.columns[at], self.counts[at], self._drift(at) or ""
-            share, usual = counts.shares[kind], self._usual(at).get(kind)
-            start = f"Column {column.name!r} in {where}"
-            if kind == "missing":
-                yield f"{start} is {share:.0%} missing, against {usual:.0%} in the fit."
-            elif kind == "out_of_range":
-                low, high = (self._usual(at)[end] for end in ("smallest", "largest"))
-                yield f"{start} has {share:.0%} of its values outside {low:g} to {high:g}."
-            elif share == 1 and at in self.schema.closed_columns:
-                yield all_new(self.schema.closed_columns[at], where, counts.example)
-            else:
-                yield (
-                    f"{start} has {share:.0%} unseen values, against {usual:.0%} in the fit, such "
-                    f"as {counts.example}."
-                )
+        column, closed = self.schema.columns[at], self.schema.closed_columns.get(at)
+        start, shares = f"Column {column.name!r} in {where}", counts.shares
+        if _has_lost(share := shares["missing"], usual["missing"], counts.rows):
+            return f"{start} is {share:.0%} missing, against {usual['missing']:.0%} in the fit."
+        n_numbers = (counts.rows - counts.missing) * (type(column) is Number)  # not later dates
+        if _has_lost(share := shares["out_of_range"], 0, n_numbers):
+            ends = "{smallest:g} to {largest:g}".format(**usual)
+            return f"{start} has {share:.0%} of its values outside {ends}."
+        has_lost = _has_lost(share := shares["unseen"], usual["unseen"], counts.looked_up)
+        # This also holds where the usual share is unknown.
+        is_surprise = counts.looked_up >= FEWEST_VALUES and not usual["unseen"] > 0.5
+        if closed and share == 1 and (has_lost or is_surprise):
+            return all_new(closed, where, counts.example)
+        if has_lost and (closed or self._term(at)):
+            return (
+                f"{start} has {share:.0%} unseen values, against {usual['unseen']:.0%} in the fit, "
+                f"such as {counts.example}."
+            )
+        return None
 
     @property
     def drifted(self) -> list[str]:
-        return [self.schema.names[at] for at in filter(self._drift, self.positions)]
+        return [self.schema.names[at] for at in filter(self._problem, self.positions)]
 
     def warn(self, where: str) -> None:
-        if problems := list(self._problems(where)):
+        if problems := [found for at in self.positions if (found := self._problem(at, where))]:
             if (n_more := len(problems) - _MOST_NAMED) > 0:
                 problems[_MOST_NAMED:] = [f"{n_more} more column(s) have drifted."]
             fix = "Expect worse predictions. Write the values as in training, or fit afresh."
@@ -186,7 +176,7 @@ class Watch:
                     "expected_unseen": usual["unseen"] * (1 - usual["missing"]),
                     "expected_missing": usual["missing"],
                     "importance": importances[at],
-                    "drifted": at in matters and self._drift(at) is not None,
+                    "drifted": at in matters and self._problem(at) is not None,
                     "example": counts.example,
                 }
             )

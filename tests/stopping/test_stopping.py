@@ -179,7 +179,7 @@ def test_holdout_is_per_class_and_ignores_how_rows_are_divided(codes, fraction, 
 
 @pytest.mark.parametrize("n_classes", [10, 11])
 def test_few_classes_stop_no_later_than_xgboost_would(n_classes):
-    policy = Settings.checked(classifier().get_params()).policy(True, n_classes)
+    policy = Settings(classifier().get_params()).policy(True, n_classes)
     rounds = np.arange(26)
     overfitting = pd.DataFrame(
         {"macro_recall": rounds / 100, "plain_log_loss": 1 + abs(rounds - 5), "classes_found": 1}

@@ -122,7 +122,7 @@ class Identifier(Category):
 
 @dataclass(frozen=True)
 class RankedCategory(Category):
-    """Too many categories for XGBoost to split on as they are. `vocabulary.py` ranks them.
+    """Too many categories for XGBoost to split on as they are. `with_ranks` ranks them.
 
     `ranks` is `RANKS` x categories: each one's position in that order, or -1. It has no rows if
     the categories say nothing about the class.

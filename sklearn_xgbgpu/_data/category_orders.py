@@ -12,8 +12,6 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
-from sklearn_xgbgpu_connectors.source import Source
-
 from .._backends.base import Session
 from .._planning.parameters import FEWEST_CLASSES_TO_SHARE
 from .block import Block
@@ -24,10 +22,6 @@ from .spool import Spool
 
 # Without splits on sets, a few thresholds can still single out any of this many categories.
 FEW_CATEGORIES = 32
-
-
-def column_names(source: Source, features: Sequence[str]) -> list[str]:
-    return list(map(str, range(source.matrix_width))) if source.matrix_width else list(features)
 
 
 def with_ranks(
