@@ -105,9 +105,6 @@ class Input:
             source = source.attach(name, column, what)
         return Input(source, self.roles)
 
-    def with_features(self, features: Sequence[str]) -> "Input":  # OLD
-        return self.with_roles(features=tuple(features))
-
     def with_roles(self, **changes: Any) -> "Input":
         return replace(self, roles=replace(self.roles, **changes))
 

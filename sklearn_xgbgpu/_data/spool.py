@@ -62,9 +62,9 @@ class Shelf(BlockStore):
 
     def put(self, rows: pa.RecordBatch | np.ndarray) -> int:
         if isinstance(rows, pa.RecordBatch):
-            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema) as writer:
-                writer.write_batch(rows)
-            rows = np.frombuffer(sink.getvalue(), np.uint8)
+            size = _write(rows, pa.MockOutputStream()).size()  # a growing buffer is far slower
+            batch, rows = rows, np.empty(size, np.uint8)
+            _write(batch, pa.FixedSizeBufferWriter(pa.py_buffer(rows)))
         with self._lock:
             self.append(rows)
             return len(self) - 1
@@ -310,6 +310,12 @@ def _compacted(batch: pa.RecordBatch) -> pa.RecordBatch:
             array = array.cast(pa.dictionary(codes, pa.large_string()))
         arrays.append(array)
     return pa.record_batch(arrays, names=batch.schema.names)
+
+
+def _write(batch: pa.RecordBatch, sink: pa.NativeFile) -> pa.NativeFile:
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink
 
 
 def _joined(pieces: Sequence[Any]) -> Any:

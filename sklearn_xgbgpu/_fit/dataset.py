@@ -97,9 +97,6 @@ class Dataset:
         return dict.fromkeys(strong, _HIDDEN_SHARE) if can_spare else {}
 
 
-make_dataset = Dataset  # OLD
-
-
 def _new_schema(session: Session, split: Split, has_category_splits: bool) -> Schema:
     source, training = split.table.source, split.training
     columns = dict(split.table.columns) or {  # a sparse matrix has no profile

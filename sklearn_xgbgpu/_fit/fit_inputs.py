@@ -52,10 +52,6 @@ class Inputs:
             open_input(*validation, suffix="_val", wanted=wanted) if validation else None
         )
 
-    @classmethod
-    def open(cls, settings: Settings, training: Given) -> "Inputs":  # OLD
-        return cls(settings, training)
-
     def matched_with(self, schema: Schema) -> "Inputs":
         """Read the training rows as the fit of this schema read its own."""
         other = copy.copy(self)

@@ -107,7 +107,8 @@ class Ranks:
 
     def train(self, task: TrainTask, hear: Callable[[Any], None]) -> TrainingState:
         """Run the loop on every rank, and return the first one's result."""
-        n_values = self._data.n_rows * task.schema.n_features // len(self._workers)
+        a_row = task.schema.n_features + len(task.schema.classes) // 8
+        n_values = self._data.n_rows * a_row // len(self._workers)
         most_threads = self._settings.request.threads or max(1, n_values // _FEWEST_VALUES_A_THREAD)
         jobs = []
         for rank, (index, loaded) in enumerate(zip(self._workers, self.loaded, strict=True)):

@@ -92,7 +92,7 @@ class Table:
         classes = distinct_labels(profile.blocks, spool.roles)
         return replace(self, spool=replace(spool, classes=classes), profile=profile)
 
-    def without_copies(self, session: Session, key: Key | None = None) -> "Table":
+    def without_copies(self, session: Session, key: Key | None) -> "Table":
         merged = merge_copies(session, self.spool, self.profile, key.name if key else None)
         return self if merged is self.spool else self.of_rows(session, merged)
 
@@ -144,9 +144,6 @@ class Split:
         self.training, self.held_at_random = training, at_random or None
         *rows, fingerprint = training.reduce(session, _rows_and_fingerprint, add)
         self.class_rows, self.fingerprint = np.array(rows, np.int64), f"{fingerprint:016x}"
-
-
-split_table = Split  # OLD
 
 
 def _rows_and_fingerprint(block: Block) -> np.ndarray:

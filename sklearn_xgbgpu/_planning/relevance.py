@@ -6,13 +6,14 @@ what chance gives.
 
 import zlib
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import special, stats
 from threadpoolctl import ThreadpoolController
 
+from .._kernels.jit import kernel
 from .._utils.threads import ordered_map
 
 _N_BINS = 16
@@ -69,7 +70,8 @@ class Relevance:
         """Test `features`, which is rows x features, against the class codes."""
         order = np.random.default_rng(0).permutation(len(labels))  # rows may be sorted by class
         codes, labels = np.unique(labels[order], return_inverse=True)
-        tested = ordered_map(lambda values: _alone(values[order], labels), features.T, threads)
+        alone = partial(_alone, labels=labels, class_rows=np.bincount(labels))
+        tested = ordered_map(alone, features.take(order, axis=0).T, threads)
         distinct: dict[int, tuple[int, _Test]] = {}
         for position, test in enumerate(tested):
             if test:
@@ -119,39 +121,61 @@ class _Test(NamedTuple):
     marks: dict[int, _Mark]
 
 
-def _alone(values: np.ndarray, labels: np.ndarray) -> _Test | None:
+def _alone(values: np.ndarray, labels: np.ndarray, class_rows: np.ndarray) -> _Test | None:
     """Return the surer of two tests of a feature, or None for a constant.
 
     Pearson's, on a few bins, finds a trend. A count of neighbours that share their class finds what
     is finer than a bin, such as thousands of categories.
     """
     # The trees see float32, and take a missing value for the lowest. Adding turns -0 into 0.
-    filled, n_rows = np.fmax(values, -1e38, dtype=np.float32) + 0, len(labels)
+    values = np.array(values, np.float32)
+    filled, n_rows = np.fmax(values, -1e38) + 0, len(labels)
     # Sorting the floats' bits with the rows' numbers below them is a stable argsort, but faster.
-    bits = filled.view(np.int32).astype(np.int64)
-    order = np.sort((bits ^ (bits >> 31) & (2**31 - 1)) << 32 | np.arange(n_rows)) & (2**31 - 1)
-    filled, labels = filled[order], labels[order]
-    is_new = np.concatenate([[True], filled[1:] != filled[:-1], [True]])
-    if len(edges := np.flatnonzero(is_new)) < 3:
+    bits = filled.view(np.int32)
+    keys = np.sort((bits ^ (bits >> 31) & (2**31 - 1)).astype(np.int64) << 32 | np.arange(n_rows))
+    n_missing = np.count_nonzero(np.isnan(values))
+    order, edges, table, n_alike, by_class = _tally(keys, labels, class_rows, n_missing)
+    if len(edges) < 3:
         return None
-    # All rows of a value are in the bin of their middle one, and missing values in their own.
-    bins = ((edges[:-1] + edges[1:]) * (_N_BINS / 2 / n_rows)).astype(int).repeat(np.diff(edges))
-    bins[: np.count_nonzero(np.isnan(values))] = _N_BINS
-    class_rows = np.bincount(labels)
-    cells = np.bincount(bins * len(class_rows) + labels, minlength=(_N_BINS + 1) * len(class_rows))
-    table = cells.reshape(_N_BINS + 1, -1)
-
-    n_alike = np.count_nonzero(labels[1:] == labels[:-1])
     by_chance = class_rows @ (class_rows - 1) / n_rows
     chance_of_as_many = special.pdtrc(n_alike - 1, by_chance) if n_alike else 1
     of_neighbours = chance_of_as_many, float(n_alike / (by_chance or 1) - 1)
     p_value, information = min(_pearson(table), of_neighbours, key=lambda t: (t[0], -t[1]))
 
-    marks = _marks(filled, edges, labels, class_rows)
+    marks = _marks(filled[order], edges, by_class, class_rows)
     if marks and _pearson(np.delete(table, list(marks), axis=1))[0] < 0.001:
         marks = {label: mark for label, mark in marks.items() if mark.worth >= _NEARLY_EXACT}
-    checksum = zlib.crc32(order.astype(np.int32).data, zlib.crc32(is_new.data))
+    checksum = zlib.crc32(order.data, zlib.crc32(edges.data))
     return _Test(checksum, min(1, 2 * p_value), max(information, 0), order, edges, marks)
+
+
+@kernel
+def _tally(
+    keys: np.ndarray, labels: np.ndarray, class_rows: np.ndarray, n_missing: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, np.ndarray]:
+    """Walk along the rows by value.
+
+    Returns the `order` and `edges` of `_Test`, the rows by bin and class, how many neighbours share
+    their class, and for each row its class << 32 | its place in that order, rising.
+    """
+    n_rows, table = len(keys), np.zeros((_N_BINS + 1, len(class_rows)))
+    order, edges = np.empty(n_rows, np.int32), np.zeros(n_rows + 1, np.int32)
+    by_class, free = np.empty(n_rows, np.int64), class_rows.cumsum() - class_rows
+    n_values, n_alike, before = 0, 0, -1
+    for stop in range(1, n_rows + 1):
+        if stop == n_rows or keys[stop] >> 32 != keys[stop - 1] >> 32:
+            start, edges[n_values + 1] = edges[n_values], stop
+            n_values += 1
+            # A value's rows are in the bin of their middle one, and missing values in their own.
+            own = _N_BINS if start < n_missing else int((start + stop) * (_N_BINS / 2 / n_rows))
+            for place in range(start, stop):
+                order[place] = keys[place] & (2**31 - 1)
+                label = labels[order[place]]
+                table[own, label] += 1
+                n_alike, before = n_alike + (label == before), label
+                by_class[free[label]] = label << 32 | place
+                free[label] += 1
+    return order, edges[: n_values + 1], table, n_alike, by_class
 
 
 def _quarters(test: _Test) -> np.ndarray:
@@ -165,7 +189,7 @@ def _quarters(test: _Test) -> np.ndarray:
 
 def _pearson(table: np.ndarray) -> tuple[float, float]:
     """Return the p-value and the information of counts by bin and class."""
-    table = table[table.any(axis=1)].astype(np.float64)
+    table = table[table.any(axis=1)]
     of_bins, freedom = table.sum(axis=1), (len(table) - 1) * (table.shape[1] - 1)
     phi_square = ((table**2 / table.sum(axis=0)).sum(axis=1) / of_bins).sum() - 1
     chi_square, n_rows = max(phi_square, 0) * of_bins.sum(), max(of_bins.sum(), 1)
@@ -173,22 +197,21 @@ def _pearson(table: np.ndarray) -> tuple[float, float]:
 
 
 def _marks(
-    values: np.ndarray, edges: np.ndarray, labels: np.ndarray, class_rows: np.ndarray
+    values: np.ndarray, edges: np.ndarray, by_class: np.ndarray, class_rows: np.ndarray
 ) -> dict[int, _Mark]:
-    """Find the classes that an interval of these rising values marks. `edges` are as in `_Test`."""
-    n_rows, n_gaps = len(labels), _FEWEST_HITS - 1
-    rows = np.argsort(labels.astype(np.uint16), kind="stable")  # by class, and then by value
-    keys = labels[rows] * 2 * n_rows + rows
+    """Find the classes that an interval of these rising values marks. See `_tally`."""
+    n_rows, n_gaps = len(values), _FEWEST_HITS - 1
     # An interval can be worth enough only if a few of its class's rows are this near each other.
-    is_near = keys[n_gaps:] - keys[:-n_gaps] < 2 * n_gaps / _LEAST_WORTH
-    tried = np.flatnonzero(np.bincount(labels[rows[n_gaps:][is_near]]))
+    is_near = by_class[n_gaps:] - by_class[:-n_gaps] < int(2 * n_gaps / _LEAST_WORTH) + 1
+    if not len(tried := np.flatnonzero(np.bincount(by_class[n_gaps:][is_near] >> 32))):
+        return {}
     sizes, first = class_rows[tried, None], (class_rows.cumsum() - class_rows)[tried, None]
-    ends = edges.searchsorted(rows[first + np.rint(_QUANTILES * (sizes - 1)).astype(int)], "right")
+    ends = by_class[first + np.rint(_QUANTILES * (sizes - 1)).astype(int)].astype(np.int32)
+    after, of_class = edges.searchsorted(ends, "right"), tried[:, None] << 32
     # These are classes x intervals.
-    start, stop = edges[ends - 1][:, _LOW], edges[ends][:, _HIGH]
-    of_class = tried[:, None] * 2 * n_rows
-    hits = keys.searchsorted(of_class + edges[ends])[:, _HIGH]
-    hits -= keys.searchsorted(of_class + edges[ends - 1])[:, _LOW]
+    start, stop = edges[after - 1][:, _LOW], edges[after][:, _HIGH]
+    hits = by_class.searchsorted(of_class | edges[after])[:, _HIGH]
+    hits -= by_class.searchsorted(of_class | edges[after - 1])[:, _LOW]
     precision = hits / (stop - start)
     is_dense = (hits >= _FEWEST_HITS) & (precision >= _LEAST_LIFT * sizes / n_rows)
     worth, marks = is_dense * precision * hits / (sizes + 2), {}

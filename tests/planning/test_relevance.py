@@ -6,6 +6,7 @@ from helpers import classifier
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sklearn_xgbgpu._planning import relevance
 from sklearn_xgbgpu._planning.relevance import Relevance
 
 
@@ -96,3 +97,14 @@ def test_rows_of_no_weight_are_not_looked_at():
     has_weight = np.arange(len(y)) % 2
     X = np.column_stack([X, np.where(has_weight, np.random.default_rng(1).random(len(y)), -y)])
     assert classifier(n_estimators=1).fit(X, y, has_weight).params_["unrelated"] == [2]
+
+
+@given(st.lists(st.sampled_from([-np.inf, -2.5, -0.0, 0.0, 1e-40, 3, np.nan]), min_size=2))
+def test_rows_are_ordered_as_the_trees_order_them(cells):
+    values, labels = np.array(cells), np.arange(len(cells)) % 2
+    seen = np.fmax(values, -1e38).astype(np.float32)
+    test = relevance._alone(values, labels, np.bincount(labels))
+    assert (test is None) == (len(set(seen)) == 1)
+    if test:
+        assert test.order.tolist() == np.argsort(seen, kind="stable").tolist()
+        assert np.diff(test.edges).tolist() == np.unique(seen, return_counts=True)[1].tolist()

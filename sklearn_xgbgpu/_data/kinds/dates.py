@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .column import Column
 
 # How many days the training rows must span for a part to have come round twice.
 _SHORTEST_SPANS = {"time_of_day": 2, "weekday": 14, "day_of_month": 60, "month": 700}
+_DAYS_A_CYCLE = 146_097
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,19 @@ def calendar_parts(days: np.ndarray, names: Sequence[str]) -> Iterator[np.ndarra
     is_missing = np.isnan(days)
     seconds = np.rint(np.where(is_missing, 0, days) * 86400).astype(int)
     whole = seconds // 86400
-    slots, distinct = pd.factorize(whole)  # NumPy's calendar is slow, and rows share their days
-    dates = distinct.astype("datetime64[D]")
-    months = dates.astype("datetime64[M]")
-    of_days = {
-        "weekday": (distinct + 3) % 7,
-        "day_of_month": (dates - months).astype(int) + 1,
-        "month": months.astype(int) % 12 + 1,
-    }
+    in_cycle = whole - whole // _DAYS_A_CYCLE * _DAYS_A_CYCLE
     for name in names:
-        part = seconds - whole * 86400 if name == "time_of_day" else of_days[name][slots]
+        part = seconds - whole * 86400 if name == "time_of_day" else _calendar()[name][in_cycle]
         yield np.where(is_missing, np.nan, part) if is_missing.any() else part
+
+
+@cache
+def _calendar() -> dict[str, np.ndarray]:
+    """Tabulate the parts of each day in the 400 years after which the calendar repeats."""
+    days = np.arange(_DAYS_A_CYCLE)
+    months = days.astype("datetime64[D]").astype("datetime64[M]")
+    return {
+        "weekday": ((days + 3) % 7).astype(np.float32),
+        "day_of_month": (days - months.astype("datetime64[D]").astype(int) + 1).astype(np.float32),
+        "month": (months.astype(int) % 12 + 1).astype(np.float32),
+    }
