@@ -17,7 +17,13 @@ from .._backends.choice import BACKENDS
 from .._data.keys import BY_GROUP, BY_TIME
 from .._planning import host, parameters
 from .._planning.sizes import parse_size
-from .._stopping.policies import Patience, PatienceUntilOverfit, StoppingPolicy, Tracked
+from .._stopping.policies import (
+    Patience,
+    PatienceUntilOverfit,
+    StoppingPolicy,
+    Tracked,
+    default_patience,
+)
 
 _Rule = tuple[Callable[[Any], bool], str]
 
@@ -184,8 +190,8 @@ class Settings:
     def policy(self, has_validation: bool, n_classes: int) -> StoppingPolicy | None:
         if self.stopping == "auto":
             has_few = n_classes < parameters.FEWEST_CLASSES_TO_SHARE
-            kind = PatienceUntilOverfit if has_few else Patience
-            return kind(follow_loss=True) if has_validation else None
+            found = PatienceUntilOverfit(follow_loss=True) if has_few else default_patience()
+            return found if has_validation else None
         policy: StoppingPolicy | None = self.stopping
         return policy
 
@@ -210,5 +216,5 @@ def _stopping(asked: Any, rounds: int | None) -> Any:
             raise ArgumentError("Set early_stopping or early_stopping_rounds, not both.")
         return Patience(rounds)
     if isinstance(asked, bool | np.bool_):
-        return Patience(follow_loss=True) if asked else None
+        return default_patience() if asked else None
     return asked
