@@ -15,7 +15,7 @@ import memory
 import numpy as np
 import xgboost
 from common import as_frame, blobs, header, macro_recall, peak_growth, row, timed
-from scale import PARTS_OF_A_FIT, seconds_by_part
+from scale import PARTS_OF_A_FIT, seconds_by_part, with_merchants
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._kernels import cpu, gpu
@@ -92,8 +92,13 @@ def ledger(n_rows, n_classes, draw):
 
 
 def a_table(sizes):
-    """A default fit of a table with text, from Parquet, on the card and on the host."""
-    header("Device", "Rounds", "Held-out macro recall", "Seconds", "To round 0", "Card busy")
+    """A default fit of a table with text, from Parquet, on the card and on the host.
+
+    The target is for council_ledger, whose size the made-up table has.
+    """
+    header(
+        "Device", "Rounds", "Held-out macro recall", "Seconds", "To round 0", "Card busy", "Target"
+    )
     with tempfile.TemporaryDirectory() as folder:
         path, label = sizes.table or (Path(folder, "ledger.parquet"), "label")
         if not sizes.table:
@@ -107,7 +112,12 @@ def a_table(sizes):
             assert model.text_features_ or sizes.table, "The fit has read no column as text."
             times = f"{seconds:.1f}", f"{model.history_['seconds'].iloc[0]:.1f}"
             cells = len(model.history_), f"{model.best_score_:.3f}", *times, f"{np.mean(busy):.0%}"
-            row(device + ", with cold caches" * bool(n_rounds), *cells)
+            target = (
+                against(seconds, 10, at_most=True)[1]
+                if (device, n_rounds) == ("cuda", None)
+                else ""
+            )
+            row(device + ", with cold caches" * bool(n_rounds), *cells, target)
 
 
 def the_pass(sizes):
@@ -258,26 +268,30 @@ def projected_trees(sizes, rows, test, target, our_seconds):
 
 
 def fifty_million(sizes):
-    """The reference job from Parquet, with the defaults and what a 24 GB card has free."""
-    limit, shape = 22 * 2**30, (sizes.rows_a_file, N_FEATURES, sizes.lake_classes)
+    """The reference job with text, from Parquet, with what a 24 GB card has free."""
+    limit, draw = (
+        22 * 2**30,
+        partial(with_merchants, sizes.rows_a_file, n_classes=sizes.lake_classes),
+    )
     in_use = memory.gpu_bytes_in_use() if sizes.rows > REHEARSAL.rows else lambda: 0
     model = XGBGPUClassifier(device="cuda", backend="local", memory_limit=limit)
 
     def write(part):
-        as_frame(*blobs(*shape, part + 1)).to_parquet(Path(lake, f"{part:03d}.parquet"))
+        draw(part + 3).to_parquet(Path(lake, f"{part:03d}.parquet"))
 
     with tempfile.TemporaryDirectory() as lake, ThreadPoolExecutor() as pool:
+        test = draw(1000)
         list(pool.map(write, range(sizes.lake_files)))
         with busy_shares() as busy:
             fit = partial(model.fit, lake, "label")
             (_, seconds), peak = peak_growth(lambda: timed(fit), in_use)
-    plan, test = model.memory_plan_, as_frame(*blobs(*shape))
-    assert not plan.notes and peak <= limit, (plan, peak)
+    plan = model.memory_plan_
+    assert model.text_features_ and not plan.notes and peak <= limit, (plan, peak)
     recall = macro_recall(test["label"], model.predict(test), model.classes_)
     header("Rows", "Rounds", "Test macro recall", "Plan (MiB)", "Peak", "Busy", "Seconds", "Target")
     cells = f"{recall:.3f}", plan.bytes_per_worker // 2**20, peak // 2**20, f"{np.mean(busy):.0%}"
     n_rows = sizes.lake_files * sizes.rows_a_file
-    row(f"{n_rows:,}", len(model.history_), *cells, *against(seconds, 180, at_most=True))
+    row(f"{n_rows:,}", len(model.history_), *cells, *against(seconds, 60, at_most=True))
 
 
 def memory_plan(_):

@@ -24,6 +24,7 @@ from common import (
     row,
     timed,
 )
+from synthetic import merchants
 
 from sklearn_xgbgpu import XGBGPUClassifier
 from sklearn_xgbgpu._kernels import cpu
@@ -31,13 +32,19 @@ from sklearn_xgbgpu._kernels import cpu
 ROWS_A_FILE = 250_000
 
 
-def write_lake(folder, n_rows, n_classes, change=lambda frame: frame):
+def with_merchants(n_rows, draw, n_classes=400):
+    """The reference job with text: longtail, and a million merchants' names."""
+    frame = longtail(n_rows, draw, n_classes)
+    return frame.assign(merchant=merchants(frame["label"].to_numpy(), n_classes, draw).to_pandas())
+
+
+def write_lake(folder, n_rows, n_classes, make=longtail):
     """Files that are there already are kept."""
     step = min(n_rows, ROWS_A_FILE)
+    Path(folder).mkdir(parents=True, exist_ok=True)
     for part in range(n_rows // step):
         if not (path := Path(folder, f"{part:03d}.parquet")).exists():
-            frame = change(longtail(step, part + 3, n_classes))
-            frame.to_parquet(path, row_group_size=125_000)
+            make(step, part + 3, n_classes).to_parquet(path, row_group_size=125_000)
     return folder
 
 
@@ -78,21 +85,22 @@ def growth(options):
         )
 
 
-def whole_fit(files, threads, arguments):
+def whole_fit(files, make, threads, arguments):
     """Rounds, seconds, the process's peak and its rise in bytes, test scores, and the plan."""
     model = new(threads, **{"early_stopping": "auto", "random_state": 0} | arguments)
     before = psutil.Process().memory_info().rss
     (_, seconds), rise = peak_growth(lambda: timed(lambda: model.fit(files, "label")))
-    test = longtail(500_000, draw=1000)
+    test = make(500_000, draw=1000)
     truth, predicted = test.pop("label"), model.predict(test)
     scores = macro_recall(truth, predicted, model.classes_), (truth == predicted).mean()
     return len(model.history_), seconds, before + rise, rise, scores, model.memory_plan_
 
 
-def measured(options, n_rows, **arguments):
+def measured(options, n_rows, make=longtail, **arguments):
     """Prints a row for the lake's first rows, and returns the rounds trained."""
-    files = sorted(map(str, Path(options.lake).iterdir()))[: n_rows // ROWS_A_FILE]
-    fitted = in_new_process(whole_fit, files, options.threads, arguments)
+    lake = write_lake(Path(options.lake, make.__name__), n_rows, 400, make)
+    files = sorted(map(str, lake.iterdir()))[: n_rows // ROWS_A_FILE]
+    fitted = in_new_process(whole_fit, files, make, options.threads, arguments)
     n_rounds, seconds, peak, rise, scores, plan = fitted
     sizes = peak, rise, plan.bytes_per_worker, plan.disk_bytes_per_worker
     row(
@@ -107,22 +115,27 @@ def measured(options, n_rows, **arguments):
     return n_rounds
 
 
-def begin_whole_fits(options, n_rows):
-    write_lake(options.lake, n_rows, 400)
+def begin_whole_fits():
     sizes = "Peak (GiB)", "Its rise", "Plan", "Disk"
     scores = "Test macro recall", "Accuracy"
     header("Rows", "Arguments", "Working set", "Rounds", "Fit (s)", *sizes, *scores)
 
 
 def fifty_million(options):
-    begin_whole_fits(options, 50_000_000)
+    begin_whole_fits()
     n_rounds = measured(options, 50_000_000)
     measured(options, 5_000_000)
     measured(options, 2_000_000, subsample=1, n_estimators=n_rounds, early_stopping=False)
 
 
+def fifty_million_with_text(options):
+    """The target is 20 minutes and 4 GiB on two cores."""
+    begin_whole_fits()
+    measured(options, 50_000_000, with_merchants)
+
+
 def under_a_limit(options):
-    begin_whole_fits(options, 2_000_000)
+    begin_whole_fits()
     measured(options, 2_000_000, memory_limit="1GiB")
     measured(options, 2_000_000, subsample=1)
 
@@ -142,6 +155,7 @@ PARTS_OF_A_FIT = {
     "matrices": "shared/grower.py _build",
     "shedding rows": "shared/core.py _shed",
     "scans": "shared/core.py _redraw",
+    "linear start": "_fit/linear_start.py linear_start",
     "reading": "_data/spool.py read_once",
     "encoding": "_boosting/loader.py load",
     "export": "shared/core.py export",
@@ -175,8 +189,9 @@ def a_round(options):
         print(f"{kernel.__name__}: loaded from the cache {was_cached}, vectorised {is_wide}.")
 
 
-def with_text(frame):
+def with_text(n_rows, draw, n_classes):
     """Eight columns of text, with 10 to 20,000 values each."""
+    frame = longtail(n_rows, draw, n_classes)
     for index, n_values in enumerate((10, 20, 50, 200, 1000, 3000, 10_000, 20_000)):
         names = np.array([f"category {index}-{code}" for code in range(n_values)], object)
         ranks = frame[f"x{index}"].rank(pct=True, method="first").to_numpy()
@@ -222,13 +237,18 @@ def loading(options):
             row(system, f"{seconds:.1f}", f"{peak / 1e6:,.0f}")
 
 
-PARTS = {part.__name__: part for part in (fifty_million, under_a_limit, growth, a_round, loading)}
+PARTS = {
+    part.__name__: part
+    for part in (fifty_million_with_text, fifty_million, under_a_limit, growth, a_round, loading)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--lake", help="a folder in which to keep the 8 GB of Parquet between runs")
+    parser.add_argument(
+        "--lake", help="a folder in which to keep each 8 GB of Parquet between runs"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         options.lake = options.lake or folder

@@ -4,10 +4,14 @@ A class is a heavy-tailed cloud. It shares a shift on eight features with a fami
 classes, and has its own shift on four. The order of the random draws is part of the definition.
 """
 
+from functools import cache
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.optimize import brentq
 
-N_FEATURES = 38
+N_FEATURES, N_MERCHANTS = 38, 1_000_000
 
 
 def zipf_shares(n_classes):
@@ -48,3 +52,40 @@ def long_tail(n_rows, n_classes=400, draw=0):
     np.exp(money / 2, out=money)
     np.rint(counts * 2, out=counts)
     return X.astype(np.float32), y
+
+
+@cache
+def directory(n_classes):
+    """The merchants' names, class after class, and where each class's begin.
+
+    A name is a word of its own, a trade, a town and a legal form. In half of the names the trade
+    is one of five that go with the class, each of which goes with some other classes too.
+    """
+    rng = np.random.default_rng(1)
+    syllables = np.array([first + last for first in "bcdfghjklmnpqrstvwxz" for last in "aeiou"])
+
+    def words(numbers):
+        return pa.array(syllables[numbers[:, None] // [1, 100, 10_000] % 100].view("U6")[:, 0])
+
+    edges = np.cumsum([0, *np.ceil(N_MERCHANTS * zipf_shares(n_classes)).astype(int)])
+    homes, n_trades = np.repeat(np.arange(n_classes), np.diff(edges)), 2 * n_classes
+    usual = rng.integers(n_trades, size=(n_classes, 5))[homes, rng.integers(5, size=len(homes))]
+    trades = np.where(rng.random(len(homes)) < 0.5, usual, rng.integers(n_trades, size=len(homes)))
+    parts = (
+        words(rng.permutation(len(homes))),
+        words(rng.integers(10**6, size=n_trades)[trades]),
+        words(rng.integers(10**6, size=300)[rng.zipf(1.3, len(homes)) % 300]),
+        pa.array(rng.choice(["ltd", "plc", "co", "inc"], len(homes))),
+    )
+    return pc.binary_join_element_wise(*parts, " "), edges
+
+
+def merchants(y, n_classes=400, draw=0):
+    """A name for each label: of its own class's merchants in 60% of rows, and else of any.
+
+    A class's first merchants are the commonest. Fifty million rows have nearly all of them.
+    """
+    names, edges = directory(n_classes)
+    rng = np.random.default_rng([1, draw + 1])
+    homes = np.where(rng.random(len(y)) < 0.6, y, rng.permutation(y))
+    return names.take(edges[homes] + (np.diff(edges)[homes] * rng.random(len(y)) ** 3).astype(int))

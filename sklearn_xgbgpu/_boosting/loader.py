@@ -11,13 +11,14 @@ from sklearn_xgbgpu_connectors.source import Partition
 from .._backends.base import Handle, Workspace
 from .._data.block import Block
 from .._data.row_weights import Weighing
-from .._data.rows import DeferredMargins, Rows
+from .._data.rows import Rows
 from .._data.schema import Schema
 from .._data.spool import Share
 from .._linear.start import LinearStart
 from .._planning import host
 from .._utils.threads import ordered_map
 from .device import Device
+from .linear_margins import LinearMargins
 
 # More hold more in memory, which pays only where a GPU is waiting.
 _MOST_THREADS = 8
@@ -31,7 +32,7 @@ class LoadTask:
     ----------
     is_held_out : the validation rows were held out at random, so outliers' weights are capped
     hidden_shares : by position, the share of the training rows in which a column is emptied
-    defers : the training rows keep the linear start's inputs in place of its margins
+    defers : the training rows' linear margins are left until they are needed
     uploads : rows go straight to the GPU, each block while the next are being encoded
     training_budget, validation_budget : the bytes of margins to keep in memory
     """
@@ -51,6 +52,9 @@ class LoadTask:
     training_budget: float
     validation_budget: float
 
+    def hide(self, block: Block) -> Block:
+        return block.hiding(self.hidden_shares, self.seed)
+
 
 class RankRows(NamedTuple):
     training: Rows
@@ -68,9 +72,10 @@ class Loaded:
 
 def load(workspace: Workspace, _: Sequence[Partition], task: LoadTask) -> Loaded:
     """Encode the rank's training and validation rows, and keep them on its worker."""
-    deferred = DeferredMargins(task.linear.margins) if task.linear and task.defers else None
-    training = Rows(task.block_rows, task.training_budget, deferred)
+    training = Rows(task.block_rows, task.training_budget)
     validation = Rows(task.block_rows, task.validation_budget)
+    if task.linear and task.defers:
+        training.deferred = LinearMargins(task.linear, task.training, workspace, task.hide)
     for rows, share in ((training, task.training), (validation, task.validation)):
         workspace.cleanup.callback(rows.features.close)
         workspace.cleanup.callback(rows.margins.close)
@@ -86,19 +91,22 @@ def load(workspace: Workspace, _: Sequence[Partition], task: LoadTask) -> Loaded
 
 
 def _fill(rows: Rows, blocks: Iterator[Block], task: LoadTask, is_training: bool) -> None:
-    schema, linear, weighing = task.schema, task.linear, task.weighing
+    schema, weighing, linear = task.schema, task.weighing, None if rows.deferred else task.linear
     step = schema.rows_at_once(linear.model.most_rows if linear else 2**31)
 
     def encode(block: Block) -> tuple[Any, ...]:
         weights, margins = block.weights, None
         if is_training:
-            block = block.hiding(task.hidden_shares, task.seed)
+            block = task.hide(block)
             weights = weights * weighing.class_weights.astype(np.float32)[block.codes]
         elif task.is_held_out:  # an outlier that chance has held out must not decide when to stop
             weights = weights.clip(0, weighing.class_ceilings[block.codes])
-        if linear:
-            inputs = linear.tokenised([block], is_training)
-            margins = inputs if rows.deferred else linear.margins(inputs)
+        if linear and is_training:
+            margins = linear.margins(linear.tokenised([block]))
+        elif linear:  # as a prediction will compute them
+            margins = linear.model.margins(
+                [*map(block.feature, linear.model.positions)], block.where
+            )
         return schema.encode(block.batch(), block.roles, block.where), block.codes, weights, margins
 
     pieces = (

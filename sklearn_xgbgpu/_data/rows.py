@@ -1,8 +1,6 @@
 """One rank's rows, encoded once and kept in blocks."""
 
-import pickle
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,30 +9,6 @@ from scipy import sparse
 from .._planning.buffers import FEATURE_BUDGET
 from .._utils.threads import ordered_map
 from .store import BlockStore
-
-
-class DeferredMargins:
-    """The linear start's inputs, on disk, for when the margins of all rows would be too many.
-
-    `margins_of(inputs, rows)` gives those of some rows of one piece.
-    """
-
-    def __init__(self, margins_of: Callable[[Any, np.ndarray], np.ndarray]) -> None:
-        self._margins_of, self._store, self._starts = margins_of, BlockStore(0), [0]
-
-    def append(self, inputs: Any, n_rows: int) -> None:
-        self._store.append(np.frombuffer(pickle.dumps(inputs, protocol=5), np.uint8))
-        self._starts.append(self._starts[-1] + n_rows)
-
-    def margins(self, positions: np.ndarray) -> np.ndarray:
-        """Compute rows x classes for the rows at these rising positions."""
-        parts = []
-        while len(positions):
-            index = bisect_right(self._starts, positions[0]) - 1
-            own, positions = np.split(positions, [positions.searchsorted(self._starts[index + 1])])
-            inputs = pickle.loads(self._store[index])
-            parts.append(self._margins_of(inputs, own - self._starts[index]))
-        return np.concatenate(parts)
 
 
 class _Blocks(BlockStore):
@@ -63,14 +37,13 @@ class _Blocks(BlockStore):
 class Rows:
     """Blocks have one size whatever the source's batches, so equal rows give an equal model.
 
-    `margins` are rows x classes of the linear start, and have no block without one. Rows with
-    `deferred` have none either, and give margins to those that are taken from them.
+    `margins` are rows x classes of the linear start, and have no block without one. Nor have
+    they if `deferred` is set, which is a `LinearMargins` that computes them.
     """
 
-    def __init__(
-        self, block_rows: int, margin_budget: float = 0, deferred: DeferredMargins | None = None
-    ) -> None:
-        self.block_rows, self._margin_budget, self.deferred = block_rows, margin_budget, deferred
+    def __init__(self, block_rows: int, margin_budget: float = 0) -> None:
+        self.block_rows = block_rows
+        self.deferred: Any = None
         self.features = _Blocks(FEATURE_BUDGET, block_rows)
         self.margins = _Blocks(margin_budget, block_rows)
         self.labels = np.zeros(0, np.int32)
@@ -88,9 +61,7 @@ class Rows:
     ) -> None:
         self._labelled.append((labels, weights))
         self.features.extend(features)
-        if self.deferred:
-            self.deferred.append(margins, len(labels))
-        elif margins is not None:
+        if margins is not None:
             self.margins.extend(margins)
 
     def finish(self) -> None:
@@ -118,10 +89,9 @@ class Rows:
             span = self.span(index)
             own = slice(*np.searchsorted(positions, [span.start, span.stop]))
             at = positions[own]
-            margins = self.deferred.margins(at) if self.deferred and len(at) else None
-            return self.features[index][at - span.start], self.labels[at], weights[own], margins
+            return self.features[index][at - span.start], self.labels[at], weights[own]
 
-        taken = Rows(self.block_rows, self._margin_budget)
+        taken = Rows(self.block_rows)
         for arrays in ordered_map(of_block, range(len(self.features)), threads):
             taken.append(*arrays)
         taken.finish()

@@ -1,6 +1,8 @@
 """The driver's side of the linear start: which columns to offer it, and from how many rows."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,9 @@ from .._data.block import Block, class_rates, uniform
 from .._data.kinds import column as kinds
 from .._data.kinds.categories import Identifier
 from .._linear.folds import Trainer, judged, mean_weights
-from .._linear.model import LinearModel, Weights
+from .._linear.model import LinearModel
 from .._linear.sample import N_FOLDS, Sample, fold_of_rows
-from .._linear.start import LinearStart
+from .._linear.start import LinearStart, PackedWeights
 from .._linear.terms import CategoryTerm, NumberTerm, Term, TextTerm, VectorTerm
 from .._linear.tokens import MOST_BYTES
 from .._linear.training import Candidate, FittedFolds, fit_folds, helpful
@@ -31,16 +33,24 @@ def linear_start(
 ) -> LinearStart | None:
     """Fit the linear model, or the folds of the origin's. `budget` gives its most tokens."""
     n_classes, seed = len(data.schema.classes), settings.seed
+    of_cards = (
+        each.gpu.free_bytes if each.gpu and each.has_cupy else 0 for each in session.workers
+    )
+    gpu_room = min(settings.memory_limit or math.inf, *of_cards)
 
     def job(worker: int, work: Callable[..., Any], *arguments: Any) -> Job:
-        given = n_classes, seed, session.workers[worker].threads, work, *arguments
-        return Job(worker, _with_trainer, arguments=given)
+        trainer = partial(Trainer, n_classes, seed, session.workers[worker].threads, gpu_room)
+        return Job(worker, _with_trainer, arguments=(trainer, work, *arguments))
 
     if (model := origin.linear) and origin.has_seen_rows:  # no file keeps the folds' weights
         terms, most = list(model.terms), None
         sample = _sample(session, data, terms, model.positions, model.budget, seed)
     elif origin.schema or not (candidates := _candidates(settings, data)):
-        return LinearStart(model, model.weights) if model else None
+        return (
+            LinearStart(model, PackedWeights.of([model.weights], model.n_classes))
+            if model
+            else None
+        )
     else:
         terms, most = [each.term for each in candidates], budget()
         sample = _sample(session, data, terms, [each.position for each in candidates], most, seed)
@@ -64,14 +74,12 @@ def linear_start(
         n_classes=n_classes,
         budget=most or 0,
     )
-    stacked, order = Weights.stacked([*weights, model.weights], n_classes), sample.ids.argsort()
-    return LinearStart(model, stacked, sample.ids[order], sample.folds[order], fitted[0].peak_bytes)
+    packed, order = PackedWeights.of([*weights, model.weights], n_classes), sample.ids.argsort()
+    return LinearStart(model, packed, sample.ids[order], sample.folds[order], fitted[0].peak_bytes)
 
 
-def _with_trainer(
-    workspace: Workspace, _: Any, n_classes: int, seed: int, threads: int, work: Any, *given: Any
-) -> Any:
-    return work(Trainer(n_classes, seed, threads, workspace.raise_if_cancelled), *given)
+def _with_trainer(workspace: Workspace, _: Any, trainer: Any, work: Any, *arguments: Any) -> Any:
+    return work(trainer(workspace.raise_if_cancelled), *arguments)
 
 
 def _candidates(settings: Settings, data: Dataset) -> list[Candidate]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._trees.tree import Tree, first_nodes_and_leaves, levels_of
+from . import linear
 from .cpu import PROBABILITY_FLOOR
 
-_THREADS, _WARP = 256, 32
+_THREADS, WARP = 256, 32
 # The tiles of all running blocks must stay in the L2 cache. Fewer rows would mean more atomics.
 _TILE_ROWS = 16
 # Fixed point needs a bound. A row's log loss passes this one only in a fit that has diverged.
@@ -22,8 +23,11 @@ def source() -> str:
         f"constexpr float PROBABILITY_FLOOR = {PROBABILITY_FLOOR:e}f;"
         f"constexpr float LARGEST_LOSS = {_LARGEST_LOSS};"
     )
-    # On the first line, so that the compiler's line numbers are the file's.
-    return constants + files(__package__).joinpath("kernels.cu").read_text()
+    for name in ("UNIT", "LEAD", "SMALLEST_GRADIENT", "FIRST_SQUARES", "DAMPING"):
+        constants += f"constexpr float {name} = {getattr(linear, name):e}f;"
+    first, second = (files(__package__).joinpath(name) for name in ("kernels.cu", "linear.cu"))
+    # The compiler's line numbers are those of the files.
+    return f'{constants}{first.read_text()}#line 1 "linear.cu"\n{second.read_text()}'
 
 
 def _packed(tree: Tree, first_node: int = 0, first_leaf: int = 0) -> np.ndarray:
@@ -46,7 +50,7 @@ class Kernels:
         self.xp = cupy
         self._module = cupy.RawModule(code=source(), options=("--std=c++17",))
 
-    def _launch(self, name: str, n_threads: int, *arguments: Any) -> None:
+    def launch(self, name: str, n_threads: int, *arguments: Any) -> None:
         # CuPy would pass Python's numbers in 64 bits.
         narrow = {int: np.int32, float: np.float32}
         given = tuple(narrow[type(a)](a) if type(a) in narrow else a for a in arguments)
@@ -59,8 +63,8 @@ class Kernels:
         """Launch a kernel that adds up in fixed point, in sums that `weights` add up to at most."""
         bound = weights.sum(dtype=np.float64)
         fixed, sums = self.xp.zeros(shape, np.int64), self.xp.empty(shape, np.float64)
-        self._launch(name, n_threads, *arguments, bound, fixed)
-        self._launch("from_fixed", sums.size, fixed, bound, sums.size, sums)
+        self.launch(name, n_threads, *arguments, bound, fixed)
+        self.launch("from_fixed", sums.size, fixed, bound, sums.size, sums)
         return sums
 
     def sum_by_index(self, index: Any, values: Any, n_sums: int) -> Any:
@@ -73,7 +77,7 @@ class Kernels:
         return self.xp.asarray(_packed(tree))
 
     def walk(self, features: Any, nodes: Any, leaves: Any) -> None:
-        self._launch("walk", len(features), features, *features.shape, nodes, leaves)
+        self.launch("walk", len(features), features, *features.shape, nodes, leaves)
 
     def update_and_sum(
         self,
@@ -112,19 +116,19 @@ class Kernels:
         scratch = xp.empty((2, len(left_children), n_classes), np.float32)
         ratios = xp.empty(negative.shape, np.float32)
         arguments = negative, positive, n_classes, *tree, float(reg_lambda), scratch[0], scratch[1]
-        self._launch("smoothed_ratios", -(-n_classes // _WARP) * _THREADS, *arguments, ratios)
+        self.launch("smoothed_ratios", -(-n_classes // WARP) * _THREADS, *arguments, ratios)
         return ratios
 
     def add_leaf_values(self, margins: Any, leaves: Any, values: Any) -> None:
         arguments = margins, *margins.shape, leaves, values
-        self._launch("add_leaf_values", len(margins) * _WARP, *arguments)
+        self.launch("add_leaf_values", len(margins) * WARP, *arguments)
 
     def count(
         self, margins: Any, labels: Any, weights: Any, offsets: Any, has_loss: Any, sums: Any
     ) -> None:
         arguments = margins, *margins.shape, labels, weights, offsets, has_loss, len(offsets)
         found = self._sum(
-            "count", len(margins) * _WARP, *arguments, shape=sums.shape, weights=weights
+            "count", len(margins) * WARP, *arguments, shape=sums.shape, weights=weights
         )
         found[2] *= _LARGEST_LOSS
         sums += found
@@ -146,5 +150,5 @@ class Kernels:
         codes = self.xp.empty(n_rows, np.int32)
         proba = self.xp.empty((n_rows, n_classes), np.float32) if probabilities else None
         trees = nodes, roots, len(roots), values, intercept, start, n_classes
-        self._launch("predict", n_rows * _WARP, features, *features.shape, *trees, codes, proba)
+        self.launch("predict", n_rows * WARP, features, *features.shape, *trees, codes, proba)
         return proba if probabilities else codes

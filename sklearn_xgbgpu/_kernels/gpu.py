@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from .._trees.tree import Tree
-from . import cpu
+from . import cpu, linear, linear_cuda
 from .cuda import Kernels
 
 # Earlier versions give a kernel garbage in place of a null pointer.
@@ -36,8 +36,11 @@ def opened() -> Iterator[Kernels]:
 def _checked_kernels(cupy: Any) -> Kernels:
     """Compile the kernels and try each, since a broken CuPy or driver may give a wrong model."""
     kernels = Kernels(cupy)
-    for name, (found, expected) in _one_round_both_ways(kernels).items():
-        if not np.allclose(found, expected, rtol=1e-4, atol=1e-5):
+    results = _one_round_both_ways(kernels) | _linear_start_both_ways(kernels)
+    for name, (found, expected) in results.items():
+        # A weight is a whole number, which may be rounded the other way at each step.
+        tolerance = 8 if name == "linear weights" else 1e-5
+        if not np.allclose(found, expected, rtol=1e-4, atol=tolerance):
             raise RuntimeError(f"The GPU gives other {name} than the host.")
     return kernels
 
@@ -81,3 +84,26 @@ def _one_round_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.nda
     on_gpu["probabilities"] = kernels.predict(rows, forest, True, start=kernels.xp.array(start))
     on_host["probabilities"] = softmax(start + values[on_host["leaves"]], axis=1)
     return {name: (on_gpu[name].get(), on_host[name]) for name in on_host}
+
+
+def _linear_start_both_ways(kernels: Kernels) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    rng, n_rows, n_classes, n_tokens = np.random.default_rng(0), 12, 40, 9
+    edges, of_rows = np.array([0, 0, 1, 4, 74]), rng.integers(4, size=(n_rows, 2), dtype="i4")
+    bags = edges, rng.integers(n_tokens, size=74, dtype="i4"), rng.random(74, "f4") / 4, of_rows
+    rows, intercept = np.arange(n_rows, dtype=np.int32), np.zeros(n_classes, np.float32)
+    problem = linear.Problem(
+        bags, np.array([0.25, -1]), 3 * rows, rng.random(n_rows, "f4"), intercept, n_tokens
+    )
+    on_gpu, on_host = linear_cuda.Descent(kernels, problem, 8), linear.Descent(problem, 8)
+    steps = (slice(0, 8), 2.0), (slice(8, 16), 1.0)
+    # The first token has whole lines of weights, and each of the others two weights.
+    ends = linear.whole_lines(n_classes) + 2 * np.arange(n_tokens)
+    classes = np.arange(ends[-1], dtype=np.uint16) % n_classes
+    packed = rng.integers(99, size=ends[-1], dtype="i2"), classes, np.r_[0, ends], np.float32(0.01)
+    margins, first_tokens = np.empty((n_rows, n_classes), np.float32), np.zeros(n_rows, np.int64)
+    found = linear_cuda.Margins(kernels, packed, n_classes).of(bags, first_tokens)
+    linear.write_margins(bags, first_tokens, packed, margins)
+    return {
+        "linear weights": (on_gpu.fit(rows, steps, 0, 1), on_host.fit(rows, steps, 0, 1)),
+        "linear margins": (found.get(), margins),
+    }

@@ -29,6 +29,10 @@ _ONE = np.uint64(1)
 _FEWEST_CELLS_A_THREAD = 2**19
 
 
+def whole_lines(n_classes: int) -> int:
+    return n_classes + -n_classes % LINE
+
+
 class Problem(NamedTuple):
     """The rows to learn from.
 
@@ -45,6 +49,12 @@ class Problem(NamedTuple):
     intercept: np.ndarray
     n_tokens: int
 
+    @property
+    def longest(self) -> int:
+        """More tokens than any row has."""
+        sizes, of_rows = np.diff(self.bags[0]), self.bags[-1]
+        return 1 + int(sum(sizes[column].max() for column in of_rows.T))
+
 
 class Descent:
     """Fits weights to some of a problem's rows, again and again in the same buffers."""
@@ -52,13 +62,13 @@ class Descent:
     def __init__(self, problem: Problem, batch_rows: int) -> None:
         edges, _, _, of_rows = problem.bags
         n_classes, sizes = len(problem.intercept), np.diff(edges)
-        width = n_classes + -n_classes % LINE
+        width = whole_lines(n_classes)
         intercept = np.pad(problem.intercept, (0, width - n_classes), constant_values=-1e4)
         self._problem, self._n_classes = problem._replace(intercept=intercept), n_classes
         cells = np.empty(problem.n_tokens * width + LINE, np.int16)
         aligned = cells[-cells.ctypes.data // 2 % LINE :]
         self._weights = aligned[: problem.n_tokens * width].reshape(-1, width)
-        longest = 1 + sum(sizes[column].max() for column in of_rows.T)
+        longest = problem.longest
         self._seen = (
             np.zeros((batch_rows, longest), np.uint32),
             np.zeros((batch_rows, longest), np.float32),
@@ -250,39 +260,55 @@ def log_losses(
 
 
 @kernel
-def add_margins(bags: tuple, first_tokens: np.ndarray, weights: tuple, margins: np.ndarray) -> None:
-    """Add to `margins` (rows x classes). A row's tokens count from its entry of `first_tokens`.
-
-    `weights` is a `Weights` of _linear/model.py.
-    """
+def add_margins(bags: tuple, first_token: int, weights: tuple, margins: np.ndarray) -> None:
+    """Add to `margins` (rows x classes). `weights` is a `Weights` of _linear/model.py."""
     edges, tokens, values, of_rows = bags
     of_classes, classes, token_edges = weights
-    n_classes = np.uint64(margins.shape[1])
-    for row in np.argsort(first_tokens, kind="mergesort"):  # so that weights stay in the cache
-        for term in range(of_rows.shape[1]):
-            own = range(edges[of_rows[row, term]], edges[of_rows[row, term] + 1])
-            for at in own:
-                first = token_edges[first_tokens[row] + tokens[at]]
-                prefetch(of_classes, first)
-                prefetch(classes, first)
-            for at in own:
-                token, value = first_tokens[row] + tokens[at], values[at]
-                start, end = np.uint64(token_edges[token]), np.uint64(token_edges[token + 1])
-                if end - start == n_classes:  # this loop vectorises
-                    for k in range(n_classes):
-                        margins[row, k] += value * of_classes[start + k]
-                else:
-                    for j in range(start, end):
-                        margins[row, classes[j]] += value * of_classes[j]
+    for row in range(len(margins)):
+        for bag in of_rows[row]:
+            for at in range(edges[bag], edges[bag + 1]):
+                token, value = first_token + tokens[at], values[at]
+                for j in range(np.uint64(token_edges[token]), np.uint64(token_edges[token + 1])):
+                    margins[row, classes[j]] += value * of_classes[j]
 
 
 @kernel
-def copy_weights(source: tuple, target: tuple, first_token: int, n_classes: int) -> None:
-    """Copy `Weights` to tokens that have room for as many classes, or for all in their order."""
-    (values, classes, edges), (new_values, new_classes, new_edges) = source, target
+def write_margins(
+    bags: tuple, first_tokens: np.ndarray, packed: tuple, margins: np.ndarray
+) -> None:
+    """Write `margins` from a `PackedWeights`. A row's tokens count from its `first_tokens`."""
+    edges, tokens, values, of_rows = bags
+    codes, classes, token_edges, unit = packed
+    own = np.empty(margins.shape[1] + -margins.shape[1] % LINE, np.float32)
+    for row in np.argsort(first_tokens, kind="mergesort"):  # so that weights stay in the cache
+        own[:] = 0
+        for term in range(of_rows.shape[1]):
+            bag = range(edges[of_rows[row, term]], edges[of_rows[row, term] + 1])
+            for at in bag:
+                token = first_tokens[row] + tokens[at]
+                prefetch(classes, token_edges[token])
+                for j in range(token_edges[token], token_edges[token + 1], LINE):
+                    prefetch(codes, j)
+            for at in bag:
+                token, value = first_tokens[row] + tokens[at], values[at]
+                start, end = token_edges[token], token_edges[token + 1]
+                if end - start == len(own):
+                    for k in range(0, len(own), LINE):
+                        add_line(own, k, codes, start + k, value)
+                else:
+                    for j in range(np.uint64(start), np.uint64(end)):
+                        own[classes[j]] += value * codes[j]
+        for k in range(margins.shape[1]):
+            margins[row, k] = own[k] * unit
+
+
+@kernel
+def pack(weights: tuple, first_token: int, width: int, packed: tuple) -> None:
+    """Round `Weights` into tokens that have room for as many classes, or for `width` in order."""
+    (values, classes, edges), (codes, new_classes, new_edges, unit) = weights, packed
     for token in range(len(edges) - 1):
         start = new_edges[first_token + token]
-        is_whole = new_edges[first_token + token + 1] - start == n_classes
+        is_whole = new_edges[first_token + token + 1] - start == width
         for j in range(edges[token], edges[token + 1]):
             at = start + (classes[j] if is_whole else j - edges[token])
-            new_values[at], new_classes[at] = values[j], classes[j]
+            codes[at], new_classes[at] = np.rint(values[j] / unit), classes[j]

@@ -1,6 +1,7 @@
 """Fitting the weights without one fold of the sample, and judging them on that fold."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -10,6 +11,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.stats import binom
 
+from .._kernels import gpu, linear_cuda
 from .._kernels import linear as kernels
 from .._utils.threads import ordered_map
 from .bags import Bags
@@ -17,7 +19,7 @@ from .model import Weights
 from .sample import N_FOLDS, Sample
 
 # Adagrad's first rate for these numbers of rows: many rows need no bold steps. It falls to nothing.
-_RATES = (25_000, 200_000), (11.0, 7.0)
+_RATES = (25_000, 200_000), (14.0, 7.0)
 # A row's weight falls with this power of its class's size. It is visited in proportion to its
 # weight, up to this many times as often as the average row, and its gradient makes up the rest.
 _RARITY_POWER, _MOST_VISITS = 0.5, 4
@@ -29,9 +31,9 @@ _FALSE_ALARMS = 1e-3
 _CELLS_TO_JUDGE = 2**21
 
 
-def epochs_for(n_rows: int) -> float:
-    """More rows need fewer visits each."""
-    return float(np.clip(1100 / n_rows**0.5, 1, 20))
+def epochs_for(n_rows: int, n_classes: int) -> float:
+    """More rows need fewer visits each, unless there are few to a class."""
+    return float(np.clip(max(1100, 50 * n_classes**0.5) / n_rows**0.5, 1, 20))
 
 
 class Fold(NamedTuple):
@@ -65,9 +67,12 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
+    """`gpu_room` is the bytes that a GPU has for it, and 0 where the host must do the work."""
+
     n_classes: int
     seed: int
     threads: int
+    gpu_room: float
     raise_if_cancelled: Callable[[], None]
 
     def fit(
@@ -99,13 +104,32 @@ class Trainer:
             ]
             return _tried(found, bags, held, sample.labels[held], intercept)
 
-        descents = [kernels.Descent(problem, batch_rows) for _ in folds[: self.threads]]
         fitted = list[Fold]()
-        while wave := folds[len(fitted) :][: len(descents)]:
-            shares = [(self.threads + index) // len(wave) for index in range(len(wave))]
-            jobs = zip(wave, shares, descents, strict=False)
-            fitted += ordered_map(lambda job: fit_without(*job), jobs, len(wave))
+        with self._descents(problem, batch_rows, len(folds)) as descents:
+            while wave := folds[len(fitted) :][: len(descents)]:
+                shares = [(self.threads + index) // len(wave) for index in range(len(wave))]
+                fitted += ordered_map(
+                    lambda job: fit_without(*job),
+                    zip(wave, shares, descents, strict=False),
+                    len(wave),
+                )
         return fitted
+
+    @contextmanager
+    def _descents(
+        self, problem: kernels.Problem, batch_rows: int, most: int
+    ) -> Iterator[list[Any]]:
+        """Yield one for each fold that can be fitted at once. A GPU takes them in turn."""
+        if linear_cuda.n_bytes(problem, batch_rows) > self.gpu_room:
+            yield [kernels.Descent(problem, batch_rows) for _ in range(min(self.threads, most))]
+            return
+        with gpu.opened() as on_card:
+            descents = [linear_cuda.Descent(on_card, problem, batch_rows)]
+            try:
+                yield descents
+            finally:  # XGBoost cannot use what CuPy keeps for later
+                descents.clear()
+                on_card.xp.get_default_memory_pool().free_all_blocks()
 
 
 def judged(folds: Sequence[Fold], sample: Sample, n_classes: int) -> Verdict:

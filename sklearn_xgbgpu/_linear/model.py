@@ -16,9 +16,6 @@ from .._kernels import linear as kernels
 from .bags import Bags
 from .terms import TERMS, Term, TextTerm, VectorTerm
 
-# A token with weights for this share of the classes is quicker to add as a whole row.
-_DENSE_SHARE = 0.2
-
 
 class Weights(NamedTuple):
     """Tokens x classes, as compressed sparse rows."""
@@ -33,27 +30,12 @@ class Weights(NamedTuple):
         values = matrix.data.astype(np.float32).astype(np.float16).astype(np.float32)
         return cls(values, matrix.indices.astype(np.uint16), matrix.indptr.astype(np.int64))
 
-    @classmethod
-    def stacked(cls, parts: Sequence["Weights"], n_classes: int) -> "Weights":
-        """Put them one below the other, with zeros written out where that makes margins quicker."""
-        sizes = np.concatenate([np.diff(part.edges) for part in parts])
-        edges = np.cumsum(
-            np.append(0, np.where(sizes < _DENSE_SHARE * n_classes, sizes, n_classes))
-        )
-        whole = cls(np.zeros(edges[-1], np.float32), np.zeros(edges[-1], np.uint16), edges)
-        for index, part in enumerate(parts):
-            kernels.copy_weights(
-                tuple(part), tuple(whole), index * (len(part.edges) - 1), n_classes
-            )
-        return whole
-
     def matrix(self, n_classes: int) -> sparse.csr_array:
         return sparse.csr_array(tuple(self), shape=(len(self.edges) - 1, n_classes))
 
-    def add_margins(self, bags: Bags, first_tokens: np.ndarray | int, margins: np.ndarray) -> None:
-        """Add to rows x classes. The bags' tokens count from `first_tokens`, one or by row."""
-        firsts = np.full(len(margins), first_tokens, np.int64)
-        kernels.add_margins(tuple(bags), firsts, tuple(self), margins)
+    def add_margins(self, bags: Bags, first_token: int, margins: np.ndarray) -> None:
+        """Add to rows x classes. The bags' tokens count from `first_token`."""
+        kernels.add_margins(tuple(bags), first_token, tuple(self), margins)
 
     @property
     def n_bytes(self) -> int:

@@ -8,8 +8,32 @@ import numpy as np
 import pyarrow as pa
 
 from .._data.block import Block
+from .._kernels import linear as kernels
 from .bags import Bags
 from .model import LinearModel, Weights
+
+# A token with weights for this share of the classes is quicker to add as a whole row.
+_DENSE_SHARE = 0.15
+
+
+class PackedWeights(NamedTuple):
+    """`Weights` as multiples of `unit` in 16 bits. Common tokens have whole lines of all classes."""
+
+    codes: np.ndarray
+    classes: np.ndarray
+    edges: np.ndarray
+    unit: np.float32
+
+    @classmethod
+    def of(cls, parts: Sequence[Weights], n_classes: int) -> "PackedWeights":
+        """Put weights of the same tokens one below the other."""
+        width, sizes = kernels.whole_lines(n_classes), np.diff([part.edges for part in parts])
+        edges = np.cumsum(np.append(0, np.where(sizes < _DENSE_SHARE * width, sizes, width)))
+        unit = np.float32(max(np.abs(part.values).max(initial=1) for part in parts) / 32_000)
+        packed = cls(np.zeros(edges[-1], np.int16), np.zeros(edges[-1], np.uint16), edges, unit)
+        for index, part in enumerate(parts):
+            kernels.pack(tuple(part), index * sizes.shape[1], width, tuple(packed))
+        return packed
 
 
 class Tokenised(NamedTuple):
@@ -33,17 +57,17 @@ class LinearStart:
     """
 
     model: LinearModel
-    weights: Weights
+    weights: PackedWeights
     ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     folds: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
     peak_bytes: int = 0
 
     @property
     def n_bytes(self) -> int:
-        return self.weights.n_bytes + self.ids.nbytes
+        return sum(array.nbytes for array in (*self.weights, self.ids))
 
-    def tokenised(self, blocks: Sequence[Block], is_training: bool) -> Tokenised:
-        """Tokenise the rows of these blocks, and find each one's fold."""
+    def tokenised(self, blocks: Sequence[Block]) -> Tokenised:
+        """Tokenise the training rows of these blocks, and find each one's fold."""
         model, columns = self.model, []
         for term, at in zip(model.terms, model.positions, strict=True):
             cells = [term.cells(block.feature(at), block.where) for block in blocks]
@@ -51,14 +75,13 @@ class LinearStart:
         ids = np.concatenate([block.ids for block in blocks])
         n_tokens = model.first_tokens[-1]
         firsts = np.full(len(ids), len(self.weights.edges) - 1 - n_tokens)
-        if is_training and len(self.ids):
+        if len(self.ids):
             at = self.ids[:-1].searchsorted(ids)
             firsts = np.where(self.ids[at] == ids, self.folds[at].astype(int) * n_tokens, firsts)
         return Tokenised(Bags.joined(columns, model.first_tokens), firsts)
 
-    def margins(self, rows: Tokenised, at: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def margins(self, rows: Tokenised) -> np.ndarray:
         """Compute rows x classes."""
-        margins = np.zeros((len(rows.first_tokens[at]), self.model.n_classes), np.float32)
-        bags = rows.bags._replace(of_rows=rows.bags.of_rows[at])
-        self.weights.add_margins(bags, rows.first_tokens[at], margins)
+        margins = np.empty((len(rows.first_tokens), self.model.n_classes), np.float32)
+        kernels.write_margins(tuple(rows.bags), rows.first_tokens, tuple(self.weights), margins)
         return margins

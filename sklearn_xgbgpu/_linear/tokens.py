@@ -77,7 +77,6 @@ class _Spellings(dict[int, str]):
 
 
 SPELLINGS = {1: _Spellings(_plain_spelling), 2: _Spellings(_spelling)}
-_SPELLINGS = SPELLINGS
 # The same for `bytes.translate`, which is 30 times as fast.
 _ASCII_SPELLINGS = {
     version: bytes(range(128)).decode().translate(spellings).encode().ljust(256)

@@ -55,7 +55,7 @@ def helpful(
         few = sample.of_terms(indices).thinned(most_rows)
         terms, bags = _learned([candidates[i].term for i in indices], few, trainer, budget)
         folds = range(N_FOLDS if len(few) < _FEWEST_ROWS_FOR_ONE_FOLD else 1)
-        epochs = max(2, epochs_for(len(few)) * len(folds) / 8)
+        epochs = max(2, epochs_for(len(few), trainer.n_classes) * len(folds) / 8)
         fitted = trainer.fit(few, bags, first_tokens(terms)[-1], epochs, folds)
         return judged(fitted, few, trainer.n_classes)
 
@@ -102,7 +102,7 @@ def fit_folds(
     n_tokens = first_tokens(terms)[-1]
     if len(sample) >= host.ROWS_WORTH_A_TRIM:
         host.return_freed_memory()  # what tokenising took would otherwise add to the peak
-    fitted = trainer.fit(sample, bags, n_tokens, epochs_for(len(sample)), folds)
+    fitted = trainer.fit(sample, bags, n_tokens, epochs_for(len(sample), trainer.n_classes), folds)
     dense = 2 * n_tokens * (trainer.n_classes + LINE) * min(trainer.threads, len(folds))
     return FittedFolds(tuple(terms), fitted, sample.n_bytes + bags.n_bytes + dense)
 

@@ -34,8 +34,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn_xgbgpu import load_model, open_source
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._boosting.device import Device
-from sklearn_xgbgpu._boosting.shared import scan, working_set
+from sklearn_xgbgpu._boosting.shared import working_set
 from sklearn_xgbgpu._fit import plan
+from sklearn_xgbgpu._kernels import linear_cuda
 from sklearn_xgbgpu._planning import buffers, devices, host, shared_recipe
 from sklearn_xgbgpu._trees import document
 from sklearn_xgbgpu._utils import xgboost_version
@@ -82,7 +83,7 @@ def test_text_with_calibration_and_a_warm_start_does_as_on_the_cpu(card, strateg
         assert (model.device_, model.text_features_) == (device, ["note"])
         scores.append(exact_macro_recall(new["label"], model.predict(new)))
         assert model.best_score_ == pytest.approx(scores[-1], abs=0.005)
-    assert scores[0] == pytest.approx(scores[1], abs=0.03) and scores[0] > 0.85
+    assert scores[0] == pytest.approx(scores[1], abs=0.01) and scores[0] > 0.85
 
 
 def test_two_identical_fits_give_the_same_trees(card, strategy):
@@ -141,6 +142,25 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
     assert all(sum(each.downloads) + sum(each.uploads) < 2 * n_rows for each in rounds[1:])
 
 
+@pytest.mark.parametrize(("n_bytes", "n_fits"), [(2**20, 4), (2**40, 0)])
+def test_a_linear_fold_downloads_only_its_weights(monkeypatch, n_bytes, n_fits):
+    """On a card that has no room for it, the host fits it."""
+    fit_fold, moved = linear_cuda.Descent.fit, []
+
+    def watched(descent, rows, *others):
+        arrays.traffic.taken()
+        weights = fit_fold(descent, rows, *others)
+        moved.append(arrays.traffic.taken())
+        assert moved[-1] == arrays.Traffic([rows.nbytes], [weights.nbytes], ["get"])
+        return weights
+
+    monkeypatch.setattr(linear_cuda.Descent, "fit", watched)
+    monkeypatch.setattr(linear_cuda, "n_bytes", lambda *_: n_bytes)
+    with emulated_gpu():
+        classifier(n_estimators=1, text_features=["note"]).fit(make_notes(60), "label")
+    assert len(moved) == n_fits
+
+
 @pytest.fixture
 def draws_sets(monkeypatch):
     """Working sets hold 1,500 rows, and are drawn anew after every fourth round."""
@@ -151,8 +171,7 @@ def draws_sets(monkeypatch):
 
 def test_a_fit_with_three_scans_peaks_at_its_plan(draws_sets, monkeypatch):
     """Of the plan's buffers, CuPy holds all but XGBoost's and the context."""
-    for module in (buffers, scan):
-        monkeypatch.setattr(module, "CELLS_AT_ONCE_ON_A_THREAD", 2**13)
+    monkeypatch.setattr(buffers, "CELLS_AT_ONCE_ON_A_THREAD", 2**13)
     X, y = make_arrays(4000, 2000)
     gc.collect()
     pool.free_all_blocks()
@@ -167,7 +186,7 @@ def test_a_fit_with_three_scans_peaks_at_its_plan(draws_sets, monkeypatch):
 
 def test_the_hosts_threads_prepare_a_scan_while_the_card_works(draws_sets, monkeypatch):
     """The stand-in refuses a launch from any thread but the fit's own."""
-    monkeypatch.setattr(scan, "CELLS_AT_ONCE_ON_A_THREAD", 600)
+    monkeypatch.setattr(buffers, "CELLS_AT_ONCE_ON_A_THREAD", 600)
     pipeline, overlaps = Device.pipeline, []
 
     def watched(device, prepare, compute, items):
@@ -377,6 +396,7 @@ def test_discovery_creates_no_cuda_context():
     code = """
 import ctypes
 from sklearn_xgbgpu import plan_memory
+from sklearn_xgbgpu._kernels import linear_cuda
 from sklearn_xgbgpu._planning import devices
 assert plan_memory(n_rows=100, n_features=2, n_classes=2).device == "cuda"
 assert devices.why_no_cuda() is None

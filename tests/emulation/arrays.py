@@ -68,6 +68,9 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def argsort(self):
         return on_device(self.cells.argsort, kind="stable")
 
+    def fill(self, value):
+        self.cells.fill(value)
+
     def __len__(self):
         return len(self.cells)
 

@@ -108,6 +108,8 @@ bool launch(int n_blocks, int n_threads, unsigned seed, std::function<void()> bo
 
 inline void __syncthreads() { emulation::stop_at(emulation::BARRIER); }
 
+inline void __syncwarp() { emulation::stop_at(emulation::SHUFFLE); }
+
 template <typename T>
 T __shfl_sync(unsigned, T value, int lane) {
     static_assert(sizeof value == sizeof(unsigned));
@@ -124,3 +126,4 @@ T __shfl_xor_sync(unsigned mask, T value, int apart) {
 
 // There is none for floats, so a kernel that adds them atomically does not compile.
 inline void atomicAdd(unsigned long long* sum, unsigned long long term) { *sum += term; }
+inline void atomicAdd(int* sum, int term) { *sum += term; }

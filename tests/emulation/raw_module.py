@@ -17,7 +17,7 @@ from .arrays import DeviceArray
 from .pool import device
 
 _TYPES = {"int": np.int32, "long long": np.int64, "float": np.float32, "double": np.float64}
-_TYPES["unsigned short"] = np.uint16
+_TYPES |= {"unsigned short": np.uint16, "short": np.int16}
 _KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)\)')
 _PARAMETER = re.compile(rf"(?:const )?({'|'.join(_TYPES)})(\*?)(?: __restrict__)? (\w+)")
 _LAUNCHER = """

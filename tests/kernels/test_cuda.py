@@ -17,10 +17,13 @@ from emulation import arrays, cupy, raw_module
 from emulation.pool import Pool
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 from sklearn_xgbgpu._data.classes import MAX_CLASSES
-from sklearn_xgbgpu._kernels import cpu, forest, gpu
+from sklearn_xgbgpu._kernels import cpu, forest, gpu, linear, linear_cuda
 from sklearn_xgbgpu._kernels import cuda as launching
+from sklearn_xgbgpu._linear.model import Weights
+from sklearn_xgbgpu._linear.start import PackedWeights
 from sklearn_xgbgpu._trees.tree import _PER_NODE, Tree, leaf_values
 
 
@@ -182,6 +185,58 @@ def test_prediction(cuda, seed, n_rows, n_classes, n_leaves):
         np.testing.assert_allclose(found, expected, rtol=1e-5 * probabilities)
 
 
+def draw_bags(rng, n_rows, n_tokens):
+    """Three columns of bags, whose sizes are at the edges of a warp and of a word of bits."""
+    sizes = rng.choice([0, 1, 2, 33, 65], 6)
+    tokens = rng.integers(n_tokens, size=sizes.sum(), dtype=np.int32)
+    values = rng.normal(0, sizes.repeat(sizes) ** -0.5).astype(np.float32)
+    return np.cumsum([0, *sizes]), tokens, values, rng.integers(6, size=(n_rows, 3), dtype=np.int32)
+
+
+linear_shapes = given(
+    seed=st.integers(0, 2**32), n_rows=st.integers(1, 20), n_classes=around(3, 32, 64, 256)
+)
+
+
+@settings(max_examples=15)
+@linear_shapes
+def test_linear_steps(cuda, seed, n_rows, n_classes):
+    rng, n_tokens = np.random.default_rng(seed), 50
+    problem = linear.Problem(
+        bags=draw_bags(rng, n_rows, n_tokens),
+        hidden=np.array([0.25, -1, 0]),
+        labels=rng.integers(n_classes, size=n_rows, dtype=np.int32),
+        row_weights=rng.random(n_rows, np.float32),
+        intercept=rng.normal(size=n_classes).astype(np.float32),
+        n_tokens=n_tokens,
+    )
+    rows = rng.integers(n_rows, size=20, dtype=np.int32)
+    steps = [(slice(start, start + 9), 3.0) for start in (0, 9, 18)]
+    descent = linear_cuda.Descent(cuda, problem, batch_rows=9)
+    found, again = (descent.fit(rows, steps, seed, threads=1) for _ in range(2))
+    np.testing.assert_array_equal(found, again)
+    expected = linear.Descent(problem, batch_rows=9).fit(rows, steps, seed, threads=1)
+    # A gradient at the threshold may count on one side alone.
+    assert np.abs(found - expected).sum() <= 0.01 * np.abs(expected).sum()
+
+
+@settings(max_examples=15)
+@linear_shapes
+def test_linear_margins(cuda, seed, n_rows, n_classes):
+    rng, n_tokens = np.random.default_rng(seed), 20
+    dense = rng.normal(size=(2, n_tokens, n_classes)).astype(np.float16).astype(np.float32)
+    dense *= rng.random(dense.shape) < rng.random((n_tokens, 1)) ** 3
+    weights = PackedWeights.of([Weights.of(sparse.csr_array(each)) for each in dense], n_classes)
+    edges, tokens, values, of_rows = bags = draw_bags(rng, n_rows, n_tokens)
+    folds, on_host = rng.integers(2, size=n_rows), np.ones((n_rows, n_classes), np.float32)
+    linear.write_margins(bags, folds * n_tokens, tuple(weights), on_host)
+    on_card = linear_cuda.Margins(cuda, weights, n_classes).of(bags, folds * n_tokens).get()
+    by_row = sparse.csr_array((values, tokens, edges), (6, n_tokens)).toarray()[of_rows].sum(axis=1)
+    expected = np.einsum("rt,rtk->rk", by_row, dense[folds])
+    np.testing.assert_allclose(on_host, expected, atol=2e-3)  # weights are rounded to 16 bits
+    np.testing.assert_allclose(on_card, on_host, atol=1e-4)
+
+
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_86", "sm_90"])
 def test_nvrtc_compiles_every_kernel_without_warnings_or_spills(architecture):
     folders = getattr(find_spec("nvidia"), "submodule_search_locations", [])
@@ -233,8 +288,13 @@ def test_no_kernel_reads_or_writes_outside_its_arrays():
         ("sums + index[row]", "sums + index[row] / 2", "sums by category"),
         ("starts + row * n_classes : intercept", "starts : intercept", "probabilities"),
         ("codes[row] = top.code", "codes[row] = top.code / 2", "classes"),
+        ("DAMPING * size * size", "DAMPING * size", "linear weights"),
+        ("? j : classes[span[0] + j]", "? j : j", "linear margins"),
     ],
-    ids=["a thousandth off", "no barrier", "leaf values", "scores", "lookups", "start", "codes"],
+    ids=[
+        *("a thousandth off", "no barrier", "leaf values", "scores", "lookups", "start", "codes"),
+        *("linear steps", "linear margins"),
+    ],
 )
 def test_the_self_check_catches_a_wrong_kernel(monkeypatch, right, wrong, what):
     code = launching.source()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._data.rows import Rows
 from ..._kernels import forest
-from ..._planning.buffers import CELLS_AT_ONCE_ON_A_THREAD
+from ..._planning.buffers import scan_cells
 from ..._trees.tree import Tree, leaf_values
 from ..strategy import StrategyInputs
 
@@ -21,27 +21,31 @@ class Scan:
             self._forest = self._device.kernels.upload_forest(trees, values, inputs.intercept)
         else:
             self._forest = forest.flattened(trees, inputs.intercept)
-        # A GPU needs more at once to be busy, but each host thread prepares such a piece.
-        self._step = max(1, CELLS_AT_ONCE_ON_A_THREAD * (8 if on_gpu else 1) // n_classes)
+        self._step = max(1, scan_cells(on_gpu) // n_classes)
 
     def residuals(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         """1 - p[label] of the rows at these rising positions. `rows` are on the host."""
-        xp = self._device.xp
+        xp, linear = self._device.xp, rows.deferred
+        margins_of, intercept = (
+            linear and linear.on(self._device),
+            xp.asarray(self._inputs.intercept),
+        )
 
         def gather(at: np.ndarray) -> tuple[Any, ...]:
             self._inputs.raise_if_cancelled()
             features = rows.features[at[0] // rows.block_rows][at % rows.block_rows]
-            start = rows.deferred.margins(at) + self._inputs.intercept if rows.deferred else None
-            return features, start, rows.labels[at]
+            return features, linear and linear.tokenised(at), rows.labels[at]
 
         def score(gathered: tuple[Any, ...]) -> np.ndarray:
-            features, start, labels = gathered
-            start = None if start is None else xp.asarray(start)
+            features, tokenised, labels = gathered
+            if (start := linear and margins_of(tokenised)) is not None:
+                start += intercept
             p = self.probabilities(xp.asarray(features), start)
             return 1 - self._device.to_host(p[xp.arange(len(labels)), xp.asarray(labels)])
 
         block_ends = positions.searchsorted([span.stop for span in rows.spans()])
-        edges = np.union1d(block_ends, np.arange(0, len(positions) + 1, self._step))
+        step = min(self._step, linear.most_rows) if linear else self._step
+        edges = np.union1d(block_ends, np.arange(0, len(positions) + 1, step))
         pieces = (positions[first:end] for first, end in pairwise(edges))
         residuals = [np.zeros(0, np.float32), *self._device.pipeline(gather, score, pieces)]
         self._device.return_freed_memory()

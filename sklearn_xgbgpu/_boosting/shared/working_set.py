@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from ..._data.rows import Rows
 from ..._planning.buffers import CANDIDATES_A_ROW
 from ..._planning.shared_recipe import FEWEST_WORKING_ROWS
 from ..._utils.threads import ordered_map
 from ..collective import gathered, summed
+from ..linear_margins import MarginBlock
 from ..strategy import StrategyInputs
 from .scan import Scan
 
@@ -66,7 +68,8 @@ class WorkingSet:
             self._next_round = _FEWEST_ROUNDS_A_SCAN - 1
         else:
             xp = self._device.xp
-            self.rows, self._upweights = self._device.adopt(self._all), xp.ones(len(self._all), "f")
+            self._adopt(self._all, np.arange(len(self._all)))
+            self._upweights = xp.ones(len(self.rows), "f")
             self._ids, self._next_round = xp.arange(len(self.rows)) + self._first_id, 1
             del self._all
 
@@ -156,9 +159,16 @@ class WorkingSet:
             positions, rates = np.zeros(1, np.int64), np.full(1, np.inf, np.float32)
         self._ids, self._upweights = xp.asarray(positions + self._first_id), xp.asarray(1 / rates)
         weights = self._all.weights[positions] / rates
-        # Each thread holds a block's margins, for which a fit on the host has no room.
-        threads = self._device.threads if self._device.is_gpu else 1
-        self.rows = self._device.adopt(self._all.take(positions, weights, threads))
+        self._adopt(self._all.take(positions, weights, self._device.threads), positions)
+
+    def _adopt(self, rows: Rows, positions: np.ndarray) -> None:
+        """Make these the set's rows. `positions` are theirs among all rows."""
+        self.rows = self._device.adopt(rows)
+        if linear := self._all.deferred:
+            margins_of = linear.on(self._device)
+            for span in self.rows.spans():
+                block = MarginBlock(linear, margins_of, positions[span], self._device)
+                self.rows.margins.append(block)
 
     def draw(self, rates: Any, purpose: str, occasion: int) -> Any:
         """Draw each of the set's rows at its rate, but never none. Returns their positions."""
