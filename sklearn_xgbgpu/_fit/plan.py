@@ -76,7 +76,6 @@ def make_plan(
     shape = _shape(data, start, workers)
     if linear:
         shape = replace(shape, linear_bytes=linear.n_bytes, linear_peak=linear.peak_bytes)
-        shape = replace(shape, linear_row_bytes=_bytes_a_row(data, linear))
     memory, layout = plan_fit(shape, room)
     if limit != math.inf:
         _require_disk(workers[: room.n_workers], memory.disk_bytes_per_worker)
@@ -86,8 +85,7 @@ def make_plan(
     budget = 0 if layout.probabilities_on_disk else math.inf
     if budget and memory.working_rows and memory.device == "cpu":
         # For a rank that draws more than its share. Its other buffers grow too.
-        planned = memory.buffers["probabilities"] * (2 if linear else 1)  # margins are floats
-        budget = 1.02 * planned + (room.host - memory.bytes_per_worker) / 2
+        budget = 1.02 * memory.buffers["probabilities"] + (room.host - memory.bytes_per_worker) / 2
     most_rounds = start.n_rounds
     if limit and memory.device == "cpu":
         most_rounds = bisect.bisect_left(
@@ -103,14 +101,6 @@ def make_plan(
         most_rounds=most_rounds,
         n_histograms=shape.n_histograms,
     )
-
-
-def _bytes_a_row(data: Dataset, linear: LinearStart) -> float:
-    """Estimate a row's `TokenisedRows`: a code for a category, and eight bytes a token."""
-    profiles = list(data.profile.columns.values())
-    own = [profiles[position] for position in linear.model.positions]
-    new_text = sum(column.new_share * column.n_text_bytes for column in own) / data.profile.n_rows
-    return 1 + 16 * new_text + sum(16 + 8 * column.width for column in own)
 
 
 def _shape(data: Dataset, start: Start, workers: list[Worker]) -> Shape:

@@ -51,7 +51,7 @@ class Shape:
     density : the share of cells that hold a value
     most_categories : of a column that lookups serve
     linear_bytes, linear_peak : a linear start's weights, and the most that fitting them takes
-    linear_row_bytes, spool_bytes : what it keeps of a row, and a worker's decoded rows
+    spool_bytes : a worker's decoded rows
     """
 
     n_rows: int
@@ -69,7 +69,6 @@ class Shape:
     most_categories: int = 0
     linear_bytes: int = 0
     linear_peak: int = 0
-    linear_row_bytes: float = 0
     spool_bytes: int = 0
 
     @cached_property
@@ -165,10 +164,9 @@ class Buffers:
             self.gpu["encoded rows"] = m * (row_bytes + 12)
         if self.is_drawn or not layout.kernels_on_gpu:
             self.disk += sum(max(0, each * row_bytes - kept) for each in (n_all, m))
-        self.disk += self.is_drawn * n_all * shape.linear_row_bytes
         # On their way to a GPU, a linear start's margins pass through a file.
         passes = layout.kernels_on_gpu and shape.linear_bytes > 0
-        self.disk += passes * 4 * shape.n_classes * (n + m)
+        self.disk += passes * 4 * shape.n_classes * (m + n * (shape.strategy != "shared"))
 
     def _add_histograms(self, n_workers: int) -> None:
         shape, histogram = self.shape, 16 * self.shape.total_bins

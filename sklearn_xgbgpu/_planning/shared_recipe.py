@@ -40,7 +40,6 @@ def working_sizes(shape: Shape) -> tuple[int, ...]:
 def add_buffers(buffers: Buffers) -> None:
     shape, layout, host, scorer = buffers.shape, buffers.layout, buffers.host, buffers.scorer
     n, n_classes = buffers.n_rows, shape.n_classes
-    has_margins = shape.linear_bytes > 0
     for name, cell, n_rows, is_on_disk in (
         ("probabilities", 2, n, layout.probabilities_on_disk),
         ("validation margins", 4, buffers.n_val_rows, layout.validation_on_disk),
@@ -48,7 +47,6 @@ def add_buffers(buffers: Buffers) -> None:
         mapped = shape.block_rows * shape.threads if is_on_disk else n_rows
         scorer[name] = cell * n_classes * min(n_rows, mapped)
         buffers.disk += n_rows * n_classes * cell * is_on_disk
-    buffers.disk += 4 * n_classes * n * has_margins * layout.probabilities_on_disk
     limits = {**shape.params, "max_leaves": 0}
     lookup_leaves = most_leaves(limits, min(limits["lookup_leaves"], shape.most_categories))
     leaf_cells = max(shape.max_leaves, lookup_leaves) * n_classes
@@ -66,11 +64,10 @@ def add_buffers(buffers: Buffers) -> None:
         buffers.disk += max(0, n * shape.row_bytes - sizes.FEATURE_BUDGET)  # the set is a copy
     buffers.traffic += 16 * shape.max_leaves * n_classes
 
-    if has_margins:  # they are floats until they become the probabilities
-        later = ("histograms", "quantised matrix", "leaf step")
-        on_host = scorer["probabilities"] + 8 * n_classes * min(n, shape.block_rows)
-        on_host = max(0, on_host - sum(host.get(name, 0) for name in later))
-        scorer["linear margins"] = 4 * n * n_classes if layout.kernels_on_gpu else on_host
+    if shape.linear_bytes:  # its margins are computed a piece at a time
+        n_pieces = 1 if layout.kernels_on_gpu else shape.threads
+        scorer["linear margins"] = 8 * min(n_pieces * a_piece, n * n_classes)
+        scorer["linear margins"] += layout.kernels_on_gpu * shape.linear_bytes
 
     # Deep trees do not fill up: branches with few rows end early. About a third are lookups.
     searched = min(shape.max_leaves, 1.5 * math.sqrt(shape.n_rows) + 1)

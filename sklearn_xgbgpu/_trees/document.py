@@ -136,7 +136,3 @@ def last_tree(booster: xgboost.Booster) -> Tree:
 def intercept_of(booster: xgboost.Booster) -> np.ndarray:
     """Read the intercept without writing the trees out."""
     return Document(json.loads(booster.save_config())).intercept
-
-
-def tree_documents(model: bytes | bytearray) -> list[StoredTree]:  # OLD
-    return Document.read(model).trees

@@ -38,7 +38,7 @@ from sklearn_xgbgpu._boosting.shared import working_set
 from sklearn_xgbgpu._fit import plan
 from sklearn_xgbgpu._kernels import linear_cuda
 from sklearn_xgbgpu._planning import buffers, devices, host, shared_recipe
-from sklearn_xgbgpu._trees import document
+from sklearn_xgbgpu._trees.document import Document
 from sklearn_xgbgpu._utils import xgboost_version
 
 real = pytest.mark.gpu
@@ -88,7 +88,7 @@ def test_text_with_calibration_and_a_warm_start_does_as_on_the_cpu(card, strateg
 
 def test_two_identical_fits_give_the_same_trees(card, strategy):
     first, second = (fit(strategy=strategy).get_booster() for _ in range(2))
-    np.testing.assert_equal(*(document.tree_documents(each.save_raw()) for each in (first, second)))
+    np.testing.assert_equal(*(Document.read(each.save_raw()).trees for each in (first, second)))
 
 
 @pytest.mark.parametrize("n_classes", [2, 40])
