@@ -50,7 +50,7 @@ class Ranks:
                 linear=prepared.linear,
                 hidden_shares=data.hidden_shares,
                 seed=settings.seed,
-                defers=is_drawn,
+                defers=data.strategy == "shared",
                 uploads=on_gpu and data.strategy == "shared" and not is_drawn,
                 block_rows=plan.block_rows,
                 threads=session.workers[worker].threads,

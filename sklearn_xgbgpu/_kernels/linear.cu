@@ -64,11 +64,12 @@ extern "C" __global__ void find_gradients(
     const int lane = threadIdx.x % WARP, label = labels[batch[i]];
     float* own = cells + i * n_classes;
     if (label % WARP == lane) own[label] -= LEAD;
-    Top top;
-    for (int k = lane; k < n_classes; k += WARP) top.offer(own[k], k);
-    top.merge_warp();
-    float total = 0, square = 0;
-    for (int k = lane; k < n_classes; k += WARP) total += own[k] = __expf(own[k] - top.margin);
+    float top = -3.402823466e38f, total = 0, square = 0;
+    for (int k = lane; k < n_classes; k += WARP) top = fmaxf(top, own[k]);
+    for (int apart = WARP / 2; apart; apart /= 2) {
+        top = fmaxf(top, __shfl_xor_sync(WHOLE_WARP, top, apart));
+    }
+    for (int k = lane; k < n_classes; k += WARP) total += own[k] = __expf(own[k] - top);
     total = warp_sum(total);
     for (int k = lane; k < n_classes; k += WARP) {
         const float gradient = own[k] / total - (k == label);

@@ -17,7 +17,7 @@ _DENSE_SHARE = 0.15
 
 
 class PackedWeights(NamedTuple):
-    """`Weights` as multiples of `unit` in 16 bits. Common tokens have whole lines of all classes."""
+    """`Weights` as multiples of `unit` in 16 bits. Common tokens have all classes."""
 
     codes: np.ndarray
     classes: np.ndarray

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from clusters import on
-from emulation import arrays, emulated_gpu, pool
+from emulation import arrays, emulated_gpu, pool, shorten_linear_start
 from helpers import (
     KeepLast,
     classifier,
@@ -72,7 +72,8 @@ def test_parity_with_the_cpu(card, strategy):
     assert on_gpu.history_["peak_gpu_memory"].min() > 0
 
 
-def test_text_with_calibration_and_a_warm_start_does_as_on_the_cpu(card, strategy):
+def test_text_with_calibration_and_a_warm_start_does_as_on_the_cpu(card, strategy, monkeypatch):
+    shorten_linear_start(monkeypatch)
     rows, new = make_notes(_N_ROWS // 2), make_notes(_N_VAL_ROWS, seed=1)
     arguments = {"strategy": strategy, "calibration": "temperature", **ALIKE}
     scores = []
@@ -145,6 +146,7 @@ def test_what_a_round_moves_does_not_grow_with_the_rows(monkeypatch):
 @pytest.mark.parametrize(("n_bytes", "n_fits"), [(2**20, 4), (2**40, 0)])
 def test_a_linear_fold_downloads_only_its_weights(monkeypatch, n_bytes, n_fits):
     """On a card that has no room for it, the host fits it."""
+    shorten_linear_start(monkeypatch)
     fit_fold, moved = linear_cuda.Descent.fit, []
 
     def watched(descent, rows, *others):
@@ -167,6 +169,7 @@ def draws_sets(monkeypatch):
     monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 1500)
     monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS_A_LEAF", 1)
     monkeypatch.setattr(working_set, "_FEWEST_ROUNDS_A_SCAN", 4)
+    shorten_linear_start(monkeypatch)
 
 
 def test_a_fit_with_three_scans_peaks_at_its_plan(draws_sets, monkeypatch):
@@ -198,7 +201,8 @@ def test_the_hosts_threads_prepare_a_scan_while_the_card_works(draws_sets, monke
             return prepared
 
         def waiting(prepared):
-            if not overlaps:  # the card stays at its first piece until two more are ready
+            # The card stays at a scan's first piece until two more are ready.
+            if not overlaps and prepare.__qualname__.startswith("Scan."):
                 overlaps.append(all(n_prepared.acquire(timeout=20) for _ in range(3)))
             return compute(prepared)
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from clusters import on
+from emulation import shorten_linear_start
 from helpers import (
     FailsAt,
     KeepLast,
@@ -40,6 +41,7 @@ def draws(monkeypatch):
     monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS", 2000)
     monkeypatch.setattr(shared_recipe, "_USEFUL_ROWS_A_LEAF", 1)
     monkeypatch.setattr(WorkingSet, "_take", noting)
+    shorten_linear_start(monkeypatch)
     return found
 
 
@@ -166,6 +168,7 @@ def test_a_fit_ends_before_its_trees_pass_the_limit(monkeypatch):
 def test_a_disk_that_fills_mid_fit_is_named_and_the_checkpoint_goes_on(tmp_path):
     code = f"""
 import resource, signal, tempfile, numpy as np
+from emulation import shorten_linear_start
 from helpers import KeepLast, classifier, make_arrays
 from sklearn_xgbgpu._boosting import loop
 from sklearn_xgbgpu._data import rows

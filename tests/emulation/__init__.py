@@ -87,3 +87,9 @@ def emulated_gpu():
     }
     with emulated_libraries(), patch.multiple(devices, **fakes):
         yield
+
+
+def shorten_linear_start(monkeypatch):
+    """Fewer and larger steps on either device, since the stand-in is slow at each."""
+    monkeypatch.setattr("sklearn_xgbgpu._linear.training.epochs_for", lambda *_: 2)
+    monkeypatch.setattr("sklearn_xgbgpu._linear.folds._FEWEST_STEPS", 16)

@@ -33,6 +33,9 @@ _DRAWN_RESIDUALS = 0.005, 0.5
 _EVEN_SHARE = 0.25
 # A scan's cost grows with the trees so far, and so do the gaps between scans.
 _FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND = 8, 0.25
+# After a linear start a scan is dear, and residuals change little. So the gap is also divided by
+# the share of the gradient that the set leaves out, which is all that the next one could bring.
+_LEAST_LEFT_OUT = 0.1
 
 
 class WorkingSet:
@@ -115,7 +118,6 @@ class WorkingSet:
 
     def redraw(self, scan: Scan, round_index: int) -> None:
         """Draw the set anew: candidates by their class, and from those rows by their residual."""
-        self._next_round = round_index + max(_FEWEST_ROUNDS_A_SCAN, int(_GAP_A_ROUND * round_index))
         positions, first_rates = self._candidates(CANDIDATES_A_ROW * self.size, round_index)
         labels, device = self._all.labels[positions], self._device
         need = scan.residuals(self._all, positions).clip(*_DRAWN_RESIDUALS)
@@ -128,7 +130,12 @@ class WorkingSet:
             return device.xp.maximum(need * np.float32(scale), floor).clip(None, 1)
 
         scale = _scale_for(lambda scale: device.sum_of_rows(rates_at(scale)), self.size)
-        rates = device.to_host(rates_at(scale))
+        rates = rates_at(scale)
+        gap = max(_FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND * round_index)
+        if self._all.deferred:
+            left_out = need * (1 - rates * device.xp.asarray(first_rates))
+            gap /= max(device.sum_of_rows(left_out) / device.sum_of_rows(need), _LEAST_LEFT_OUT)
+        self._next_round, rates = round_index + int(gap), device.to_host(rates)
         drawn = _uniform((positions + self._first_id) ^ self._salt("redraw", round_index)) < rates
         self._take(positions[drawn], first_rates[drawn] * rates[drawn])
 
