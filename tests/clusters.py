@@ -162,7 +162,7 @@ def _spark_frame(pieces):
 
     spark = SparkSession.active()
     first, *others = (
-        spark.createDataFrame(pa.Table.from_pandas(piece, preserve_index=False))
+        spark.createDataFrame(pa.Table.from_pandas(piece, preserve_index=False)).coalesce(1)
         for piece in pieces
         if len(piece)
     )

@@ -22,6 +22,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_worker_niceness="0",  # or its workers starve on a busy machine
     AWS_EC2_METADATA_DISABLED="true",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # or gcsfs asks Google itself about each bucket
     MLFLOW_DISABLE_TELEMETRY="true",
     ORT_DISABLE_TELEMETRY="1",
     SPARK_LOCAL_IP="127.0.0.1",

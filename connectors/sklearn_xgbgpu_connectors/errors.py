@@ -4,8 +4,10 @@ A message puts backticks around the arguments that it names, such as `n_jobs` or
 and the command spells those as its flags.
 """
 
+import importlib
 import sys
 import warnings
+from typing import Any
 
 _PACKAGES = ("sklearn_xgbgpu", "sklearn_xgbgpu_connectors")
 # They call the packages on a user's behalf: as decorators, or from a Pipeline.
@@ -38,6 +40,15 @@ class XGBGPUWarning(UserWarning):
 
 class DriftWarning(XGBGPUWarning):
     """A column that matters has far more unseen or missing values than the fit saw."""
+
+
+def imported(module: str, needed_by: str, extra: str) -> Any:
+    """Import an optional library, or name the extra that has it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        library = module.partition(".")[0]
+        raise ImportError(f"{needed_by} needs {library}. Install the `{extra}` extra.") from error
 
 
 def warn(message: str, category: type[Warning] = XGBGPUWarning) -> None:

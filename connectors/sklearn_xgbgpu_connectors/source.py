@@ -165,6 +165,8 @@ class Source:
     is_array: bool = False
     # Of text files: how each column's cells are written, as JSON. A model reads later files by it.
     formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The columns' types, where a schema declares them.
+    types: Mapping[str, pa.DataType] = field(default_factory=dict)
     # Whether the user has been told which row is which, so that none may be added.
     has_fixed_rows: ClassVar[bool] = False
 

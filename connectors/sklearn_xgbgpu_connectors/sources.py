@@ -2,20 +2,49 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pyarrow.dataset
 
-from .errors import DataError
-from .files.filters import Filters
-from .files.parts import FileOptions, open_files
+from .errors import ArgumentError, DataError
+from .files.access import patiently
+from .files.filters import Filters, as_dnf
+from .files.listing import list_files, locate
+from .files.parts import open_files
 from .files.suffixes import FileFormat
+from .files.table_folders import is_delta_table
 from .frames import engines, in_memory, modin_frames, spark_frames, streams
 from .source import Source
+from .tables import delta, iceberg, sql
 from .text.options import ColumnType, TextOptions
 from .ulimits import explaining_ulimits
+from .urls import redacting, shown
 from .views.view import OpenedSource
+
+# These come from our own checks of a listing, or need no more words.
+_EXPLAINED = ValueError, TypeError, FileNotFoundError, ImportError
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `open_source`."""
+
+    filters: Filters | None = None
+    storage_options: Mapping[str, Any] | None = None
+    version: int | None = None
+    query: str | None = None
+    parameters: Sequence[Any] | None = None
+    file_format: FileFormat | None = None
+    text: TextOptions = field(default_factory=TextOptions)
+
+    def allow(self, what: str, *names: str) -> None:
+        """Refuse any other option, since it would have no effect."""
+        given = [name for name, value in vars(self).items() if value is not None and name != "text"]
+        for name in given + ([] if "text" in names else list(self.text.given)):
+            if name not in names:
+                raise ArgumentError(f"`{name}` does not apply to {what}. Leave it out.")
 
 
 @explaining_ulimits()
@@ -26,6 +55,8 @@ def open_source(
     filters: Filters | None = None,
     storage_options: Mapping[str, Any] | None = None,
     version: int | None = None,
+    query: str | None = None,
+    parameters: Sequence[Any] | None = None,
     file_format: FileFormat | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -39,16 +70,21 @@ def open_source(
 
     Parameters
     ----------
-    data : frame, array, Arrow table, dataset or stream, path, URL, glob, or list of paths
-        The rows. Except for `columns`, the options apply only to paths and URLs.
+    data : frame, array, Arrow data, paths, table or database
+        The rows: a path, URL, glob or list of them, a Delta or Iceberg table, or an ADBC or
+        DuckDB connection or its URI. To anything else, only `columns` applies.
     columns : list of str, optional
         The columns to keep, label and weights included.
     filters : list of (column, operator, value), or a list of such lists, optional
-        Rows of files to keep, as in `pandas.read_parquet`. Hive folders that fail are not read.
+        The rows to keep, as in `pandas.read_parquet`. Files that cannot pass are not read.
     storage_options : dict, optional
-        Passed to the fsspec file system. They reach the workers, and never the model.
+        For the fsspec file system or the Iceberg catalog. They reach the workers, never the model.
     version : int, optional
-        The version of a Delta table. By default, the latest.
+        The version of a Delta table, or the ID of an Iceberg snapshot. By default, the latest.
+    query : str, optional
+        The SQL that selects a database's rows. It runs once, now.
+    parameters : list, optional
+        The values of the query's placeholders, such as $1 or ?.
     file_format : {"parquet", "arrow", "csv", "jsonl"}, optional
         By default a file's suffix decides, and an unknown one means Parquet.
     separator : str, optional
@@ -92,9 +128,7 @@ def open_source(
     text = TextOptions(
         separator, decimal, encoding, date_format, skip_rows, column_types, missing_values
     )
-    options = FileOptions(filters, storage_options, file_format, version, text)
-    if options != FileOptions() and not _as_paths(data):
-        raise DataError("Except for columns, the options apply only to paths and URLs.")
+    options = Options(filters, storage_options, version, query, parameters, file_format, text)
     source = as_source(data, "X", columns, options)
     if columns is not None:
         source.require(columns)
@@ -103,13 +137,15 @@ def open_source(
 
 
 def as_source(
-    data: Any, name: str, wanted: Collection[str] | None = None, options: FileOptions | None = None
+    data: Any, name: str, wanted: Collection[str] | None = None, options: Options | None = None
 ) -> Source:
     """Open any kind of table. `name` is for messages. Only `wanted` columns will be read."""
+    if (stored := _open_stored(data, options or Options(), wanted)) is not None:
+        return stored
+    if options and options != Options():
+        raise DataError("Except for columns, the options apply only to paths, URLs and tables.")
     if isinstance(data, Source):
         return data
-    if paths := _as_paths(data):
-        return open_files(paths, options or FileOptions(), wanted)
     match engines.kind_of(data):
         case "dask":
             return engines.open_dask(data, name, wanted)
@@ -128,6 +164,32 @@ def as_source(
     return in_memory.open_in_memory(data, name, wanted)
 
 
-def _as_paths(data: Any) -> list[str | os.PathLike]:
+def _open_stored(data: Any, options: Options, wanted: Collection[str] | None) -> Source | None:
+    """Open files, a table or a query. Give None for any other kind of data."""
     candidates = data if isinstance(data, list | tuple) else [data]
-    return list(candidates) if all(isinstance(c, str | os.PathLike) for c in candidates) else []
+    are_paths = all(isinstance(each, str | os.PathLike) for each in candidates)
+    urls = list(map(os.fspath, candidates)) if are_paths else []
+    data = urls[0] if len(urls) == 1 else data
+    if not (urls or sql.is_database(data) or iceberg.is_table(data) or delta.is_object(data)):
+        return None
+    filters, storage_options = as_dnf(options.filters), options.storage_options or {}
+    of_tables = "filters", "storage_options", "version"
+    with redacting(urls, storage_options):
+        if sql.is_database(data):
+            options.allow("a database", "filters", "storage_options", "query", "parameters")
+            return sql.open_query(data, options.query, options.parameters, filters, wanted)
+        if iceberg.is_table(data):
+            options.allow("an Iceberg table", *of_tables)
+            return iceberg.open_table(data, storage_options, options.version, filters)
+        if delta.is_object(data):
+            options.allow("a DeltaTable", "filters")
+            return delta.open_object(data, filters)
+        name = shown(urls[0]) + (f" and {len(urls) - 1} more" if urls[1:] else "")
+        ask = partial(patiently, failure=f"Cannot open {name}", passing=_EXPLAINED)
+        place = ask(partial(locate, urls[0], storage_options))
+        if not urls[1:] and ask(partial(is_delta_table, *place)):
+            options.allow("a Delta table", *of_tables)
+            return ask(partial(delta.open_folder, *place, options.version, filters))
+        options.allow("loose files", "filters", "storage_options", "file_format", "text")
+        listing = ask(partial(list_files, urls, storage_options))
+    return open_files(listing, name, filters, options.file_format, options.text, wanted)

@@ -10,6 +10,9 @@ from .doctor import CHECKS, examine
 from .shell import Group, Outcome
 
 _data = click.argument("data", nargs=-1, required=True)
+_address = click.option(
+    "--address", metavar="URL", help="The Dask scheduler or Ray cluster of --backend."
+)
 _label = click.option("--label", required=True, metavar="COLUMN", help="The column of classes.")
 
 
@@ -18,7 +21,8 @@ _label = click.option("--label", required=True, metavar="COLUMN", help="The colu
 def main() -> None:
     """Train and use classifiers for hundreds of long-tailed classes.
 
-    DATA is files, folders, globs or URLs: Parquet, Arrow, CSV, TSV, JSON Lines or a Delta table.
+    DATA is files, folders, globs or URLs of Parquet, Arrow, CSV, TSV or JSON Lines; a Delta table;
+    iceberg://CATALOG/NAMESPACE.TABLE; or a database's URI with --query.
 
     \b
     xgbgpu fit train.csv --label account --output model.ubj
@@ -76,7 +80,7 @@ def main() -> None:
 @click.option("--time-budget", "seconds", type=float, metavar="SECONDS", help="Stop by then.")
 @click.option("--random-state", type=int, metavar="SEED", help="0 by default, so fits repeat.")
 @click.option("--backend", metavar="NAME", help="auto, local, dask, ray or spark.")
-@click.option("--address", metavar="URL", help="The Dask scheduler or Ray cluster of --backend.")
+@_address
 @options.workers
 @click.option(
     "--memory-limit", type=options.number_or_text, metavar="SIZE", help="Such as 22GiB, or inf."
@@ -94,17 +98,33 @@ def fit(**given: Any) -> Outcome:
 @main.command()
 @click.argument("model")
 @_data
-@click.option("-o", "--output", required=True, metavar="FILE", help="A .csv or .parquet file.")
-@options.repeated("--key", "keys", metavar="NAME", help="Copy this column too. Repeatable.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="PLACE",
+    help="A .csv or .parquet file, a folder/, a table or a database.",
+)
+@click.option("--table", metavar="NAME", help="The table to write, if the output is a database.")
+@click.option("--output-format", metavar="FORMAT", help="Of a new folder: parquet, csv or delta.")
+@click.option(
+    "--mode",
+    type=click.Choice(["error", "append", "overwrite"]),
+    metavar="NAME",
+    help="error, append or overwrite. By default only a single file is overwritten.",
+)
+@options.repeated("--key", "keep", metavar="NAME", help="Copy this column too. Repeatable.")
 @click.option(
     "--top-k",
+    "k",
     type=click.IntRange(1),
     metavar="K",
     help="Write the K likeliest labels with their probabilities.",
 )
-@click.option(
-    "--min-probability", type=float, metavar="P", help="Leave a less likely prediction empty."
-)
+@decisions.flags
+@decisions.explain
+@click.option("--backend", metavar="NAME", help="dask or ray, to predict on a cluster's workers.")
+@_address
 @options.running
 @options.reading
 def predict(**given: Any) -> Outcome:
@@ -221,3 +241,11 @@ def diagnose(log: Any, n_workers: int) -> Outcome:
 def doctor(require: tuple[str, ...]) -> Outcome:
     """Show what works here, and how to fix the rest."""
     return examine(require)
+
+
+@main.command("compile")
+def compile_kernels() -> Outcome:
+    """Compile and keep every CPU kernel, as when an image is built."""
+    from .compile import run
+
+    return run()

@@ -8,14 +8,18 @@ from inspect import signature
 from pathlib import PurePosixPath
 from typing import Any
 
+import click
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.source import Source
 from sklearn_xgbgpu_connectors.sources import open_source
+from sklearn_xgbgpu_connectors.tables import iceberg, sql
 from sklearn_xgbgpu_connectors.urls import shown
 
+from .._backends.dask import DaskBackend
+from .._backends.ray import RayBackend
 from .._estimator import XGBGPUClassifier, load_model
 from .._model import storage
 from .._planning import devices
@@ -25,6 +29,12 @@ _OF_OPEN_SOURCE = signature(open_source).parameters.keys() - {"data", "columns"}
 
 def were_given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def cluster_at(address: str, backend: str | None) -> DaskBackend | RayBackend:
+    if backend not in ("dask", "ray"):
+        raise click.UsageError("--address needs --backend dask or --backend ray.")
+    return DaskBackend(address) if backend == "dask" else RayBackend(address)
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,15 @@ class Files:
 
     def open(self, urls: Sequence[str], **changes: Any) -> Source:
         return open_source(list(urls), **were_given(self.options | changes))
+
+    def open_validation(self, urls: Sequence[str]) -> Source:
+        """Open other rows with the same flags, but for those that pick DATA's own."""
+        if sql.is_database(urls[0]):
+            raise ArgumentError(
+                "--validation takes no database. Hold rows of the query out with "
+                "--validation-by-time or --validation-by-group."
+            )
+        return self.open(urls, version=None, query=None, parameters=None)
 
     def narrowed(self, source: Source, *kept: str | int | None) -> Source:
         """Apply --column and --drop. `kept`, such as the label and the weights, always stay."""
@@ -74,8 +93,16 @@ class Files:
         return estimator.set_params(**were_given(machines))
 
     def check_output(self, output: str, inputs: Iterable[str]) -> None:
+        self.check_apart(output, inputs)
+        storage.check_writable(output, self.storage_options)
+
+    def check_apart(self, output: str, inputs: Iterable[str]) -> None:
+        if iceberg.is_table(output) and output in inputs:
+            raise ArgumentError(f"{shown(output)} is one of the inputs. Write to another table.")
+        if not _is_of_files(output):
+            return
         filesystem, path = storage.located(output, self.storage_options)
-        for url in inputs:
+        for url in filter(_is_of_files, inputs):
             its_filesystem, its_path = storage.located(url, self.storage_options)
             if type(its_filesystem) is not type(filesystem):
                 continue
@@ -88,7 +115,10 @@ class Files:
                     f"{shown(output)} would become part of the input {shown(url)}, and be read "
                     "as data from then on. Write it elsewhere."
                 )
-        storage.check_writable(output, self.storage_options)
+
+
+def _is_of_files(url: str) -> bool:
+    return not (sql.is_database(url) or iceberg.is_table(url))
 
 
 def _is_read_by_another_name(filesystem: Any, path: str, data: str) -> bool:

@@ -11,8 +11,6 @@ import click
 from sklearn_xgbgpu_connectors.errors import ArgumentError
 from sklearn_xgbgpu_connectors.urls import shown
 
-from .._backends.dask import DaskBackend
-from .._backends.ray import RayBackend
 from .._data.kinds.column import Groups
 from .._estimator import XGBGPUClassifier
 from .._fit.settings import Settings
@@ -20,7 +18,7 @@ from .._model.record import records_to_json
 from .._plot.report import caveats
 from .._stopping.metrics import METRICS
 from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
-from .files import Files, were_given
+from .files import Files, cluster_at, were_given
 from .flags import in_flags
 from .shell import Outcome
 
@@ -44,7 +42,7 @@ def run(
     try:
         arguments = _arguments(**given, checkpoint_storage_options=files.storage_options)
         estimator.set_params(**arguments, warm_start=warm_start is not None)
-        Settings.checked(estimator.get_params(deep=False))
+        Settings(estimator.get_params(deep=False))
     except ValueError as error:
         raise click.UsageError(in_flags(str(error))) from error
     if estimator.validation_by_time in files.drop:
@@ -54,7 +52,7 @@ def run(
     files.check_output(output, [*data, *(X_val or [])])
     kept = label, weight, estimator.validation_by_time, estimator.validation_by_group
     training = files.labelled(files.narrowed(files.open(data), *kept), label)
-    validation = files.labelled(files.open(X_val, version=None), label) if X_val else None
+    validation = files.labelled(files.open_validation(X_val), label) if X_val else None
     val_weight = weight if validation and weight in validation.columns else None
     estimator.fit(training, label, weight, X_val=validation, sample_weight_val=val_weight)
     estimator.save_model(output, compact=compact, storage_options=files.storage_options)
@@ -70,10 +68,7 @@ def _arguments(
             raise ArgumentError("--no-text excludes --text.")
         arguments["text_features"] = []
     if address:
-        backends = {"dask": DaskBackend(address), "ray": RayBackend(address)}
-        if arguments["backend"] not in backends:
-            raise ArgumentError("--address needs --backend dask or --backend ray.")
-        arguments["backend"] = backends[arguments["backend"]]
+        arguments["backend"] = cluster_at(address, arguments["backend"])
     stops, rounds = arguments["early_stopping"], arguments.pop("early_stopping_rounds")
     patience = were_given({"rounds": rounds, "metric": metric})
     if stops is False and patience:

@@ -71,23 +71,28 @@ def _storage_option(text: str) -> tuple[str, Any]:
     return name, parsed if isinstance(parsed, bool | dict) else value
 
 
+def _value(text: str) -> Any:
+    """Parse a number, a date or a list. Quotes keep any of them text."""
+    if re.fullmatch(r"'[^<>=]*'|'[^']*'", text):  # 'O'Brien', but not 'a' or x != 'b'
+        return text[1:-1]
+    with suppress(ValueError):
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            return datetime.fromisoformat(text)
+    return _literal(text)
+
+
 def _condition(text: str) -> tuple[str, str, Any]:
     found = _CONDITION.fullmatch(text.strip())
     if not found:
         raise click.BadParameter(f"{text!r} is not like 'year >= 2024' or 'year in [2023, 2024]'.")
-    value = _literal(found[4])
+    value = _value(found[4])
     if found[3] and not isinstance(value, list):
         raise click.BadParameter(f'{found[4]} is not a JSON list, such as ["a", "b"].')
-    if re.fullmatch(r"'[^<>=]*'|'[^']*'", found[4]):  # 'O'Brien', but not 'a' or x != 'b'
-        value = found[4][1:-1]
-    elif value == found[4] and re.search(r"[<>=]| in \[", value):
+    if value == found[4] and re.search(r"[<>=]| in \[", value):
         raise click.BadParameter(
             f"{text!r} is not one condition with ==, !=, <, <=, > or >=. Repeat --filter for "
             "several, and quote a value that holds such signs."
         )
-    elif re.match(r"\d{4}-\d\d-\d\d", found[4]):
-        with suppress(ValueError):
-            value = datetime.fromisoformat(found[4])
     return found[1], found[2] or found[3], value
 
 
@@ -152,7 +157,22 @@ reading = together(
         metavar="TEXT",
         help="Text that stands for no value. Repeatable.",
     ),
-    click.option("--delta-version", "version", type=int, metavar="N", help="Of a Delta table."),
+    click.option(
+        "--delta-version",
+        "--table-version",
+        "version",
+        type=int,
+        metavar="N",
+        help="A Delta version, or an Iceberg snapshot.",
+    ),
+    click.option("--query", metavar="SQL", help="The rows of DATA, if it is a database."),
+    repeated(
+        "--query-parameter",
+        "parameters",
+        parse=_value,
+        metavar="VALUE",
+        help="For the query's next placeholder. Repeatable.",
+    ),
     storage,
 )
 unlabelled = click.option(

@@ -1,7 +1,6 @@
 """The estimator's methods that take rows to a fitted model."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,15 +10,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError
-from sklearn_xgbgpu_connectors.frames import engines
 
 from .._fit.settings import threads_for
 from .._predict import lazy
 from .._predict.answerer import Answerer
 from .._predict.decision import Decision, Rules
+from .._predict.destinations import target_for
 from .._predict.evaluation import accuracy, evaluate
 from .._predict.explanations import contributions, explain, token_weights
 from .._predict.predictor import Predictor
+from .._predict.writing import write_answers
+from .._utils.progress import Reporter
 
 
 class PredictionMixin(ClassifierMixin):
@@ -92,10 +93,54 @@ class PredictionMixin(ClassifierMixin):
         >>> model.predict_top_k(X, k=2).columns.tolist()
         ['prediction_1', 'probability_1', 'prediction_2', 'probability_2']
         """
+        return lazy.predict(X, self._answerer(k, keep, decision))
+
+    def write_predictions(
+        self,
+        X: Any,
+        destination: Any,
+        *,
+        k: int = 1,
+        keep: Sequence[str] | None = None,
+        decision: Decision | None = None,
+        mode: str = "error",
+        table: str | None = None,
+        output_format: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Write the rows of `predict_top_k` to files or a table, in bounded memory.
+
+        Parameters
+        ----------
+        X : table
+            Any input that `fit` takes, with the columns that the model was trained on.
+        destination : path, URL, table or database
+            A .parquet or .csv file, a folder (ending in /), a Delta or Iceberg table, or an ADBC
+            or DuckDB connection or its URI. A table is written in one commit.
+        k : int, default=1
+            How many labels.
+        keep : list of str, optional
+            Columns of `X` to copy, such as a key.
+        decision : Decision, optional
+            Allowed classes, costs, parents and a threshold.
+        mode : {"error", "append", "overwrite"}, default="error"
+            What to do if the destination exists. A table keeps its format and its columns.
+        table : str, optional
+            The name of the table in a database, such as "finance.coded".
+        output_format : {"parquet", "csv", "delta"}, optional
+            That of a new folder. By default, Parquet.
+        storage_options : dict, optional
+            For the destination's fsspec file system or Iceberg catalog.
+
+        Returns
+        -------
+        int
+            The number of rows that were written.
+        """
         answerer = self._answerer(k, keep, decision)
-        if engines.kind_of(X):
-            return lazy.predict(X, replace(self._predictor(probabilities=True), top_k=int(k)))
-        return answerer.frame(X)
+        target = target_for(destination, table, output_format, storage_options)
+        with Reporter(verbose=False) as reporter:
+            return write_answers(X, answerer, target, mode, reporter).n_rows
 
     def coverage_curve(
         self, X: Any, y: Any, sample_weight: Any = None, *, decision: Decision | None = None

@@ -18,6 +18,7 @@ from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import engine_internals, engines, modin_frames, spark_frames
 from sklearn_xgbgpu_connectors.frames.in_memory import library_of
 
+from .answerer import Answerer
 from .answers import as_arrow, as_pandas
 from .predictor import Predictor
 
@@ -29,21 +30,23 @@ def predict(X: Any, predictor: Predictor) -> Any:
     """Predict lazily where an engine holds X, and otherwise at once."""
     if kind := engines.kind_of(X):
         return _OF_KIND[kind](X, replace(predictor, backend="local"))
-    if predictor.top_k:
-        return _predict_frame(X, predictor)
+    if isinstance(predictor, Answerer):
+        return predictor.frame(X)
     output = predictor.predict(X)
     return output if predictor.probabilities else predictor.model.classes[output]
 
 
 def _predict_frame(X: Any, predictor: Predictor, first_row: int = 0) -> Any:
-    output = predictor.predict(X)
-    if isinstance(X, pd.DataFrame):
-        index = X.index
-    elif library_of(X) == "cudf":
-        index = X.index.to_pandas()
-    else:
-        index = pd.RangeIndex(first_row, first_row + len(output))
-    return as_pandas(output, predictor.model.classes, index)
+    if isinstance(predictor, Answerer):
+        return predictor.frame(X, first_row)
+    index = X.index.to_pandas() if library_of(X) == "cudf" else X.index
+    return as_pandas(predictor.predict(X), predictor.model.classes, index)
+
+
+def _predict_table(rows: Any, predictor: Predictor) -> pa.Table:
+    if isinstance(predictor, Answerer):
+        return predictor.table(rows)
+    return pa.table(as_arrow(predictor.predict(rows), predictor.model.schema.classes))
 
 
 def _kept(key: str, load: Callable[[], Predictor]) -> Predictor:
@@ -65,7 +68,7 @@ def _of_dask(X: Any, predictor: Predictor) -> Any:
     shared = dask.delayed(held, traverse=False)
     if is_frame:
         return X.map_partitions(_predict_frame, shared, meta=meta)
-    if not predictor.top_k:
+    if not isinstance(predictor, Answerer):
         form = {"chunks": (X.chunks[0], meta.shape[1:])} if meta.ndim == 2 else {"drop_axis": 1}
         return X.map_blocks(predict, shared, meta=meta, **form)
     # An array cannot hold labels beside probabilities. Chunks of unknown length each count from 0.
@@ -80,7 +83,7 @@ def _of_ray(X: Any, predictor: Predictor) -> Any:
     import ray
 
     return engines.in_row_order(X).map_batches(
-        _predict_table, fn_args=[ray.put(predictor)], batch_format="pyarrow", batch_size=None
+        _predict_block, fn_args=[ray.put(predictor)], batch_format="pyarrow", batch_size=None
     )
 
 
@@ -90,9 +93,8 @@ def _from_ray(reference: Any) -> Predictor:
     return _kept(reference.hex(), lambda: ray.get(reference))
 
 
-def _predict_table(table: pa.Table, reference: Any) -> pa.Table:
-    predictor = _from_ray(reference)
-    return pa.table(as_arrow(predictor.predict(table), predictor.model.schema.classes))
+def _predict_block(table: pa.Table, reference: Any) -> pa.Table:
+    return _predict_table(table, _from_ray(reference))
 
 
 def _of_modin(X: Any, predictor: Predictor) -> Any:
@@ -120,38 +122,48 @@ def _of_spark(X: Any, predictor: Predictor) -> Any:
     """Add the answer to X's columns, as Spark ML does, since there is no index to join on."""
     from pyspark.sql.types import StructField, StructType
 
-    names = list(spark_frames.columns_of(X, "X").columns)
+    source = spark_frames.columns_of(X, "X")
+    names = kept = list(source.columns)
+    if isinstance(predictor, Answerer) and predictor.keep:
+        source.require(kept := list(predictor.keep))
+        predictor = replace(predictor, keep=())  # Spark copies them itself, in its own types
     predictor = replace(predictor, prefers_gpu=False)  # Spark gives these tasks no GPU of their own
     nothing = _spark_columns(pa.table([pa.nulls(0)] * len(names), names), predictor)
-    if taken := [name for name in nothing.column_names if name in map(str.lower, names)]:
+    if taken := [name for name in nothing.column_names if name in map(str.lower, kept)]:
         raise DataError(f"X has a column {taken[0]!r} already. Drop or rename it.")
     added = [StructField(own.name, engine_internals.spark_type(own.type)) for own in nothing.schema]
-    task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names)
+    positions = list(map(names.index, kept))
+    task = partial(_predict_batches, uuid4().hex, pickle.dumps(predictor), names, positions)
     plain = spark_frames.with_plain_names(X)
-    result = plain.mapInArrow(task, StructType([*plain.schema, *added]))
-    return result.toDF(*names, *nothing.column_names)
+    result = plain.mapInArrow(task, StructType([*(plain.schema[at] for at in positions), *added]))
+    return result.toDF(*kept, *nothing.column_names)
 
 
 def _predict_batches(
-    key: str, pickled: bytes, names: list[str], batches: Iterable[Any]
+    key: str, pickled: bytes, names: list[str], kept: list[int], batches: Iterable[Any]
 ) -> Iterator[pa.RecordBatch]:
     predictor = _kept(key, lambda: pickle.loads(pickled))
     for batch in batches:
-        added = _spark_columns(batch.rename_columns(names), predictor)
-        yield pa.record_batch(
-            batch.columns + added.columns, batch.schema.names + added.schema.names
-        )
+        added, own = _spark_columns(batch.rename_columns(names), predictor), batch.select(kept)
+        columns = [*own.columns, *added.columns]
+        yield from pa.table(columns, own.schema.names + added.schema.names).to_batches()
 
 
-def _spark_columns(rows: Any, predictor: Predictor) -> pa.RecordBatch:
-    output, classes = predictor.predict(rows), predictor.model.schema.classes
-    if output.dtype.kind == "f":
+def _spark_columns(rows: Any, predictor: Predictor) -> pa.Table:
+    if predictor.probabilities and not isinstance(predictor, Answerer):
+        output = predictor.predict(rows)
         starts = pa.array(np.arange(len(output) + 1) * output.shape[1], pa.int32())
-        return pa.record_batch({"probability": pa.ListArray.from_arrays(starts, output.ravel())})
-    if classes.type == pa.uuid():  # Spark holds them as bytes
-        return as_arrow(output, classes.storage.cast(pa.binary()))
-    kind = pa.int64() if pa.types.is_unsigned_integer(classes.type) else classes.type
-    return as_arrow(output, classes.cast(pa.string() if kind == pa.large_string() else kind))
+        return pa.table({"probability": pa.ListArray.from_arrays(starts, output.ravel())})
+    table = _predict_table(rows, predictor)
+    return table.cast(pa.schema((own.name, _for_spark(own.type)) for own in table.schema))
+
+
+def _for_spark(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_unsigned_integer(kind):
+        return pa.int64()
+    if kind == pa.uuid():
+        return pa.binary()
+    return pa.string() if kind == pa.large_string() else kind
 
 
 _OF_KIND = {"dask": _of_dask, "ray": _of_ray, "modin": _of_modin, "spark": _of_spark}

@@ -25,9 +25,10 @@ from hypothesis import strategies as st
 
 from sklearn_xgbgpu import load_model, plan_memory
 from sklearn_xgbgpu._backends.agent import Failure
-from sklearn_xgbgpu._cli import main, writers
+from sklearn_xgbgpu._cli import main
 from sklearn_xgbgpu._cli.flags import in_flags
 from sklearn_xgbgpu._model import model as model_module
+from sklearn_xgbgpu._predict import destinations
 from sklearn_xgbgpu_connectors.text.options import to_open_source
 
 FRAME = make_frame(600)
@@ -255,7 +256,8 @@ def test_odd_labels_stay_text():
     assert "Escaped" not in run("predict odd.ubj rows.parquet -o out.parquet --top-k 6").stderr
     assert set(pd.read_parquet("out.parquet").filter(like="prediction").iloc[0]) == set(odd)
     said = run("predict odd.ubj rows.parquet -o out.csv --key label --top-k 6").stderr
-    assert f"Escaped {(rows.label == '=1+1').sum()} key(s) and 600 label(s)" in said
+    counts = {name: int(count) for count, name in re.findall(r"(\d+) of '(\w+)'", said)}
+    assert counts.pop("label") == (rows.label == "=1+1").sum() and sum(counts.values()) == 600
     with open("out.csv", newline="") as file:
         assert {row["label"] for row in csv.DictReader(file)} == {*odd, "'=1+1"} - {"=1+1"}
 
@@ -267,12 +269,13 @@ def test_odd_labels_stay_text():
     assert [each["label"] for each in classes] == sorted(odd)
 
 
+@pytest.mark.filterwarnings("ignore:Escaped")
 @given(st.text("=+-@' \t\r\n\x00\x1b\xa0\",1.ea", max_size=6))
 @example("-1.5e3")
 def test_no_csv_cell_starts_a_formula_and_the_text_can_be_had_back(text):
-    file, table = io.BytesIO(), pa.table({text: [text]})
-    writers.writer_for("out.csv")(file, table.schema, [table])
-    [header], [cell] = csv.reader(io.StringIO(file.getvalue().decode(), newline=""))
+    table, target = pa.table({text: [text]}), destinations.target_for("out.csv")
+    target.write(lambda _: table.to_reader(), table.schema, overwrite=True)
+    [header], [cell] = csv.reader(io.StringIO(Path("out.csv").read_bytes().decode(), newline=""))
     blanks = " \t\r\n\x00\x1b\xa0"
     assert header == cell
     if cell.lstrip(blanks).startswith(tuple("=+-@")):
@@ -381,7 +384,7 @@ def test_diagnose_reads_standard_input():
         (f"{FIT} -o m --filter 'shop > 2024-01-01'", 1, "do not fit the types"),
         (f"{FIT} -o m --column-type a=int", 2, "'number', 'text', 'date'"),
         (f"{FIT} -o m --separator ';'", 1, "--separator ';' does not apply"),
-        (f"{FIT} -o m --delta-version 1", 1, "--delta-version applies only"),
+        (f"{FIT} -o m --delta-version 1", 1, "--table-version does not apply"),
         (f"{FIT} -o m --storage-option secret", 2, "NAME=VALUE"),
         (f"{FIT} -o m --address secret", 2, "needs --backend"),
         (f"{FIT} -o m --device cuda", 1, "pass --device cpu."),
@@ -403,7 +406,7 @@ def test_diagnose_reads_standard_input():
         ("predict model.ubj lake/ -o lake/out.csv", 1, "part of the input"),
         ("predict model.ubj '*.parquet' -o out.parquet", 1, "part of the input"),
         ("predict model.ubj rows.parquet -o out.txt", 2, ".csv or .parquet"),
-        ("predict model.ubj rows.parquet -o out.csv --top-k 13", 2, "has 12 classes"),
+        ("predict model.ubj rows.parquet -o out.csv --top-k 13", 2, "model's 12 classes"),
         ("predict model.ubj rows.parquet -o out.csv --key prediction", 2, "an output column"),
         ("predict model.ubj rows.parquet -o out.csv --key '\x1b[2J'", 1, r"no column '\x1b[2J'"),
         ("predict model.ubj rows.parquet -o out.csv --device cuda", 1, "pass --device cpu."),

@@ -6,9 +6,11 @@ import shutil
 from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import product
 
 import deltalake
 import fsspec
+import lakes
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -190,6 +192,7 @@ RISING = {
     "booleans": [False, True, True],
     "dates": [date(2024, 1, day) for day in (1, 9, 10)],
     "instants": [datetime(2024, 1, 1, hour) for hour in (0, 9, 10)],
+    "moments": [datetime(2024, 1, 1, microsecond=count) for count in (100, 200, 300)],
     "zoned": [datetime(2024, 1, 1, hour, tzinfo=UTC) for hour in (0, 9, 10)],
 }
 OPERATORS = {
@@ -205,26 +208,34 @@ OPERATORS = {
 
 
 @pytest.mark.filterwarnings("ignore:.*lacks the columns")
-@pytest.mark.parametrize("layout", ["column", "dictionary", "folders", "Delta"])
+@pytest.mark.parametrize(
+    "layout",
+    ["column", "dictionary", "folders", "Delta", pytest.param("logs", marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize("kind", RISING)
 def test_every_operator_agrees_with_python_and_leaves_missing_values_out(tmp_path, kind, layout):
     keys = RISING[kind]
-    rows = pa.table({"n": range(4), "k": [*keys, None]})
+    rows, places = pa.table({"n": range(4), "k": [*keys, None]}), [tmp_path]
     if layout == "folders":
         pq.write_to_dataset(rows, tmp_path, ["k"])
     elif layout == "Delta":
         deltalake.write_deltalake(tmp_path, rows, partition_by="k")
+    elif layout == "logs":  # a file for each row, which its statistics describe exactly
+        places = [lakes.catalog(tmp_path).create_table("db.t", rows.schema), tmp_path / "delta"]
+        for row in map(rows.slice, range(4), [1] * 4):
+            places[0].append(row)
+            deltalake.write_deltalake(places[1], row, mode="append")
     else:
         put(tmp_path / "lacking.parquet", n=[4])
         column = rows["k"].dictionary_encode() if layout == "dictionary" else rows["k"]
         put(tmp_path / "whole.parquet", n=rows["n"], k=column)
-    for sign, test in OPERATORS.items():
+    for place, (sign, test) in product(places, OPERATORS.items()):
         condition = ("k", sign, {keys[1]} if "in" in sign else keys[1])
         expected = [n for n, key in enumerate(keys) if test(key, keys[1])]
         # With the second list, no file can be ruled out by its folder.
-        assert sorted(read(tmp_path, filters=[[condition], [("n", "<", 0)]])) == expected, sign
+        assert sorted(read(place, filters=[[condition], [("n", "<", 0)]])) == expected, sign
         if expected:
-            assert sorted(read(tmp_path, filters=[condition])) == expected, sign
+            assert sorted(read(place, filters=[condition])) == expected, sign
 
 
 @pytest.mark.parametrize(

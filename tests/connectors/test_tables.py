@@ -5,6 +5,7 @@ import sys
 
 import deltalake
 import fsspec
+import lakes
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +15,7 @@ from clusters import DaskCluster, s3_server
 from helpers import classifier, make_frame, write_files
 
 from sklearn_xgbgpu import open_source
+from sklearn_xgbgpu_connectors.files import parquet
 
 FRAME = make_frame(600, n_classes=4).assign(
     n=range(600), region=["a b/c%20=é", "007", None] * 200, year=[2023, 2024] * 300
@@ -41,11 +43,6 @@ def write_table(folder):
 def table(tmp_path_factory):
     lake = tmp_path_factory.mktemp("lake")
     return write_table(lake / "table").rename(lake / "table [1]")
-
-
-def commit(folder, *actions):
-    version = len(list((folder / "_delta_log").glob("*.json")))
-    (folder / "_delta_log" / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
 
 
 def first_actions(folder):
@@ -112,33 +109,52 @@ def test_sparks_timestamps_get_the_tables_zone(tmp_path):
     assert pa.table(next(open_source(tmp_path).partitions[0].batches(["at"]))) == rows
 
 
-def test_deletion_vectors_are_refused_only_if_there_are_any(tmp_path):
-    rows = pa.table({"n": range(40)})
-    deltalake.write_deltalake(tmp_path, rows, configuration={"delta.enableDeletionVectors": "true"})
-    assert numbers(tmp_path) == list(range(40))
-    add = first_actions(tmp_path)["add"]
-    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": 40}
-    commit(
-        tmp_path,
-        {"remove": {"path": add["path"], "dataChange": True}},
-        {"add": {**add, "deletionVector": {**vector, "cardinality": 6}}},
-    )
-    with pytest.raises(ValueError, match=r"uses deletion vectors.*\.scan\(\)"):
+@pytest.mark.parametrize("as_object", [False, True])
+@pytest.mark.parametrize("mapping", ["none", "name", "id"])
+def test_deletion_vectors_and_column_mapping(tmp_path, monkeypatch, mapping, as_object):
+    monkeypatch.setattr(parquet, "PARTITION_ROWS", 20)
+    folder, deleted = tmp_path / "a b é", [0, 9, 10, 31, 32]
+    rows = pa.table({"n": range(60), "k": ["x y/%"] * 60, "s": [{"a": n} for n in range(60)]})
+    lakes.delta_with_deletes(folder, rows, deleted, mapping, "k", row_group_size=10)
+    data = deltalake.DeltaTable(folder) if as_object else folder
+    source, live = open_source(data), [n for n in range(60) if n not in deleted]
+    assert [partition.n_rows for partition in source.partitions] == [17, 18, 20]
+    assert lakes.rows_of(source).equals(rows.take(live))
+    later = open_source(data, filters=[("n", ">", 30), ("k", "==", "x y/%")])
+    assert len(later.partitions) == 2 and numbers(later) == live[28:]
+
+
+def test_a_renamed_column_keeps_its_values_and_a_new_one_of_its_name_is_empty(tmp_path):
+    lakes.delta_with_deletes(tmp_path, pa.table({"old": [1, 2]}), [0], "name")
+    metadata = first_actions(tmp_path)["metaData"]
+    [field] = (schema := json.loads(metadata["schemaString"]))["fields"]
+    notes = {"delta.columnMapping.id": 2, "delta.columnMapping.physicalName": "col-2"}
+    schema["fields"] = [field | {"name": "n"}, field | {"metadata": notes}]
+    metadata["configuration"]["delta.columnMapping.maxColumnId"] = "2"
+    lakes.commit(tmp_path, {"metaData": metadata | {"schemaString": json.dumps(schema)}})
+    assert lakes.rows_of(tmp_path).to_pylist() == [{"n": 2, "old": None}]
+    assert numbers(open_source(tmp_path, filters=[("n", ">", 1)])) == [2]
+
+
+def test_a_lost_deletion_vector_brings_no_row_back(tmp_path):
+    lakes.delta_with_deletes(tmp_path, pa.table({"n": [1, 2]}), [0])
+    next(tmp_path.rglob("*.bin")).unlink()
+    with pytest.raises(OSError, match="deletion_vector_"):
         open_source(tmp_path)
 
 
-def test_column_mapping_is_refused_with_a_call_that_works(tmp_path):
-    rows = pa.table({"n": range(40)})
-    deltalake.write_deltalake(tmp_path, rows, configuration={"delta.columnMapping.mode": "name"})
-    with pytest.raises(ValueError, match=r"uses column mapping.*DeltaTable\(path\)\.scan\(\)"):
-        open_source(tmp_path)
-    assert numbers(deltalake.DeltaTable(tmp_path).scan()) == list(range(40))
+def test_files_that_the_log_rules_out_are_not_opened(tmp_path):
+    for n in (1, 2):
+        deltalake.write_deltalake(tmp_path, pa.table({"n": [n]}), mode="append")
+    (tmp_path / first_actions(tmp_path)["add"]["path"]).unlink()
+    assert numbers(open_source(tmp_path, filters=[("n", ">", 1)])) == [2]
 
 
 def test_an_unknown_reader_feature_is_refused(tmp_path):
     deltalake.write_deltalake(tmp_path, pa.table({"n": [1]}))
     features = {"readerFeatures": ["future"], "writerFeatures": ["future"]}
-    commit(tmp_path, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, **features}
+    lakes.commit(tmp_path, {"protocol": protocol})
     with pytest.raises(ValueError, match="Delta table.*future"):
         open_source(tmp_path)
 
@@ -172,7 +188,7 @@ def test_an_iceberg_table_is_never_read_as_loose_files(tmp_path, place):
     write_files(FRAME, tmp_path / "t" / "data" / "k=1")
     (tmp_path / "t" / "metadata").mkdir()
     (tmp_path / "t" / "metadata" / "v1.metadata.json").write_text("{}")
-    with pytest.raises(ValueError, match="t' holds an Iceberg table.*to_arrow_batch_reader"):
+    with pytest.raises(ValueError, match="t' holds an Iceberg table.*iceberg://"):
         open_source(tmp_path / place)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from functools import reduce
+from numbers import Number
 from operator import and_, or_
 from typing import Any
 
@@ -67,7 +69,7 @@ def columns_of(dnf: Dnf) -> set[str]:
 
 
 def passing(
-    columns: Mapping[str, pa.Array], dnf: Dnf, keys: Collection[str], are_final: bool = True
+    columns: Mapping[str, pa.Array], dnf: Dnf, keys: Collection[str] = (), are_final: bool = True
 ) -> pa.Array:
     """Mark the rows that pass. The `keys` are the names of folders, which have no type.
 
@@ -94,19 +96,46 @@ def passing(
         ) from error
 
 
-def prune_row_groups(footer: bytes, dnf: Dnf) -> list[int]:
+def for_statistics(dnf: Dnf, schema: pa.Schema) -> Dnf:
+    """Give filters that pass at least the same rows, with values of exactly their columns' types.
+
+    A table's library rules files out by them. It is for the rows to say what is wrong.
+    """
+    exact: Dnf = [[] for _ in dnf]
+    for own, conditions in zip(exact, dnf, strict=True):
+        for name, operator, value in conditions:
+            with suppress(KeyError, pa.ArrowException, OverflowError):
+                given = pa.array(value if operator in _OF_LISTS else [value], from_pandas=True)
+                if values := _exactly(given, schema.field(name).type):
+                    own.append((name, operator, values if operator in _OF_LISTS else values[0]))
+    return exact if all(exact) else []
+
+
+def _exactly(values: pa.Array, kind: pa.DataType) -> list[Any]:
+    """Cast the values, or give none where statistics would compare them in another way."""
+    cast, is_text = values.cast(kind), values.type in _TEXT
+    is_same = is_text == (kind in _TEXT) and cast.cast(values.type) == values
+    if not (is_same or (is_text and pa.types.is_temporal(kind))):
+        return []
+    # Statistics say nothing of NaN, which a missing value stands for too. To Delta, "" is missing.
+    exact = cast.to_pylist()
+    is_plain = all(isinstance(each, str | Number | date) and each != "" for each in exact)
+    return exact if is_plain else []
+
+
+def prune_row_groups(footer: bytes, dnf: Dnf, also: pc.Expression | None) -> list[int]:
     """List the row groups of a Parquet file that its statistics do not rule out."""
     fragment = ds.ParquetFileFormat().make_fragment(pa.py_buffer(footer))
     types = {column.name: column.type for column in fragment.physical_schema}
 
     def test(condition: Condition) -> pc.Expression:
         name, operator, value = condition
-        # Statistics say nothing of NaN, which a missing value stands for too.
         is_open = name not in types or (operator == "in" and any(map(pd.isna, value)))
         return pc.scalar(True) if is_open else _test(condition, types[name], False)
 
-    with suppress(pa.ArrowException, OverflowError):  # it is for the rows to say what is wrong
-        fragment = fragment.subset(_expression(dnf, test))
+    with suppress(pa.ArrowException, OverflowError):
+        fragment = fragment.subset(_expression(dnf, test)) if dnf and all(dnf) else fragment
+        fragment = fragment if also is None else fragment.subset(also)
     return [group.id for group in fragment.row_groups]
 
 

@@ -28,10 +28,8 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class Listing:
     filesystem: fsspec.AbstractFileSystem
     paths: list[str]
-    # Each key's value for each file. Those of loose files are plain integers or text.
+    # Each key's value for each file, as plain integers or text.
     hive_keys: dict[str, pa.Array]
-    # A Delta table's. Loose files have only their own.
-    schema: pa.Schema | None = None
 
 
 def locate(

@@ -80,21 +80,33 @@ class RowGroups:
                 )
 
 
-def split(file: StoredFile, dnf: Dnf) -> tuple[list[RowGroups], dict[str, Conversion]]:
-    """Cut up the row groups that may pass the filters, and find the columns to convert."""
-    footer = _read_footer(file)
-    parquet = pq.ParquetFile(pa.BufferReader(footer))
-    metadata, stored = parquet.metadata, without_index(parquet.schema_arrow)
-    # The driver could not hold the long footers of many small files.
-    is_kept = metadata.num_rows > PARTITION_ROWS or len(footer) <= _LONGEST_KEPT_FOOTER
-    part = partial(RowGroups, file, stored, footer if is_kept else None)
-    parts, indices, n_rows = [], [], 0
-    for index in prune_row_groups(footer, dnf) if dnf else range(metadata.num_row_groups):
-        indices.append(index)
-        if (n_rows := n_rows + metadata.row_group(index).num_rows) >= PARTITION_ROWS:
-            parts.append(part(indices, n_rows))
-            indices, n_rows = [], 0
-    return [*parts, part(indices, n_rows)], _writers_types(parquet)
+class Footer:
+    """What a file says of itself."""
+
+    def __init__(self, file: StoredFile) -> None:
+        self._file, self._bytes = file, _read_footer(file)
+        self.parsed = pq.ParquetFile(pa.BufferReader(self._bytes))
+        self.metadata, self.schema = self.parsed.metadata, self.parsed.schema_arrow
+        self.sizes = [
+            self.metadata.row_group(i).num_rows for i in range(self.parsed.num_row_groups)
+        ]
+
+    def split(self, dnf: Dnf, also: Any = None) -> list[RowGroups]:
+        """Cut up the row groups that may pass the filters, and `also` an Arrow expression."""
+        # The driver could not hold the long footers of many small files.
+        is_kept = sum(self.sizes) > PARTITION_ROWS or len(self._bytes) <= _LONGEST_KEPT_FOOTER
+        stored = without_index(self.schema)
+        part = partial(RowGroups, self._file, stored, self._bytes if is_kept else None)
+        passing: Sequence[int] = range(len(self.sizes))
+        if dnf or also is not None:
+            passing = prune_row_groups(self._bytes, dnf, also)
+        parts, indices, n_rows = [], [], 0
+        for index in passing:
+            indices.append(index)
+            if (n_rows := n_rows + self.sizes[index]) >= PARTITION_ROWS:
+                parts.append(part(indices, n_rows))
+                indices, n_rows = [], 0
+        return [*parts, part(indices, n_rows)]
 
 
 def _read_footer(file: StoredFile) -> bytes:
@@ -124,7 +136,7 @@ def key_types(rows: RowGroups) -> dict[str, ColumnType]:
     return types
 
 
-def _writers_types(parquet: pq.ParquetFile) -> dict[str, Conversion]:
+def writers_types(parquet: pq.ParquetFile) -> dict[str, Conversion]:
     """Find the columns that their own engine gives another type than Arrow does."""
     noted = json.loads((parquet.metadata.metadata or {}).get(_SPARK_SCHEMA, "{}"))
     of_spark = {column["name"]: str(column["type"]) for column in noted.get("fields", [])}

@@ -1,45 +1,31 @@
 """Files on any fsspec file system, as the partitions of a source."""
 
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..arrow_types import with_plain_types
-from ..errors import ArgumentError, DataError, warn
+from ..errors import DataError, warn
 from ..source import LINE, Conversion, Partition, Source, Threaded, normal_name
 from ..text.decisions import TextColumn, decided, retyped
 from ..text.evidence import Evidence
 from ..text.options import TextOptions
-from ..urls import redacting, shown
-from . import delta, parquet
-from .access import StoredFile, patiently
-from .filters import Dnf, Filters, as_dnf, columns_of, passing
+from ..urls import shown
+from . import parquet
+from .access import StoredFile
+from .filters import Dnf, columns_of, passing
 from .ipc import ArrowFile
-from .listing import Listing, list_files, locate
+from .listing import Listing
 from .spans import Span, scan
 from .suffixes import TEXT_FORMATS, FileFormat, check_options, formats_of
-from .table_folders import is_delta_table
 
 Rows = parquet.RowGroups | ArrowFile | Span
-# These come from our own checks of a listing, or need no more words.
-_EXPLAINED = ValueError, TypeError, FileNotFoundError, ImportError
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    filters: Filters | None = None
-    storage_options: Mapping[str, Any] | None = None
-    file_format: FileFormat | None = None
-    version: int | None = None
-    text: TextOptions = field(default_factory=TextOptions)
 
 
 @dataclass(frozen=True)
@@ -49,55 +35,51 @@ class FilePart(Threaded):
     row_filter: Dnf
     # How the filter's columns of a text file are read.
     for_filter: Mapping[str, Conversion]
-    # A Delta table's. Its files may differ from them: Spark stores timestamps without their zone.
-    types: Mapping[str, pa.DataType]
 
 
 def open_files(
-    urls: Sequence[str | os.PathLike], options: FileOptions, wanted: Collection[str] | None
+    listing: Listing,
+    name: str,
+    dnf: Dnf,
+    file_format: FileFormat | None,
+    text: TextOptions,
+    wanted: Collection[str] | None,
 ) -> Source:
-    """Read the listing and the footers. Text has no footer, and is scanned for the `wanted`."""
-    name = shown(os.fspath(urls[0])) + (f" and {len(urls) - 1} more" if len(urls) > 1 else "")
-    with redacting([os.fspath(url) for url in urls], options.storage_options):
-        listing = patiently(partial(_listing, urls, options), f"Cannot open {name}", _EXPLAINED)
-    dnf = as_dnf(options.filters)
-    in_filters, kept = columns_of(dnf), _unpruned(listing, dnf)
-    if listing.paths and not kept:
-        raise DataError(f"No file in {name} passes the filters {options.filters!r}.")
+    """Read the footers. Text has none, and is scanned for the `wanted` columns."""
+    in_filters, hive_keys = columns_of(dnf), listing.hive_keys
+    kept = list(range(len(listing.paths)))
+    if in_filters & hive_keys.keys():
+        # A file that is in no such folder may have the column itself.
+        kept = np.flatnonzero(passing(hive_keys, dnf, hive_keys, are_final=False)).tolist()
+    if not kept:
+        raise DataError(f"No file in {name} passes the filters {dnf if dnf[1:] else dnf[0]}.")
     paths = [listing.paths[index] for index in kept]
-    formats = formats_of(paths, options.file_format)
+    formats = formats_of(paths, file_format)
     files = list(map(partial(StoredFile, listing.filesystem), paths, formats))
-    if files:
-        check_options(options.text, formats[0], name)
+    check_options(text, formats[0], name)
     if TEXT_FORMATS.intersection(formats):
         wanted = None if wanted is None else {*map(normal_name, wanted), *in_filters}
-        of_each_file, texts = _scan(files, options.text, wanted)
+        of_each_file, texts = _scan(files, text, wanted)
         conversions: dict[str, Conversion] = {}
     else:
-        # A Delta table's log, and not its files, says what a key is.
-        by_statistics = [[c for c in each if c[0] not in listing.hive_keys] for each in dnf]
-        of_each_file, conversions = _split(files, by_statistics if all(by_statistics) else [])
+        by_statistics = [[c for c in each if c[0] not in hive_keys] for each in dnf]
+        of_each_file, conversions = _split(files, by_statistics)
         texts = {}
 
-    types = {column.name: column.type for column in listing.schema or ()}
     for_filter, partitions = _for_filter(texts, dnf), []
     for index, parts in zip(kept, of_each_file, strict=True):
-        keys = {key: values[index] for key, values in listing.hive_keys.items()}
+        keys = {key: values[index] for key, values in hive_keys.items()}
         is_settled = all(column in keys and keys[column].is_valid for column in in_filters)
         for rows in parts:
-            content = FilePart(rows, keys, [] if is_settled else dnf, for_filter, types)
-            partitions.append(_partition(content))
+            partitions.append(
+                _partition(FilePart(rows, keys, [] if is_settled else dnf, for_filter))
+            )
     with_rows = [each for each in partitions if each.n_rows != 0 or _n_empty(each)]
 
     stored = dict.fromkeys(c for part in with_rows or partitions for c in part.content.rows.stored)
-    if options.text.column_types:
-        Source(name, tuple(stored), ()).require(options.text.column_types)
-    source = Source(
-        name, tuple(types or stored | dict.fromkeys(listing.hive_keys)), tuple(with_rows)
-    )
+    Source(name, tuple(stored), ()).require(text.column_types or ())
+    source = Source(name, tuple(stored | dict.fromkeys(hive_keys)), tuple(with_rows))
     source.require(in_filters)
-    if listing.schema is not None:
-        return source
     _warn_of_absent_columns(list(stored), with_rows)
     return retyped(source.converted(conversions), _key_columns(listing, of_each_file) | texts)
 
@@ -127,32 +109,16 @@ def _partition(part: FilePart) -> Partition:
     return Partition(shown(part.rows.file.path), part, _read, "anywhere", n_rows)
 
 
-def _listing(urls: Sequence[str | os.PathLike], options: FileOptions) -> Listing:
-    storage_options = options.storage_options or {}
-    if len(urls) == 1 and is_delta_table(*(place := locate(urls[0], storage_options))):
-        return delta.list_snapshot(*place, options.version)
-    if options.version is not None:
-        raise ArgumentError("`version` applies only to the root folder of one Delta table.")
-    return list_files(urls, storage_options)
-
-
-def _unpruned(listing: Listing, dnf: Dnf) -> list[int]:
-    """List the files that their keys do not rule out."""
-    if not columns_of(dnf) & listing.hive_keys.keys():
-        return list(range(len(listing.paths)))
-    # A loose file that is in no such folder may have the column itself.
-    loose = listing.hive_keys if listing.schema is None else {}
-    return np.flatnonzero(passing(listing.hive_keys, dnf, loose, are_final=not loose)).tolist()
-
-
 def _split(
     files: list[StoredFile], dnf: Dnf
 ) -> tuple[Sequence[Sequence[Rows]], dict[str, Conversion]]:
     """Cut binary files into parts, and find the columns whose writer meant another type."""
 
     def split(file: StoredFile) -> tuple[Sequence[Rows], dict[str, Conversion]]:
-        is_arrow = file.file_format == "arrow"
-        return ([ArrowFile.of(file)], {}) if is_arrow else parquet.split(file, dnf)
+        if file.file_format == "arrow":
+            return [ArrowFile.of(file)], {}
+        footer = parquet.Footer(file)
+        return footer.split(dnf), parquet.writers_types(footer.parsed)
 
     with ThreadPoolExecutor(16) as pool:
         found = list(pool.map(split, files))
@@ -219,36 +185,18 @@ def _warn_of_absent_columns(columns: list[str], partitions: list[Partition]) -> 
 def _read(part: FilePart, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     in_filters = columns_of(part.row_filter)
     needed = list(dict.fromkeys([*columns, *in_filters]))
-    in_file = _names_in_file(part, needed)
-    keys = set() if part.types else part.hive_keys.keys() - in_file.keys()
+    in_file = [name for name in needed if name in part.rows.stored]
+    keys = part.hive_keys.keys() - in_file
     is_text, where = isinstance(part.rows, Span), shown(part.rows.file.path)
     nothing = pa.scalar(None, pa.string() if is_text else None)
-    for read in map(with_plain_types, part.rows.batches(list(in_file.values()), part.n_threads)):
+    for read in map(with_plain_types, part.rows.batches(in_file, part.n_threads)):
         # The lines also give a batch its length where no column is asked for.
         arrays = {LINE: read[LINE] if is_text else pa.nulls(len(read))}
         for name in needed:
-            if name not in in_file:
-                arrays[name] = pa.repeat(part.hive_keys.get(name, nothing), len(read))
-            else:
-                arrays[name] = read[in_file[name]]
-            if name in part.types and not pa.types.is_dictionary(arrays[name].type):
-                arrays[name] = arrays[name].cast(part.types[name], safe=False)
+            absent = part.hive_keys.get(name, nothing)
+            arrays[name] = read[name] if name in in_file else pa.repeat(absent, len(read))
         batch = pa.record_batch(arrays)
         if part.row_filter:
             tested = {n: part.for_filter.get(n, Conversion(n)).of(batch, where) for n in in_filters}
             batch = batch.filter(passing(tested, part.row_filter, keys))
         yield batch.select([*columns, LINE] if is_text else columns)
-
-
-def _names_in_file(part: FilePart, columns: list[str]) -> dict[str, str]:
-    """Find those of the columns that are read from the file, each with its name there."""
-    exact = {name: name for name in part.rows.stored}
-    if not part.types:
-        return {name: name for name in columns if name in exact}
-    # Delta's names ignore case, and only its log says what a partition's value is.
-    folded = {name.lower(): name for name in exact}
-    return {
-        name: exact.get(name) or folded[name.lower()]
-        for name in columns
-        if name.lower() in folded and name not in part.hive_keys
-    }

@@ -32,7 +32,7 @@ _HUDI = _Format("a Hudi", r"(.*)/\.hoodie(/.*|_partition_metadata.*)?", _FROM_IT
 _ICEBERG = _Format(
     "an Iceberg",
     r"(.*)/metadata/[^/]*\.metadata\.json(\.gz)?",
-    "Pass table.scan().to_arrow_batch_reader() from PyIceberg instead.",
+    "Pass iceberg://CATALOG/NAMESPACE.TABLE, or PyIceberg's Table or StaticTable.",
 )
 _PAIMON = _Format("a Paimon", r"(.*)/snapshot/snapshot-\d+", _FROM_ITS_READER)
 _LOGS = "_delta_log", ".hoodie", "_spark_metadata"

@@ -82,7 +82,8 @@ def open_stream(stream: Any, name: str) -> Source:
     reader = pa.RecordBatchReader.from_stream(stream)
     if not (partitions := tuple(spooled(reader, ParcelFile.temporary(), name))):
         warn(f"{name} is an empty stream. A stream can be read only once.")
-    return Source(name, without_index(reader.schema), partitions)
+    types = {field.name: field.type for field in reader.schema}
+    return Source(name, without_index(reader.schema), partitions, types=types)
 
 
 def spooled(

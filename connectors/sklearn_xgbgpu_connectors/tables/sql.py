@@ -1,0 +1,272 @@
+"""Databases, through ADBC or DuckDB."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrow_types import with_plain_types
+from ..errors import ArgumentError, imported
+from ..files.filters import Dnf, columns_of, passing
+from ..frames.streams import spooled
+from ..scratch import ParcelFile
+from ..source import Source, is_wanted
+from ..urls import reason_of, redacting, shown
+from .target import Rows, Target, portable
+
+_URI = re.compile(r"(postgres|postgresql|snowflake|bigquery|sqlite|duckdb)://(.*)", re.DOTALL)
+# A driver would cut any other password in the wrong place, and quote its pieces.
+_WELL_FORMED = re.compile(r"(([^@/?#%\s]|%[0-9A-Fa-f]{2})*@)?([^@%]|%[0-9A-Fa-f]{2})*")
+_LIBRARIES = "adbc_driver_manager", "_duckdb", "duckdb"
+
+
+def is_database(data: Any) -> bool:
+    """Whether it is a connection, or the URI of one."""
+    if isinstance(data, str):
+        return bool(_URI.fullmatch(data))
+    kinds = [kind for kind in type(data).__mro__ if kind.__name__.endswith("Connection")]
+    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in kinds)
+
+
+@contextmanager
+def _connected(database: Any, failure: str, is_reading: bool) -> Iterator[Any]:
+    """Give a connection, and put `failure` before the driver's errors."""
+    uris = [database] if isinstance(database, str) else []
+    with redacting(uris), ExitStack() as cleanup:
+        try:
+            yield cleanup.enter_context(_connect(database, is_reading)) if uris else database
+        except Exception as error:
+            if type(error).__module__.partition(".")[0] not in (*_LIBRARIES, "pyarrow"):
+                raise
+            raise OSError(f"{failure}: {reason_of(error)}.") from error
+
+
+def _connect(uri: str, is_reading: bool) -> Any:
+    scheme, _, address = uri.partition("://")
+    driver = "postgresql" if scheme == "postgres" else scheme
+    module = "duckdb" if driver == "duckdb" else f"adbc_driver_{driver}.dbapi"
+    connect = imported(module, f"A {scheme}:// URI", driver).connect
+    if driver in ("duckdb", "sqlite"):
+        path = address.removeprefix("/")
+        if path in ("", ":memory:") or (is_reading and not os.path.isfile(path)):
+            raise FileNotFoundError(
+                f"There is no file {shown(path)}. Write {scheme}:///relative/path, or "
+                f"{scheme}:////absolute/path."
+            )
+        return connect(path, read_only=is_reading) if driver == "duckdb" else connect(path)
+    if not _WELL_FORMED.fullmatch(address):
+        raise ArgumentError(
+            f"The {scheme}:// URI has a stray @, %, /, ?, # or space. Encode its user and "
+            "password with urllib.parse.quote(text, safe='')."
+        )
+    if driver == "bigquery":
+        parts = zip(("project_id", "dataset_id"), address.split("/"), strict=False)
+        return connect({f"adbc.bigquery.sql.{name}": part for name, part in parts})
+    return connect(address if driver == "snowflake" else uri)
+
+
+def open_query(
+    database: Any,
+    query: str | None,
+    parameters: Sequence[Any] | None,
+    filters: Dnf,
+    wanted: Collection[str] | None,
+) -> Source:
+    """Run the query, and copy its rows to a temporary file."""
+    if not isinstance(query, str):
+        raise ArgumentError("A database needs a `query` to `open_source`, such as 'select ...'.")
+    if isinstance(parameters, str | bytes):
+        raise TypeError("parameters must be a list of values.")
+    with _result(database, query, parameters) as reader:
+        source = Source("The query", tuple(reader.schema.names), ())
+        source.require(in_filters := columns_of(filters))
+        needed = [name for name in source.columns if is_wanted(name, wanted) or name in in_filters]
+        numerics = {name: _Numeric() for name in needed if _is_numeric(reader.schema.field(name))}
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in (with_plain_types(batch.select(needed)) for batch in reader):
+                batch = _changed(batch, {name: own.seen for name, own in numerics.items()})
+                if filters and len(batch):
+                    typed = _changed(batch, {name: own.typed for name, own in numerics.items()})
+                    batch = batch.filter(passing({n: typed[n] for n in in_filters}, filters))
+                yield batch
+
+        partitions = list(spooled(batches(), ParcelFile.temporary(), "the query"))
+    casts = {name: own.typed for name, own in numerics.items()}
+    types = {field.name: field.type for field in reader.schema}
+    return replace(
+        source,
+        partitions=tuple(replace(p, read=partial(_read, p.read, casts)) for p in partitions),
+        types=types | {name: own.type for name, own in numerics.items()},
+    )
+
+
+@contextmanager
+def _result(database: Any, query: str, parameters: Any) -> Iterator[pa.RecordBatchReader]:
+    with _connected(database, "The query failed", is_reading=True) as connection:
+        if hasattr(connection, "adbc_connection"):
+            with connection.cursor() as cursor:
+                yield cursor.execute(query, parameters).fetch_record_batch()
+        elif (relation := connection.sql(query, params=parameters)) is None:
+            raise ArgumentError("The query selects nothing.")
+        else:
+            yield relation.to_arrow_reader(2**16)
+
+
+def _read(read: Any, casts: Any, content: Any, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    return (_changed(batch, casts) for batch in read(content, columns))
+
+
+def _changed(batch: pa.RecordBatch, changes: Mapping[str, Any]) -> pa.RecordBatch:
+    for index, name in enumerate(batch.schema.names):
+        if name in changes:
+            batch = batch.set_column(index, name, changes[name](batch[name]))
+    return batch
+
+
+def _is_numeric(field: pa.Field) -> bool:
+    return isinstance(field.type, pa.OpaqueType) and field.type.type_name == "numeric"
+
+
+class _Numeric:
+    """A NUMERIC column of PostgreSQL, which comes as text. It is decimal if all its values fit."""
+
+    def __init__(self) -> None:
+        self._digits, self._scale, self._is_finite = 1, 0, True
+
+    def seen(self, column: pa.ExtensionArray) -> pa.Array:
+        """Note how large its values are, and give their texts."""
+        parts = pc.extract_regex(texts := column.storage, r"^-?(?P<whole>\d+)\.?(?P<fraction>\d*)$")
+        digits, scale = (pc.max(pc.utf8_length(part)).as_py() or 0 for part in parts.flatten())
+        self._digits, self._scale = max(self._digits, digits), max(self._scale, scale)
+        self._is_finite &= parts.null_count == texts.null_count
+        return texts
+
+    @property
+    def type(self) -> pa.DataType:
+        fits = self._is_finite and self._digits + self._scale <= 38
+        return pa.decimal128(38, self._scale) if fits else pa.float64()
+
+    def typed(self, texts: pa.Array) -> pa.Array:
+        return texts.cast(self.type)
+
+
+class SqlTarget(Target):
+    """A table that may be new, and that is written in one transaction."""
+
+    def __init__(self, database: Any, table: str | None) -> None:
+        if not isinstance(table, str) or table.count(".") > 2:
+            raise ArgumentError("A database needs a `table`, such as 'coded' or 'finance.coded'.")
+        self._database, self._parts, self.name = database, table.split("."), f"The table {table!r}"
+        with self._transaction() as dialect:
+            self.schema = dialect.schema()
+        self.exists = self.schema is not None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Any]:
+        failure = f"{self.name} cannot be written"
+        with _connected(self._database, failure, is_reading=False) as connection:
+            kind = _AdbcTable if hasattr(connection, "adbc_connection") else _DuckTable
+            table = kind(connection, self._parts)
+            with table.transaction():
+                yield table
+
+    def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
+        with self._transaction() as table:
+            schema = portable(schema)
+            if self.schema and table.has_types:
+                # Other columns are left to their defaults. Opaque types are the driver's to fill.
+                own = [(field, self.schema.field(field.name)) for field in schema]
+                schema = pa.schema(a if isinstance(b.type, pa.OpaqueType) else b for a, b in own)
+            if overwrite and self.exists:
+                table.empty()
+            table.insert(rows(schema), is_new=not self.exists)
+
+
+def _quoted(parts: Sequence[str], mark: str = '"') -> str:
+    return ".".join(mark + part.replace(mark, 2 * mark) + mark for part in parts)
+
+
+class _AdbcTable:
+    def __init__(self, connection: Any, parts: list[str]) -> None:
+        self._connection, self._parts = connection, parts
+        self._catalog, self._namespace, self._name = [None, None, *parts][-3:]
+        self._vendor = connection.adbc_get_info()["vendor_name"].lower()
+        self.has_types = self._vendor != "sqlite"  # whose driver guesses them from the rows
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        raw = self._connection.adbc_connection
+        with ExitStack() as cleanup:
+            if raw.get_option("adbc.connection.autocommit") == "true":
+                raw.set_autocommit(False)
+                cleanup.callback(raw.set_autocommit, True)
+            raw.commit()  # what the user has pending must not be rolled back with ours
+            try:
+                yield
+            except BaseException:
+                with suppress(Exception):
+                    raw.rollback()
+                raise
+            raw.commit()
+
+    def schema(self) -> pa.Schema | None:
+        import adbc_driver_manager as adbc
+
+        try:
+            return self._connection.adbc_get_table_schema(
+                self._name, catalog_filter=self._catalog, db_schema_filter=self._namespace
+            )
+        except adbc.Error as error:
+            if error.status_code != adbc.AdbcStatusCode.NOT_FOUND:
+                raise
+            self._connection.adbc_connection.rollback()
+            return None
+
+    def empty(self) -> None:
+        with self._connection.cursor() as cursor:
+            mark = "`" if "bigquery" in self._vendor else '"'
+            cursor.execute(f"DELETE FROM {_quoted(self._parts, mark)} WHERE 1 = 1")
+
+    def insert(self, rows: pa.RecordBatchReader, is_new: bool) -> None:
+        with self._connection.cursor() as cursor:
+            place = {"catalog_name": self._catalog, "db_schema_name": self._namespace}
+            cursor.adbc_ingest(self._name, rows, "create" if is_new else "append", **place)
+
+
+class _DuckTable:
+    has_types = False  # it casts by itself
+
+    def __init__(self, connection: Any, parts: list[str]) -> None:
+        self._connection, self._name = connection, _quoted(parts)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._connection.begin()
+        try:
+            yield
+        except BaseException:
+            self._connection.rollback()
+            raise
+        self._connection.commit()
+
+    def schema(self) -> pa.Schema | None:
+        import duckdb
+
+        with suppress(duckdb.CatalogException):
+            return self._connection.sql(f"FROM {self._name} LIMIT 0").to_arrow_table().schema
+        return None
+
+    def empty(self) -> None:
+        self._connection.execute(f"DELETE FROM {self._name}")
+
+    def insert(self, rows: pa.RecordBatchReader, is_new: bool) -> None:
+        start = f"CREATE TABLE {self._name} AS" if is_new else f"INSERT INTO {self._name} BY NAME"
+        view = "sklearn_xgbgpu_rows"
+        self._connection.register(view, rows).execute(f"{start} FROM {view}").unregister(view)

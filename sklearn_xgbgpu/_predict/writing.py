@@ -1,0 +1,178 @@
+"""Answers for any number of rows, written to a destination.
+
+The workers read and answer the rows, and keep the answers in temporary files. Only when all have
+done so does this process fetch them, in order, and write them. So a bad row fails the job before
+the destination is touched, and a database's transaction stays short.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError
+from sklearn_xgbgpu_connectors.scratch import ParcelFile
+from sklearn_xgbgpu_connectors.source import Partition, Source, count_rows, to_bytes
+from sklearn_xgbgpu_connectors.tables.target import Target
+from sklearn_xgbgpu_connectors.ulimits import explaining_ulimits
+
+from .._backends.base import Handle, Job, Session, Workspace
+from .._data.inputs import Input, Roles
+from .._model.drift import Watch
+from .._utils.progress import Reporter
+from .._utils.threads import openmp_threads
+from .answerer import Answerer
+
+MODES = "error", "append", "overwrite"
+_BYTES_A_FETCH = 2**24
+
+
+class Written(NamedTuple):
+    n_rows: int
+    # The rows whose first prediction is empty.
+    n_empty: int
+
+
+class _Parcel(NamedTuple):
+    """Some answers in a worker's file."""
+
+    worker: int
+    spool: Handle[ParcelFile]
+    key: str
+    schema: pa.Schema
+    n_bytes: int
+    n_empty: int
+
+
+@explaining_ulimits()
+def write_answers(
+    X: Any,
+    answerer: Answerer,
+    target: Target,
+    mode: str,
+    reporter: Reporter,
+    names: Mapping[str, str] | None = None,
+) -> Written:
+    """Write the columns that `names` gives a name, or else all under their own."""
+    if mode not in MODES:
+        raise ArgumentError(f"`mode` must be one of {list(MODES)}, not {mode!r}.")
+    names = names or {name: name for name in (*answerer.keep, *answerer.schema.names)}
+    target.check(list(names.values()), mode)
+    data, watch = answerer.open(X), answerer.model.watch()
+    if getattr(data.source, "order", None) is not None and not answerer.keep:
+        raise DataError("A shuffled view is not read in its own order. Pass a key as `keep`.")
+    reporter.start(f"Predicting {data.source.name}.", count_rows(data.source))
+    with answerer.session(data.source) as session:
+        parcels = _answer(session, data, answerer, watch, reporter)
+        own = _schema(data.source, answerer, parcels)
+        schema = pa.schema(own.field(old).with_name(new) for old, new in names.items())
+        failures: list[BaseException] = []
+
+        def batches(wanted: pa.Schema) -> Iterator[pa.RecordBatch]:
+            try:
+                for table in _fetched(session, parcels):
+                    table = table.select(list(names)).rename_columns(schema.names)
+                    yield from _conformed(table, wanted, target.name).to_batches()
+            except (Exception, KeyboardInterrupt, SystemExit) as error:
+                failures.append(error)
+                raise
+
+        def rows(wanted: pa.Schema) -> pa.RecordBatchReader:
+            return pa.RecordBatchReader.from_batches(wanted, batches(wanted))
+
+        try:
+            target.write(rows, schema, overwrite=mode == "overwrite")
+        except Exception:
+            if failures:  # which a native writer would wrap in an error of its own
+                raise failures[0] from None
+            raise
+    watch.warn(data.source.name)
+    return Written(reporter.n_rows, sum(parcel.n_empty for parcel in parcels))
+
+
+def _answer(
+    session: Session, data: Input, answerer: Answerer, watch: Watch, reporter: Reporter
+) -> list[_Parcel]:
+    partitions = data.staged(session).source.partitions
+    shares, local = session.shares(partitions), replace(answerer, backend="local")
+    jobs = []
+    for worker, positions in shares.items():
+        arguments = worker, session.workers[worker].threads, local, data.roles, watch
+        jobs.append(Job(worker, _answer_share, [partitions[at] for at in positions], arguments))
+    by_position: dict[int, list[_Parcel]] = {}
+    results = session.run(jobs, reporter.add_rows)
+    for positions, (parcels, counts) in zip(shares.values(), results, strict=True):
+        by_position.update(zip(positions, parcels, strict=True))
+        watch.add([counts])
+    return [parcel for at in sorted(by_position) for parcel in by_position[at]]
+
+
+def _answer_share(
+    workspace: Workspace,
+    partitions: Sequence[Partition],
+    worker: int,
+    threads: int,
+    answerer: Answerer,
+    roles: Roles,
+    watch: Watch,
+) -> tuple[list[list[_Parcel]], Any]:
+    """Give each partition's parcels, and the drift counts of all."""
+    handle, watch = workspace.hold(spool := ParcelFile.temporary()), replace(watch, counts={})
+
+    def parcels(partition: Partition) -> Iterator[_Parcel]:
+        for batch in partition.batches(roles.columns):
+            workspace.raise_if_cancelled()
+            answers = pa.table(answerer.of_batch(batch, roles, partition.name, watch))
+            spool.put(key := str(len(spool.places)), data := to_bytes(answers))
+            workspace.report(len(answers))
+            n_empty = answers["prediction_1"].null_count
+            yield _Parcel(worker, handle, key, answers.schema, len(data), n_empty)
+
+    with openmp_threads(threads):
+        return [list(parcels(partition)) for partition in partitions], watch.counts
+
+
+def _schema(source: Source, answerer: Answerer, parcels: Sequence[_Parcel]) -> pa.Schema:
+    """Find one type for each kept column, though files may differ in its width or lack it."""
+    declared = [(name, source.types.get(name, pa.null())) for name in answerer.keep]
+    schemas = {parcel.schema for parcel in parcels} or [pa.schema([*declared, *answerer.schema])]
+    try:
+        return pa.unify_schemas(list(schemas), promote_options="permissive")
+    except pa.ArrowException as error:
+        raise DataError(f"The files of {source.name} differ in a key's type: {error}.") from error
+
+
+def _fetched(session: Session, parcels: Sequence[_Parcel]) -> Iterator[pa.Table]:
+    """Fetch the parcels in order, some megabytes of one worker's at a time."""
+    asked: list[_Parcel] = []
+    for parcel, following in zip_longest(parcels, parcels[1:]):
+        asked.append(parcel)
+        is_full = sum(each.n_bytes for each in asked) >= _BYTES_A_FETCH
+        if is_full or following is None or following.worker != parcel.worker:
+            keys, asked = [each.key for each in asked], []
+            [streams] = session.run([Job(parcel.worker, _fetch, (), (parcel.spool, keys))])
+            tables = [pa.ipc.open_stream(stream).read_all() for stream in streams]
+            yield pa.concat_tables(tables, promote_options="permissive")
+
+
+def _fetch(workspace: Workspace, _: Any, spool: Handle[ParcelFile], keys: list[str]) -> list[bytes]:
+    return list(map(workspace.get(spool).get, keys))
+
+
+def _conformed(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
+    columns = []
+    for field in schema:
+        column = table[field.name] if field.name in table.column_names else pa.nulls(len(table))
+        try:
+            columns.append(column.cast(field.type))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{name} holds {field.type} in {field.name!r}, and the values do not fit: {error}."
+            ) from error
+        if column.null_count and not field.nullable:
+            raise DataError(
+                f"{name} needs a value of {field.name!r} in every row, and some lack it."
+            )
+    return pa.table(columns, schema=schema).combine_chunks()
