@@ -40,10 +40,6 @@ _MERGED_BY: dict[Any, tuple[str, ...]] = {
 }
 
 
-class ValueCounts:  # OLD
-    at_least = None
-
-
 @dataclass
 class ColumnProfile:
     """One column's statistics, which merge.

@@ -52,7 +52,7 @@ def test_the_scoring_monitor():
 def test_optuna_prunes_a_poor_trial():
     def objective(trial):
         policy = Patience(metric="accuracy") | OptunaPruning(trial)
-        model = classifier(early_stopping=policy, max_depth=(5, 1)[trial.number])
+        model = classifier(early_stopping=policy, learning_rate=(0.3, 1e-6)[trial.number])
         return clone(model).fit(X, Y, X_val=X_VAL, y_val=Y_VAL).best_score_
 
     pruner = optuna.pruners.MedianPruner(n_startup_trials=1, n_warmup_steps=2)
