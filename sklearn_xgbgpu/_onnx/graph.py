@@ -74,9 +74,8 @@ class Value:
     def shifted(self, by: int, fill: Any = 0) -> "Value":
         """Give each entry of a vector the one that lies `by` after it."""
         pads = np.full(abs(by), fill)
-        return self.graph.op(
-            "Concat", *((self[by:], pads) if by > 0 else (pads, self[:by])), axis=0
-        )
+        parts = (self[by:], pads) if by > 0 else (pads, self[:by])
+        return self.graph.op("Concat", *parts, axis=0)
 
     def summed_into(self, size: "Value", places: "Value", kind: Any) -> "Value":
         """Add each entry of a vector to its place in a new one, of the shape `size`."""
@@ -101,6 +100,8 @@ class Graph:
     """Its own names start with `prefix`, which no input's or output's name may."""
 
     prefix: str
+    # Of its operators, and those of the graphs within it.
+    domains: set[str] = field(default_factory=set)
     nodes: list[Any] = field(default_factory=list)
     constants: list[Any] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
@@ -136,7 +137,7 @@ class Graph:
             if isinstance(given, np.ndarray):
                 attributes[key] = onnx.numpy_helper.from_array(given)
         outputs = [f"{self.prefix}{len(self.nodes)}" + "'" * index for index in range(n_outputs)]
-        domain = _DOMAINS.get(kind, "")
+        self.domains.add(domain := _DOMAINS.get(kind, ""))
         self.nodes.append(onnx.helper.make_node(kind, names, outputs, domain=domain, **attributes))
         return Value(self, outputs[-1])
 
@@ -149,7 +150,7 @@ class Graph:
         """
         n_rows = tensors[0].op("Shape")[0]
         size = n_rows.op("Clip", 1, most_rows)
-        body = Graph(f"{self.prefix}{len(self.nodes)}.")
+        body = Graph(f"{self.prefix}{len(self.nodes)}.", self.domains)
         number = body.input(f"{body.prefix}number", np.int64, [])
         body.output(body.input(f"{body.prefix}goes on", bool, []), f"{body.prefix}on", bool, [])
         rows = (number * size + self.op("Range", 0, size, 1)).op("Min", n_rows - 1)
@@ -165,7 +166,7 @@ class Graph:
     def to_model(self, name: str, version: str, metadata: dict[str, str]) -> onnx.ModelProto:
         if sum(part.ByteSize() for part in (*self.nodes, *self.constants)) > _MOST_BYTES:
             raise ValueError("An ONNX file cannot pass 2 GiB. Fit fewer or smaller trees.")
-        opsets = [onnx.helper.make_opsetid(*each) for each in _OPSETS.items()]
+        opsets = [onnx.helper.make_opsetid(own, _OPSETS[own]) for own in sorted(self.domains)]
         model = onnx.helper.make_model(self.to_graph(name), opset_imports=opsets)
         model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, name, version
         model.doc_string = "It needs ONNX Runtime 1.24 or later."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -24,22 +25,16 @@ _ROWS_AT_ONCE = 16
 
 def linear_margins(graph: Graph, linear: LinearModel, columns: dict[int, Value]) -> Iterator[Value]:
     """Give parts that add up to `LinearModel.margins`, from each column's numbers or codes."""
-    weights, texts, looked_up = linear.weights.matrix(linear.n_classes), [], []
-    for term, position, first in zip(
-        linear.terms, linear.positions, linear.first_tokens, strict=False
-    ):
-        if isinstance(term, TextTerm):
-            texts.append((term, first))
-        elif isinstance(term, VectorTerm):
+    weights, terms, tensors = linear.weights.matrix(linear.n_classes), [], []
+    for term, at, first in zip(linear.terms, linear.positions, linear.first_tokens, strict=False):
+        if isinstance(term, VectorTerm):
             own = graph.constant(weights[first : first + term.width].toarray().astype(np.float16))
-            yield _standardised(term, columns[position]).op("MatMul", own.cast(FLOAT))
+            yield _standardised(term, columns[at]).op("MatMul", own.cast(FLOAT))
         else:
-            looked_up.append(_tokens_of_cells(term, columns[position], first))
-    tensors = [Value(graph, term.column.name) for term, _ in texts]
-    if looked_up:
-        tensors.append(graph.op("Concat", *looked_up, axis=1))
-    if tensors:
-        of_chunk = partial(_of_tokens, weights, texts)
+            terms.append((term, first))
+            tensors.append(Value(graph, term.column.name) if term.kind == "text" else columns[at])
+    if terms:
+        of_chunk = partial(_of_tokens, weights, terms)
         yield graph.by_chunks(of_chunk, tensors, _ROWS_AT_ONCE, linear.n_classes)
 
 
@@ -64,17 +59,19 @@ def _tokens_of_cells(term: CategoryTerm | NumberTerm, cells: Value, first: int) 
     return intervals.replaced(cells.op("IsNaN"), -1).look_up(table)
 
 
-def _of_tokens(
-    weights: sparse.csr_array, texts: list[tuple[TextTerm, int]], *tensors: Value
-) -> Value:
-    """Add up rows x classes from each text's cells, and then any tokens of other cells."""
-    graph, n_classes, found = tensors[0].graph, weights.shape[1], []
-    for (term, first), cells in zip(texts, tensors, strict=False):
+def _of_tokens(weights: sparse.csr_array, terms: list[tuple[Any, int]], *tensors: Value) -> Value:
+    """Add up rows x classes from the cells of each term, which comes with its first token."""
+    graph, n_classes, found, looked_up = tensors[0].graph, weights.shape[1], [], []
+    for (term, first), cells in zip(terms, tensors, strict=True):
+        if not isinstance(term, TextTerm):
+            looked_up.append(_tokens_of_cells(term, cells, first))
+            continue
         rows, tokens = find_tokens(term, cells)
         counts = (tokens > -1).cast(FLOAT).summed_into(cells.op("Shape"), rows, np.float32)
         values = counts.op("Pow", np.float32(-0.5))[rows]
         found.append((rows, (tokens + first).replaced(tokens < 0, -1), values))
-    for matrix in tensors[len(texts) :]:
+    if looked_up:
+        matrix = graph.op("Concat", *looked_up, axis=1)
         tokens = matrix.op("Reshape", [-1]).cast(INT64)
         values = graph.op("Expand", np.float32(CATEGORY_VALUE), tokens.op("Shape"))
         found.append((tokens.numbering() / matrix.op("Shape")[1], tokens, values))

@@ -143,6 +143,7 @@ def test_other_labels_are_text(labels, expected):
         expected
     ]
     assert exported.ir_version == 12  # the first that ONNX Runtime 1.23 refuses
+    assert [each.domain for each in exported.opset_import] == ["", "ai.onnx.ml"]
 
 
 def test_zeros_are_missing_after_a_sparse_fit(strategy):
