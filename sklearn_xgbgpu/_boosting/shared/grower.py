@@ -15,7 +15,7 @@ from .hyperparameters import Hyperparameters
 from .working_set import WorkingSet
 
 # Bin edges come from about this many rows a bin, or this many in all if that is more.
-_ROWS_A_BIN, _FEWEST_ROWS_FOR_BINS = 64, 2**15
+_ROWS_A_BIN, _FEWEST_ROWS_FOR_BINS = 64, 2**13
 
 
 class Grower:
