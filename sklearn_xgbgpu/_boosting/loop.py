@@ -20,7 +20,6 @@ from .._data.schema import Schema
 from .._planning import devices, host
 from .._planning.buffers import Layout
 from .._stopping.policies import StoppingPolicy
-from .._trees import ensembles
 from .._trees.ensembles import Ensemble
 from .._utils.threads import openmp_threads, require_threads
 from . import collective
@@ -41,24 +40,24 @@ _CHECKPOINT_SHARE, _BYTES_SAVED_A_SECOND = 0.03, 5e7
 class TrainingState:
     """A model in training. Sent to the driver it is a checkpoint, and at the end the result."""
 
-    booster: Ensemble | None = None
+    trees: Ensemble | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     # For each round that the policy may choose: hits, predictions and loss per class.
     counts: dict[int, np.ndarray] = field(default_factory=dict)
     # Earlier rounds belong to the fit that a warm start began from, and to its data.
     first_round: int = 0
 
-    def copy(self, booster: Ensemble | None) -> "TrainingState":
-        return TrainingState(booster, list(self.history), dict(self.counts), self.first_round)
+    def copy(self, trees: Ensemble | None) -> "TrainingState":
+        return TrainingState(trees, list(self.history), dict(self.counts), self.first_round)
 
     def judged_history(self) -> pd.DataFrame:
         """The rounds that the policy decides on."""
         return pd.DataFrame(self.history[self.first_round :], dtype=float)
 
     def up_to(self, last_round: int) -> "TrainingState":
-        """Copy the state, with a booster of its own that ends at that round."""
-        assert self.booster is not None
-        return self.copy(self.booster[: last_round + 1])
+        """Copy the state, with trees that end at that round."""
+        assert self.trees is not None
+        return self.copy(self.trees[: last_round + 1])
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ def train(
         del validation
     if rank:
         return None
-    state.booster = strategy.export(best_round(task, state) + 1)
+    state.trees = strategy.export(best_round(task, state) + 1)
     return state
 
 
@@ -144,7 +143,7 @@ def _set_up(
         validation=RowsByClass.of_margins(rows.validation, device, task.intercept, val_budget),
         device=device,
         budget=budget,
-        earlier=task.state.booster and ensembles.of(task.state.booster),
+        earlier=task.state.trees,
         report=ignore if xgboost.collective.get_rank() else workspace.report,
         raise_if_cancelled=workspace.raise_if_cancelled,
     )

@@ -124,7 +124,7 @@ class Checkpoints:
 
     def save(self, state: TrainingState) -> None:
         start = self.start
-        assert start is not None and state.booster is not None
+        assert start is not None and state.trees is not None
         self.origin = replace(start, state=state)
         if self._url is None:
             return
@@ -142,7 +142,7 @@ class Checkpoints:
             "first_round": state.first_round,
         }
         header = Header(start.schema.feature_names, start.schema.feature_types)
-        data = ModelFile(state.booster, header, content).to_bytes("checkpoint", "lossless")
+        data = ModelFile(state.trees, header, content).to_bytes("checkpoint", "lossless")
         try:
             storage.write_atomically(self._url, data, self._options)
         except OSError as error:

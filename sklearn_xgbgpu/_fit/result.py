@@ -12,7 +12,6 @@ from .._data.classes import codes_of
 from .._model import saved_arguments
 from .._model.model import Model
 from .._model.record import FitRecord
-from .._trees import ensembles
 from .plan import Plan
 from .preparation import Prepared
 from .ranks import Ranks
@@ -30,8 +29,8 @@ def assemble(
     task: TrainTask,
 ) -> Model:
     """Make the model of a state that ends at its best round, with the prior correction in it."""
-    assert state.booster is not None
-    trees, scoring, data = ensembles.of(state.booster), task.scoring, prepared.data
+    assert state.trees is not None
+    trees, scoring, data = state.trees, task.scoring, prepared.data
     best = len(trees) - 1
     report = {"training_rows": task.class_rows[0], "validation_rows": task.class_rows[1]}
     if scoring:

@@ -6,7 +6,6 @@ Both have a length in rounds, and are sliced by rounds. Neither is changed in pl
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xgboost
@@ -143,10 +142,3 @@ class StockTrees:
 
 
 Ensemble = SharedTrees | StockTrees
-
-
-def of(model: Any) -> Ensemble:  # OLD
-    if not isinstance(model, xgboost.Booster):
-        return model
-    data = model.save_raw()
-    return SharedTrees.of(Document.read(data)) if documents.is_shared(data) else StockTrees(model)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import classifier, exact_macro_recall, make_arrays, make_frame
+from helpers import KeepLast, classifier, exact_macro_recall, make_arrays, make_frame
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -113,6 +113,16 @@ def test_following_the_loss_rides_out_a_lucky_round():
     assert stops_after(Patience(3, follow_loss=True), lucky) == 13
     tied = history([1.0] * 3, loss=[0.3, 0.1, 0.2])
     assert (Patience().best_round(tied), Patience(follow_loss=True).best_round(tied)) == (0, 1)
+
+
+@pytest.mark.parametrize("rounds", [1, 3, 9])
+def test_the_loss_is_of_the_chosen_correction_even_where_that_has_just_changed(rounds):
+    X, y = make_arrays(2000, 20)
+    model = classifier(prior_correction="auto", n_estimators=rounds, early_stopping=KeepLast())
+    model.fit(X[:1500], y[:1500], X_val=X[1500:], y_val=y[1500:])
+    expected = metrics.log_loss(y[1500:], model.predict_proba(X[1500:]), labels=model.classes_)
+    assert model.prior_correction_ > 0
+    assert model.history_["log_loss"].iloc[-1] == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_custom_metric_picks_the_round_and_the_correction():

@@ -50,7 +50,7 @@ class Shared:
         self._next_marker: Marker | None = None
         self._growing: Future[Tree] | None = None
         self._grower.rebin(self._importance())
-        if inputs.earlier:
+        if isinstance(inputs.earlier, SharedTrees):
             self._replay(inputs.earlier)
 
     def boost(self, round_index: int) -> None:
