@@ -33,10 +33,8 @@ def linear_start(
 ) -> LinearStart | None:
     """Fit the linear model, or the folds of the origin's. `budget` gives its most tokens."""
     n_classes, seed = len(data.schema.classes), settings.seed
-    of_cards = (
-        each.gpu.free_bytes if each.gpu and each.has_cupy else 0 for each in session.workers
-    )
-    gpu_room = min(settings.memory_limit or math.inf, *of_cards)
+    free = (each.gpu.free_bytes if each.gpu and each.has_cupy else 0 for each in session.workers)
+    gpu_room = min(settings.memory_limit or math.inf, *free)
 
     def job(worker: int, work: Callable[..., Any], *arguments: Any) -> Job:
         trainer = partial(Trainer, n_classes, seed, session.workers[worker].threads, gpu_room)
@@ -46,11 +44,7 @@ def linear_start(
         terms, most = list(model.terms), None
         sample = _sample(session, data, terms, model.positions, model.budget, seed)
     elif origin.schema or not (candidates := _candidates(settings, data)):
-        return (
-            LinearStart(model, PackedWeights.of([model.weights], model.n_classes))
-            if model
-            else None
-        )
+        return model and LinearStart(model, PackedWeights.of([model.weights], model.n_classes))
     else:
         terms, most = [each.term for each in candidates], budget()
         sample = _sample(session, data, terms, [each.position for each in candidates], most, seed)
@@ -90,9 +84,8 @@ def _candidates(settings: Settings, data: Dataset) -> list[Candidate]:
             found.append(Candidate(VectorTerm(column, column.width), position, is_required=True))
         if column.name in data.text_columns:
             found.append(Candidate(TextTerm(column), position, is_required=is_named))
-        if (category := data.schema.categories.get(position)) and not isinstance(
-            category, Identifier
-        ):
+        category = data.schema.categories.get(position)
+        if category and not isinstance(category, Identifier):
             found.append(Candidate(CategoryTerm(category), position, is_required=False))
     has_more = any(not isinstance(each.term, CategoryTerm) for each in found)
     if not has_more and (settings.text_features == () or not any(each.is_large for each in found)):

@@ -139,21 +139,18 @@ def drop_repeats(hashes: np.ndarray, spans: np.ndarray, edges: np.ndarray) -> in
 
 
 @kernel
-def count_tokens(
-    hashes: np.ndarray, edges: np.ndarray, rows_of_texts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find where each distinct hash first occurs, and add up the rows of the texts that have it."""
-    table = np.full(2 << int(np.log2(2 * len(hashes) + 1)), -1, np.int32)
-    distinct, firsts = np.empty_like(hashes), np.empty(len(hashes), np.int32)
-    rows, n = np.empty(len(hashes), np.int64), 0
-    for text in range(len(edges) - 1):
-        for index in range(edges[text], edges[text + 1]):
-            slot = _slot(table, distinct, hashes[index], 0)
-            if table[slot] < 0:
-                table[slot], distinct[n], firsts[n], rows[n] = n, hashes[index], index, 0
-                n += 1
-            rows[table[slot]] += rows_of_texts[text]
-    return firsts[:n], rows[:n].copy()
+def sum_by_hash(hashes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find where each distinct hash first occurs, and add up its counts."""
+    table = np.full(4 << int(np.log2(len(hashes) + 1)), -1, np.int32)
+    distinct, sums, firsts = np.empty_like(hashes), np.empty_like(counts), np.empty_like(counts)
+    n = 0
+    for index in range(len(hashes)):
+        slot = _slot(table, distinct, hashes[index], 0)
+        if table[slot] < 0:
+            table[slot], distinct[n], firsts[n], sums[n] = n, hashes[index], index, 0
+            n += 1
+        sums[table[slot]] += counts[index]
+    return firsts[:n], sums[:n].copy()
 
 
 @kernel

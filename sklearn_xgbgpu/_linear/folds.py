@@ -16,7 +16,7 @@ from .._kernels import linear as kernels
 from .._utils.threads import ordered_map
 from .bags import Bags
 from .model import Weights
-from .sample import N_FOLDS, Sample
+from .sample import Sample
 
 # Adagrad's first rate for these numbers of rows: many rows need no bold steps. It falls to nothing.
 _RATES = (25_000, 200_000), (14.0, 7.0)
@@ -27,8 +27,6 @@ _FEWEST_STEPS, _MOST_ROWS_A_STEP = 256, 1024
 _SMALLEST_WEIGHT = 0.15
 # The chance that a column of noise seems to mark a class.
 _FALSE_ALARMS = 1e-3
-# Of held-out rows x classes, on which the weights are judged.
-_CELLS_TO_JUDGE = 2**21
 
 
 def epochs_for(n_rows: int, n_classes: int) -> float:
@@ -52,7 +50,8 @@ class Fold(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """
+    """How weights do on held-out rows.
+
     Attributes
     ----------
     scale : the factor on the weights with the least log loss
@@ -67,13 +66,20 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
-    """`gpu_room` is the bytes that a GPU has for it, and 0 where the host must do the work."""
+    """Fits folds on one worker.
+
+    Attributes
+    ----------
+    gpu_room : the bytes that a GPU has for it, or 0
+    cells_to_judge : of a fold's rows x classes, on which its weights are judged
+    """
 
     n_classes: int
     seed: int
     threads: int
     gpu_room: float
     raise_if_cancelled: Callable[[], None]
+    cells_to_judge: int = 2**19
 
     def fit(
         self, sample: Sample, bags: Bags, n_tokens: int, epochs: float, folds: Sequence[int]
@@ -95,13 +101,12 @@ class Trainer:
                 self.raise_if_cancelled()
                 yield slice(start, start + batch_rows), float(first_rate * (1 - start / n_visits))
 
-        def fit_without(fold: int, threads: int, descent: Any) -> Fold:
+        def fit_without(job: tuple[int, int, Any]) -> Fold:
+            fold, threads, descent = job
             rng, is_held = np.random.default_rng([self.seed, fold]), sample.folds == fold
             rows = _visited(epochs * visits * ~is_held, rng)
             found = _pruned(descent.fit(rows, steps(len(rows)), int(rng.integers(2**40)), threads))
-            held = np.flatnonzero(is_held)[
-                : max(1000, _CELLS_TO_JUDGE // self.n_classes // N_FOLDS)
-            ]
+            held = np.flatnonzero(is_held)[: max(1000, self.cells_to_judge // self.n_classes)]
             return _tried(found, bags, held, sample.labels[held], intercept)
 
         fitted = list[Fold]()
@@ -109,9 +114,7 @@ class Trainer:
             while wave := folds[len(fitted) :][: len(descents)]:
                 shares = [(self.threads + index) // len(wave) for index in range(len(wave))]
                 fitted += ordered_map(
-                    lambda job: fit_without(*job),
-                    zip(wave, shares, descents, strict=False),
-                    len(wave),
+                    fit_without, zip(wave, shares, descents, strict=False), len(wave)
                 )
         return fitted
 

@@ -17,7 +17,7 @@ from sklearn_xgbgpu_connectors.errors import DataError
 from .._data import values, vectors
 from .._data.kinds import categories
 from .._data.kinds.column import Column
-from .._kernels.text import count_tokens, hash_table, look_up
+from .._kernels.text import hash_table, look_up
 from .._utils.threads import ordered_map
 from . import tokens
 from .bags import Bags
@@ -65,26 +65,10 @@ class TextTerm:
         return texts if is_short else pc.binary_slice(texts, 0, tokens.MOST_BYTES)
 
     def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["TextTerm", Bags]:
-        counted = cells.value_counts()
-        texts, rows_of_texts = counted.field("values"), counted.field("counts").to_numpy()
-
-        def count(piece: slice) -> tuple[np.ndarray, ...]:
-            """Tokens are counted within the piece first, which threads can do side by side."""
-            found = tokens.tokenise(texts[piece], self.tokeniser)
-            firsts, rows = count_tokens(found.hashes, found.edges, rows_of_texts[piece])
-            return found.hashes[firsts], rows, found.spans.take(firsts, axis=0), found.chars.copy()
-
-        by_piece = ordered_map(count, tokens.pieces(texts), threads)
-        hashes, rows, spans, chars = zip(*by_piece, strict=True)
-        in_piece = np.concatenate(rows)
-        firsts, in_all = count_tokens(
-            np.concatenate(hashes), np.arange(len(in_piece) + 1), in_piece
-        )
-        kept = firsts[_commonest(in_all, most)]
-        piece_of = np.cumsum([len(each) for each in rows]).searchsorted(kept, "right")
-        offsets = np.cumsum([0, *map(len, chars)])[piece_of, None]
-        names = tokens.names_of(np.concatenate(chars), np.concatenate(spans)[kept] + offsets)
-        term = replace(self, names=names)
+        texts, rows = cells.value_counts().flatten()
+        found = tokens.count(texts, rows.to_numpy().astype(np.int32), self.tokeniser, threads)
+        spans = found.spans[_commonest(found.rows, most)]
+        term = replace(self, names=tokens.names_of(found.chars, spans))
         return term, term.bags(cells, threads)
 
     @cached_property
@@ -191,9 +175,8 @@ class NumberTerm:
         own = np.arange(n_intervals)
         pairs = np.column_stack([own, n_intervals + own * _N_RUNS // n_intervals]).ravel()
         sizes = np.append(np.full(n_intervals, 2), 0)
-        return np.array(self.edges, np.float32), Bags.of(
-            sizes, pairs, np.full(len(pairs), CATEGORY_VALUE), own
-        )
+        bags = Bags.of(sizes, pairs, np.full(len(pairs), CATEGORY_VALUE), own)
+        return np.array(self.edges, np.float32), bags
 
     def bags(self, cells: pa.Array) -> Bags:
         (edges, bags), numbers = self.by_interval, cells.to_numpy()
@@ -228,12 +211,10 @@ class VectorTerm:
     def learned(self, cells: pa.Array, most: int, threads: int) -> tuple["VectorTerm", Bags]:
         few = self._matrix(cells)[:: 1 + len(cells) // 2**13].astype(np.float64)
         present = np.ma.masked_invalid(few)
-        distances = abs(present - np.ma.median(present[:: 1 + len(few) // 256], axis=0)).mean(
-            axis=1
-        )
-        present[(distances > _WILD * np.ma.median(distances[distances > 0])).filled(False)] = (
-            np.ma.masked
-        )
+        centre = np.ma.median(present[:: 1 + len(few) // 256], axis=0)
+        distances = abs(present - centre).mean(axis=1)
+        is_wild = distances > _WILD * np.ma.median(distances[distances > 0])
+        present[is_wild.filled(False)] = np.ma.masked
         means, spread = present.mean(axis=0).filled(0), present.std(axis=0).filled(0)
         # Encoders have components that hold only rounding errors.
         deviations = np.maximum(spread, max(1e-3 * np.median(spread), 1e-30))

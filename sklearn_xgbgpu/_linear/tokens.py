@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from .._kernels import text as kernels
+from .._utils.threads import ordered_map
 
 # The rest of a longer text is not read.
 MOST_BYTES = 4096
-_BYTES_AT_ONCE = 2**16
+_BYTES_AT_ONCE, _PIECES_A_TASK = 2**16, 8
 # Of the rules below. A model keeps the one that it was trained with.
 VERSION = 2
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
@@ -97,6 +98,39 @@ class Tokens(NamedTuple):
     spans: np.ndarray
     chars: np.ndarray
     edges: np.ndarray
+
+
+class Counts(NamedTuple):
+    """Tokens as in `Tokens`, each with the number of rows that have it."""
+
+    hashes: np.ndarray
+    spans: np.ndarray
+    chars: np.ndarray
+    rows: np.ndarray
+
+    def distinct(self) -> "Counts":
+        firsts, rows = kernels.sum_by_hash(self.hashes, self.rows)
+        return Counts(self.hashes[firsts], self.spans.take(firsts, axis=0), self.chars, rows)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Counts"]) -> "Counts":
+        shifted, n_chars = [], 0
+        for part in parts:
+            shifted.append(part._replace(spans=part.spans + n_chars))
+            n_chars += len(part.chars)
+        return cls(*map(np.concatenate, zip(*shifted, strict=True))).distinct()
+
+
+def count(texts: pa.Array, rows: np.ndarray, version: int, threads: int) -> Counts:
+    """Count the tokens of texts that occur in these numbers of `rows`, in their first order."""
+
+    def of_piece(piece: slice) -> Counts:
+        hashes, spans, chars, edges = tokenise(texts[piece], version)
+        return Counts(hashes, spans, chars, rows[piece].repeat(np.diff(edges))).distinct()
+
+    runs = list(pieces(texts))
+    tasks = (runs[first : first + _PIECES_A_TASK] for first in range(0, len(runs), _PIECES_A_TASK))
+    return Counts.merged(ordered_map(lambda own: Counts.merged(map(of_piece, own)), tasks, threads))
 
 
 def pieces(texts: pa.Array) -> Iterator[slice]:

@@ -1,7 +1,7 @@
 """The workers' jobs: choosing the columns that help, and fitting some of the folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,7 @@ def helpful(
     trainer: Trainer, sample: Sample, candidates: Sequence[Candidate], budget: int
 ) -> list[int]:
     """Choose among the candidates. A copy of a column, or noise, would only take their gradient."""
+    trainer = replace(trainer, cells_to_judge=N_FOLDS * trainer.cells_to_judge)  # in one fold
 
     def tried(indices: list[int], most_rows: int) -> Verdict:
         few = sample.of_terms(indices).thinned(most_rows)
