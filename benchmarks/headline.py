@@ -13,8 +13,10 @@ from runs import on_val, our_run, peer_run
 from scipy.stats import gmean
 
 SEEDS = range(3)
-SETS = (*(each.name for each in REAL_SETS), "longtail")
+SETS = (*(each.name for each in REAL_SETS), "council_ledger", "longtail")
 SET_ASIDE = [each.name for each in REAL_SETS if each.set_aside]
+# By set, the best booster and the best other peer of a whole search. council_ledger has payments'.
+LEADERS = json.loads(Path(__file__).with_name("leaders.json").read_text())
 PEER_CODE = [f"benchmarks/{name}.py" for name in ("peers", "network", "features")]
 # The race ends this far below the peer's best validation recall, which spares it its slow tail.
 WITHIN = 0.005
@@ -29,10 +31,15 @@ def measure(options):
             given = name, peer, options.threads, cap, settings or known.get(f"{name}: {peer}")
             return results.submit(peer_run, *given, code=PEER_CODE, packages=PEERS[peer].packages)
 
+        def of_peers(name):
+            if options.leaders:
+                return {peer: of_peer(name, peer, options.long_cap) for peer in LEADERS[name]}
+            return {peer: of_peer(name, peer, options.cap) for peer in options.peers}
+
         futures = {
             name: (
                 [results.submit(our_run, name, seed, options.threads) for seed in SEEDS],
-                {peer: of_peer(name, peer, options.cap) for peer in options.peers},
+                of_peers(name),
             )
             for name in options.sets
         }
@@ -40,7 +47,7 @@ def measure(options):
         for name, (ours, peers) in futures.items():
             runs = {peer: run.result() for peer, run in peers.items()}
             found[name] = [run.result() for run in ours], runs
-            for peer in capped_leaders(runs):
+            for peer in () if options.leaders else capped_leaders(runs):
                 again = of_peer(name, peer, options.long_cap, runs[peer]["settings"])
                 longer.append((runs, peer, again))
         for runs, peer, again in longer:
@@ -155,6 +162,7 @@ if __name__ == "__main__":
         help=f"by default all but {' and '.join(SET_ASIDE)}, which no tuning may see",
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--leaders", action="store_true", help="only those of leaders.json")
     parser.add_argument("--threads", type=int, default=1, help="for every system")
     parser.add_argument("--cap", type=float, default=30, help="the seconds of a peer's last fit")
     parser.add_argument("--long-cap", type=float, default=240, help="for the leading peers")
