@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._estimator import XGBGPUClassifier
 from .._kernels import forest, jit
+from .._trees.ensembles import SharedTrees
 from .._trees.leaves import Leaves
 from .shell import Outcome
 
@@ -39,6 +40,7 @@ def use_every_kernel() -> None:
         model.explain(rows[:1])
     # No tiny fit scans its rows, or has the wider leaves of an older model.
     trees, features = model._model.trees, np.zeros((1, model._model.schema.n_features), np.float32)
+    assert isinstance(trees, SharedTrees)
     for kind in (np.int8, np.int16, np.float32):
         own = [replace(t, leaves=Leaves(t.leaves.codes.astype(kind))) for t in trees.trees]
         forest.rough_probabilities(features, forest.flattened(own, trees.intercept), None)

@@ -75,6 +75,10 @@ CHECKS: dict[str, Callable[[], None]] = {
     "ray": partial(_imports, "ray.data", extra="ray"),
     "spark": _spark,
     "s3": partial(_imports, "s3fs", extra="s3"),
+    "azure": partial(_imports, "adlfs", extra="azure"),
+    "gcs": partial(_imports, "gcsfs", extra="gcs"),
+    "iceberg": partial(_imports, "pyiceberg", extra="iceberg"),
+    "postgresql": partial(_imports, "adbc_driver_postgresql", extra="postgresql"),
     "delta": partial(_imports, "deltalake", extra="delta"),
     "plot": partial(_imports, "matplotlib", extra="plot"),
 }

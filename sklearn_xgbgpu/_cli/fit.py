@@ -17,7 +17,7 @@ from .._fit.settings import Settings
 from .._model.record import records_to_json
 from .._plot.report import caveats
 from .._stopping.metrics import METRICS
-from .._stopping.policies import Patience, StoppingPolicy, TimeBudget
+from .._stopping.policies import Patience, StoppingPolicy, TimeBudget, default_patience
 from .files import Files, cluster_at, were_given
 from .flags import in_flags
 from .shell import Outcome
@@ -76,7 +76,7 @@ def _arguments(
     policies: list[StoppingPolicy] = []
     asks_to_stop = patience or seconds is not None or arguments["validation_fraction"] is not None
     if stops or (stops is None and asks_to_stop):
-        policies.append(Patience(**patience, follow_loss=rounds is None))
+        policies.append(Patience(**patience) if rounds else default_patience(**patience))
     if seconds is not None:
         policies.append(TimeBudget(seconds))
     arguments = were_given(arguments) | {"verbose": not quiet}

@@ -14,11 +14,11 @@ from sklearn_xgbgpu_connectors.frames.in_memory import library_of, names_of
 from sklearn_xgbgpu_connectors.text.decisions import with_codes
 from sklearn_xgbgpu_connectors.text.verbatim import with_verbatim
 
+from .._boosting.scorer import correction_offsets
 from .._data import records
 from .._data.alignment import matched
 from .._data.inputs import Input, Roles, open_input
 from .._model.drift import Watch
-from .answers import tilt_of
 from .decision import Rules
 from .explanations import reason_columns
 from .predictor import Predictor
@@ -122,7 +122,9 @@ class Answerer(Predictor):
         Without costs the model's own order holds, with its prior correction and class weights.
         Those are taken out of the chances, since they flatter the rare classes.
         """
-        costs, parents, tilt = self.rules.costs, self.rules.parents, tilt_of(self.model)
+        costs, parents, record = self.rules.costs, self.rules.parents, self.model.record
+        tilt = record.prior_correction * correction_offsets(record.intercept)
+        tilt = (tilt + record.weight_margins) * (record.calibration_factor or 1)
         chances = probabilities
         if is_allowed is not None:  # the floor is for rows whose allowed classes all underflow
             chances = np.maximum(chances, _TINY, dtype=float) * is_allowed

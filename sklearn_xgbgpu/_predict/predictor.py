@@ -28,7 +28,6 @@ from .._model.drift import Watch
 from .._model.model import Model
 from .._planning import devices
 from .._utils.threads import openmp_threads
-from .answers import RANKED, ranked
 
 # It takes a batch, the columns' roles and the partition's name. Its results add up with `+`.
 OfBatch = Callable[["Predictor", pa.RecordBatch, Roles, str], Any]
@@ -36,14 +35,13 @@ OfBatch = Callable[["Predictor", pa.RecordBatch, Roles, str], Any]
 
 @dataclass(frozen=True)
 class Predictor:
-    """A row's output is its class code, its `probabilities`, or the `top_k` of them as `RANKED`."""
+    """A row's output is its class code, or else its `probabilities`."""
 
     model: Model
     backend: str | Backend
     prefers_gpu: bool
     threads: int | None
     probabilities: bool = False
-    top_k: int | None = None
 
     @property
     def device(self) -> str:
@@ -83,7 +81,7 @@ class Predictor:
             ]
             base_margin = model.base_margin(arrays, "X")
         with self._limit_threads():
-            return self._cut(model.output(row, base_margin, self.probabilities))
+            return model.output(row, base_margin, self.probabilities)
 
     def outputs(
         self,
@@ -92,24 +90,14 @@ class Predictor:
         watch: Watch | None = None,
     ) -> Iterator[np.ndarray]:
         """Predict a few rows at a time. Each batch comes with the name of its partition."""
-        outputs = self.model.outputs(batches, roles, self.probabilities, self.device, watch)
-        return map(self._cut, outputs)
-
-    def _cut(self, output: np.ndarray) -> np.ndarray:
-        return ranked(self.model, output, self.top_k) if self.top_k else output
-
-    def empty(self, n_rows: int = 0) -> np.ndarray:
-        if self.top_k:
-            return np.empty((n_rows, self.top_k), RANKED)
-        if self.probabilities:
-            return np.empty((n_rows, len(self.model.schema.classes)), np.float32)
-        return np.empty(n_rows, np.int32)
+        return self.model.outputs(batches, roles, self.probabilities, self.device, watch)
 
     def _joined(self, pieces: Iterator[np.ndarray], n_rows: int | None = None) -> np.ndarray:
         """Concatenate. With `n_rows` known, the pieces never exist beside the whole."""
+        width = [len(self.model.schema.classes)] * self.probabilities
+        output, start = np.empty((n_rows or 0, *width), np.float32 if width else np.int32), 0
         if n_rows is None:
-            return np.concatenate([self.empty(), *pieces])
-        output, start = self.empty(n_rows), 0
+            return np.concatenate([output, *pieces])
         for piece in pieces:
             output[start : (start := start + len(piece))] = piece
         if start != n_rows:

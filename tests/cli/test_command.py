@@ -493,6 +493,8 @@ def test_a_text_files_error_names_the_flag(lines, ending):
 def test_doctor_explains_an_installation_that_does_not_load():
     for package in ("xgboost", "ray", "distributed", "pyspark", "s3fs", "matplotlib", "cupy"):
         Path(f"{package}.py").write_text("raise OSError('libomp.so is missing')")
+    for slow_to_import in ("adlfs", "gcsfs"):
+        Path(f"{slow_to_import}.py").touch()
     command = [sys.executable, "-m", "sklearn_xgbgpu", "doctor", "--json"]
     result = subprocess.run(command, capture_output=True)
     local = json.loads(result.stdout)["checks"]["local"]
