@@ -107,7 +107,12 @@ def codes_of(labels: pa.Array, classes: pa.Array) -> np.ndarray:
     if labels.type == classes.type:
         found = pc.index_in(labels, value_set=classes)
     else:
-        check_label_type(labels, classes)
+        now, before = (values.family_of(array, "The label") for array in (labels, classes))
+        if now not in (before, None):
+            raise DataError(
+                f"The label was {before} in training but is {now} here (first value "
+                f"{values.first_value(labels)}). Convert it to the type of training."
+            )
         distinct = labels.unique()
         names.check_not_rounded(distinct, classes, "The label")
         codes = pc.index_in(names.as_text(distinct), value_set=names.as_text(classes))
@@ -137,15 +142,6 @@ def _joined(arrays: list[pa.Array], what: str) -> pa.Array:
     )
 
 
-def check_label_type(labels: pa.Array, classes: pa.Array) -> None:
-    now, before = (values.family_of(array, "The label") for array in (labels, classes))
-    if now not in (before, None):
-        raise DataError(
-            f"The label was {before} in training but is {now} here (first value "
-            f"{values.first_value(labels)}). Convert it to the type of training."
-        )
-
-
 def with_unseen(classes: pa.Array, scored: pa.Array, note: str = "") -> pa.Array:
     """The classes, followed by the labels of validation or test rows that are not among them."""
     unseen = scored.filter(codes_of(scored, classes) < 0)
@@ -163,22 +159,18 @@ def with_unseen(classes: pa.Array, scored: pa.Array, note: str = "") -> pa.Array
     return _joined([classes, unseen], "The label")
 
 
-@dataclass(frozen=True)
-class ClassTotals:
-    rows: np.ndarray
-    weight: np.ndarray
-
-    @classmethod
-    def of(cls, blocks: Sequence[LabelCounts], classes: pa.Array) -> "ClassTotals":
-        totals = cls(np.zeros(len(classes), np.int64), np.zeros(len(classes)))
-        for counts in blocks:
-            codes = codes_of(counts.labels, classes)
-            totals.rows[codes] += counts.rows
-            totals.weight[codes] += counts.weight
-        return totals
+def class_totals(blocks: Sequence[LabelCounts], classes: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Add up each class's rows, and their weight."""
+    rows, weight = np.zeros(len(classes), np.int64), np.zeros(len(classes))
+    for counts in blocks:
+        codes = codes_of(counts.labels, classes)
+        rows[codes] += counts.rows
+        weight[codes] += counts.weight
+    return rows, weight
 
 
-def class_weights(asked: Any, classes: pa.Array, totals: ClassTotals) -> np.ndarray:
+def class_weights(asked: Any, classes: pa.Array, totals: np.ndarray) -> np.ndarray:
+    """Give each class the factor that `class_weight` asks for. `totals` are their rows' weights."""
     weights = np.ones(len(classes))
     if isinstance(asked, Mapping):
         code_of = {label: code for code, label in enumerate(as_python(as_numpy(classes)))}
@@ -195,9 +187,9 @@ def class_weights(asked: Any, classes: pa.Array, totals: ClassTotals) -> np.ndar
         for label in asked.keys() - set(strangers):
             weights[code_of[label]] = asked[label]
     elif asked == "balanced":
-        present = totals.weight > 0
-        weights[present] = totals.weight.sum() / (present.sum() * totals.weight[present])
-    if np.count_nonzero(weights * totals.weight) < 2:
+        present = totals > 0
+        weights[present] = totals.sum() / (present.sum() * totals[present])
+    if np.count_nonzero(weights * totals) < 2:
         raise DataError(
             "Fewer than two classes are left once rows of zero weight are set aside. Check "
             "sample_weight and `class_weight`."

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sklearn_xgbgpu_connectors.errors import warn
 
-from .classes import ClassTotals, class_weights, codes_of
+from .classes import class_totals, class_weights, codes_of
 from .profile import HEAVIEST_ROWS, Profile
 
 # An outlier weighs more than this many times the mean of the bulk, and this share of its total.
@@ -45,8 +45,7 @@ def weigh(profile: Profile, classes: pa.Array, class_weight: Any) -> Weighing:
         ceilings[code] = _ceiling(weights[codes == code], rows[codes == code])
     # Or "balanced" would leave nothing for the other rows of an outlier's class.
     tempered = np.minimum(weights, ceilings[codes])
-    totals = ClassTotals(np.bincount(codes, rows), np.bincount(codes, rows * tempered))
-    factors = class_weights(class_weight, classes, totals)
+    factors = class_weights(class_weight, classes, np.bincount(codes, rows * tempered))
 
     weights, tempered = weights * factors[codes], tempered * factors[codes]
     ceiling = _ceiling(weights, rows)
@@ -68,7 +67,7 @@ def warn_of_outliers(validation: Profile, labels: pa.Array, what: str) -> None:
 
 def _groups(profile: Profile, classes: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return class codes, mean weights and rows: of each heaviest row, then each class's rest."""
-    totals = ClassTotals.of(profile.blocks, classes)
+    class_rows, totals = class_totals(profile.blocks, classes)
     found = [each.heaviest for each in profile.blocks if each.heaviest]
     codes = np.concatenate([np.zeros(0, int), *(codes_of(own, classes) for own, _ in found)])
     weights = np.concatenate([[], *(own for _, own in found)])
@@ -77,8 +76,8 @@ def _groups(profile: Profile, classes: pa.Array) -> tuple[np.ndarray, np.ndarray
     top = top[weights[top] > (weights[top[-1]] if len(top) == HEAVIEST_ROWS else 0)]
     most = np.sort(weights)[-len(top) - 1] if len(weights) > len(top) else np.inf
     codes, weights = codes[top], weights[top]
-    rows = totals.rows - np.bincount(codes, minlength=len(classes))
-    rest = (totals.weight - np.bincount(codes, weights, len(classes))) / np.maximum(rows, 1)
+    rows = class_rows - np.bincount(codes, minlength=len(classes))
+    rest = (totals - np.bincount(codes, weights, len(classes))) / np.maximum(rows, 1)
     return (
         np.r_[codes, np.arange(len(classes))],
         np.r_[weights, rest.clip(0, most)],  # beside a huge weight, the difference is rounding

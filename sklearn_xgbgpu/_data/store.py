@@ -1,32 +1,21 @@
 """A list of arrays that moves to a temporary file once it outgrows its budget."""
 
-import copy
 import mmap
 import os
 import tempfile
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from sklearn_xgbgpu_connectors.scratch import explaining_a_full_disk
 
 
-@dataclass(frozen=True)
-class _OnDisk:
+class _OnDisk(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
-
-
-class _Scratch:
-    """A file that closes when the last store lets go of it."""
-
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile(prefix="sklearn_xgbgpu-")  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
 
 
 class BlockStore:
@@ -38,7 +27,7 @@ class BlockStore:
     def __init__(self, budget: float) -> None:
         self._room = budget
         self._blocks: list[Any] = []
-        self._scratch: _Scratch | None = None
+        self._file: IO[bytes] | None = None
 
     def append(self, block: Any) -> None:
         """Sparse and device blocks always stay where they are."""
@@ -50,8 +39,9 @@ class BlockStore:
 
     def _write(self, block: np.ndarray) -> _OnDisk:
         with explaining_a_full_disk():
-            self._scratch = self._scratch or _Scratch()
-            file = self._scratch.file
+            if (file := self._file) is None:
+                file = self._file = tempfile.TemporaryFile(prefix="sklearn_xgbgpu-")  # noqa: SIM115
+                weakref.finalize(self, file.close)
             end = file.seek(0, os.SEEK_END)
             offset = file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
             file.write(np.ascontiguousarray(block).data)
@@ -60,10 +50,10 @@ class BlockStore:
 
     def __getitem__(self, index: int) -> Any:
         block = self._blocks[index]
-        if self._scratch is None or not isinstance(block, _OnDisk):
+        if self._file is None or not isinstance(block, _OnDisk):
             return block
         n_bytes = block.dtype.itemsize * int(np.prod(block.shape))
-        mapped = mmap.mmap(self._scratch.file.fileno(), n_bytes, offset=block.offset)
+        mapped = mmap.mmap(self._file.fileno(), n_bytes, offset=block.offset)
         return np.frombuffer(mapped, block.dtype).reshape(block.shape)
 
     def __len__(self) -> int:
@@ -75,11 +65,7 @@ class BlockStore:
     def truncate(self, n_blocks: int) -> None:
         del self._blocks[n_blocks:]
 
-    def copy(self) -> Self:
-        """The same blocks, in a store that can be closed apart."""
-        other = copy.copy(self)
-        other._blocks = list(self._blocks)
-        return other
-
     def close(self) -> None:
-        self._blocks, self._scratch = [], None
+        if self._file:
+            self._file.close()
+        self._blocks, self._file = [], None

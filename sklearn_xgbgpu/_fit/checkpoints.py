@@ -15,7 +15,7 @@ from sklearn_xgbgpu_connectors.urls import shown
 from .._backends.base import Session
 from .._boosting.loop import TrainingState
 from .._data import values
-from .._data.classes import ClassTotals, class_weights
+from .._data.classes import class_totals, class_weights
 from .._data.digests import digests_of
 from .._data.schema import Schema
 from .._linear.model import LinearModel
@@ -156,7 +156,7 @@ def identity_of(session: Session, settings: Settings, data: Dataset) -> dict[str
     """Describe the data and the settings that a checkpoint must share with the fit."""
     tables, classes = filter(None, [data.split.table, data.scored]), data.schema.classes
     digests = [digests_of(session, table.spool, table.profile) for table in tables]
-    totals = ClassTotals.of(data.profile.blocks, classes)
+    _, totals = class_totals(data.profile.blocks, classes)
     return {
         "data": [each.cells for each in digests],
         "categories or labels": [each.categories for each in digests],
@@ -166,7 +166,7 @@ def identity_of(session: Session, settings: Settings, data: Dataset) -> dict[str
         "strategy": settings.strategy,
         **plain(settings.given),
         "class_weight": class_weights(settings.class_weight, classes, totals).round(6).tolist(),
-        "the rows' weight": float(f"{totals.weight.sum():.6g}"),
+        "the rows' weight": float(f"{totals.sum():.6g}"),
         "validation rows": data.n_val_rows,
         "prior_correction": settings.prior_correction,
         "metric": Tracked.of(settings.policy(True, len(classes))).name,

@@ -69,7 +69,8 @@ def validation_labels(scored: Table, known: pa.Array, key: Key | None) -> pa.Arr
             "such a class."
         )
     labels = classes.with_unseen(known, scored.spool.classes, note)
-    if not classes.ClassTotals.of(scored.profile.blocks, labels).weight[: len(known)].any():
+    _, totals = classes.class_totals(scored.profile.blocks, labels)
+    if not totals[: len(known)].any():
         raise DataError(f"{weights} is zero on every row of a known class.")
     warn_of_outliers(scored.profile, labels, weights)
     return labels

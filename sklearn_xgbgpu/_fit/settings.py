@@ -167,10 +167,6 @@ class Settings:
         self.checkpoint_dir: str | None = None if folder is None else os.fspath(folder)
         self.seed = int(state.randint(2**31) if hasattr(state, "randint") else (state or 0) % 2**31)
 
-    @classmethod
-    def checked(cls, arguments: Mapping[str, Any]) -> "Settings":  # OLD
-        return cls(arguments)
-
     def for_refit(self, n_rounds: int, strategy: str, prior_correction: float) -> "Settings":
         """Settle what a first fit has chosen, and hold no rows out."""
         other = copy.copy(self)

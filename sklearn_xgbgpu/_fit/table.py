@@ -14,7 +14,7 @@ from sklearn_xgbgpu_connectors.source import Source
 
 from .._backends.base import Session
 from .._data.block import HASH, Block
-from .._data.classes import ClassTotals, check_training_classes, distinct_labels
+from .._data.classes import check_training_classes, class_totals, distinct_labels
 from .._data.copies import merge_copies, row_hashes
 from .._data.holdout import Holdout, split_by_key
 from .._data.inputs import Input
@@ -135,7 +135,7 @@ class Split:
         self.ids = find_ids(session, training, profile, columns, self.key, may_remember)
         if (id_name := next(iter(self.ids), None)) and self.key.name is None:
             self.key = Key(BY_GROUP, id_name, settings.seed)
-        class_rows, at_random = ClassTotals.of(profile.blocks, training.classes).rows, None
+        (class_rows, _), at_random = class_totals(profile.blocks, training.classes), None
         holdout = fraction and not named_key and _holdout(settings, class_rows, was_held_out)
         if holdout and id_name:
             training, at_random = holdout.split_by_id(session, training, id_name)
