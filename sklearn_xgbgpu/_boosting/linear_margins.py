@@ -35,7 +35,7 @@ class LinearMargins:
     def tokenised(self, positions: np.ndarray) -> Tokenised:
         """Read the rank's rows at these rising positions. Any thread may."""
         cuts, blocks = positions.searchsorted(self._starts), []
-        for index in np.flatnonzero(np.diff(cuts)):
+        for index in np.flatnonzero(np.diff(cuts)).tolist():
             [block] = replace(self._share, parts=[self._share.parts[index]]).blocks(self._workspace)
             is_wanted = np.zeros(len(block), bool)
             is_wanted[positions[cuts[index] : cuts[index + 1]] - self._starts[index]] = True

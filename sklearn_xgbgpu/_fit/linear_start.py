@@ -44,7 +44,7 @@ def linear_start(
         terms, most = list(model.terms), None
         sample = _sample(session, data, terms, model.positions, model.budget, seed)
     elif origin.schema or not (candidates := _candidates(settings, data)):
-        return model and LinearStart(model, PackedWeights.of([model.weights], model.n_classes))
+        return LinearStart(model, PackedWeights.of([model.weights], n_classes)) if model else None
     else:
         terms, most = [each.term for each in candidates], budget()
         sample = _sample(session, data, terms, [each.position for each in candidates], most, seed)

@@ -69,8 +69,8 @@ class LinearStart:
     def tokenised(self, blocks: Sequence[Block]) -> Tokenised:
         """Tokenise the training rows of these blocks, and find each one's fold."""
         model, columns = self.model, []
-        for term, at in zip(model.terms, model.positions, strict=True):
-            cells = [term.cells(block.feature(at), block.where) for block in blocks]
+        for term, position in zip(model.terms, model.positions, strict=True):
+            cells = [term.cells(block.feature(position), block.where) for block in blocks]
             columns.append(term.bags(pa.concat_arrays(cells)))
         ids = np.concatenate([block.ids for block in blocks])
         n_tokens = model.first_tokens[-1]

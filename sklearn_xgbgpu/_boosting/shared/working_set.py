@@ -33,9 +33,10 @@ _DRAWN_RESIDUALS = 0.005, 0.5
 _EVEN_SHARE = 0.25
 # A scan's cost grows with the trees so far, and so do the gaps between scans.
 _FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND = 8, 0.25
-# After a linear start a scan is dear, and residuals change little. So the gap is also divided by
-# the share of the gradient that the set leaves out, which is all that the next one could bring.
-_LEAST_LEFT_OUT = 0.1
+# After a linear start a scan costs twice as much, and residuals change little. So gaps are twice as
+# long, and divided by the share of the gradient that the set leaves out, which is all that the next
+# set could bring. That share counts as at least this.
+_LEAST_LEFT_OUT = 0.2
 
 
 class WorkingSet:
@@ -134,7 +135,7 @@ class WorkingSet:
         gap = max(_FEWEST_ROUNDS_A_SCAN, _GAP_A_ROUND * round_index)
         if self._all.deferred:
             left_out = need * (1 - rates * device.xp.asarray(first_rates))
-            gap /= max(device.sum_of_rows(left_out) / device.sum_of_rows(need), _LEAST_LEFT_OUT)
+            gap *= 2 / max(device.sum_of_rows(left_out) / device.sum_of_rows(need), _LEAST_LEFT_OUT)
         self._next_round, rates = round_index + int(gap), device.to_host(rates)
         drawn = _uniform((positions + self._first_id) ^ self._salt("redraw", round_index)) < rates
         self._take(positions[drawn], first_rates[drawn] * rates[drawn])
@@ -170,7 +171,7 @@ class WorkingSet:
 
     def _adopt(self, rows: Rows, positions: np.ndarray) -> None:
         """Make these the set's rows. `positions` are theirs among all rows."""
-        self.rows = self._device.adopt(rows)
+        self.rows: Rows = self._device.adopt(rows)
         if linear := self._all.deferred:
             margins_of = linear.on(self._device)
             for span in self.rows.spans():
