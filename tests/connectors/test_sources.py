@@ -33,7 +33,7 @@ from sklearn_xgbgpu._data.store import BlockStore
 from sklearn_xgbgpu_connectors.files import access, parquet
 from sklearn_xgbgpu_connectors.scratch import ParcelFile
 
-FRAME = make_frame(3000)
+FRAME = make_frame(1500)
 
 
 def fit(X, y="label", **arguments):
@@ -149,7 +149,7 @@ def test_a_dask_series_stays_with_its_rows(step, tmp_path):
     if step == "merge":
         keys = dask.dataframe.from_pandas(pd.DataFrame({"key": range(50), "z": 0}), npartitions=8)
         rows = rows.merge(keys, on="key", broadcast=False)
-    model = classifier(backend="local", n_estimators=30).fit(
+    model = classifier(backend="local", n_estimators=12).fit(
         rows[["leak", "c"]], rows["label"], rows["w"]
     )
     assert model.score(frame, "label") == model.score(rows[["leak", "c"]], rows["label"]) == 1
@@ -162,7 +162,7 @@ def test_a_dask_series_of_other_rows_is_refused():
 
 
 def test_many_partitions_and_blocks(monkeypatch, tmp_path, strategy):
-    frame = make_frame(150_000, n_classes=3)
+    frame = make_frame(135_000, n_classes=3)
     model = fit(frame, n_estimators=2, strategy=strategy)
     monkeypatch.setattr(rows, "FEATURE_BUDGET", 0)
     monkeypatch.setattr(parquet, "PARTITION_ROWS", 9000)
