@@ -134,6 +134,8 @@ class Workspace:
     fail: Callable[[BaseException], None] = ignore
     # Whether the job may be waiting in NCCL, which no cancel interrupts.
     is_in_nccl: bool = False
+    # The rows that an engine has brought here, for the partitions of a job.
+    inbox: Any = None
     cleanup: ExitStack = field(default_factory=ExitStack)
     _held: list[Any] = field(default_factory=list)
 
@@ -151,7 +153,7 @@ class Workspace:
         return value
 
     def clear(self) -> None:
-        self._held.clear()
+        self._held, self.inbox = [], None
         self.cleanup.close()
 
 

@@ -23,7 +23,7 @@ from .._planning import devices, host
 from .._utils.text import one_line
 from . import forks, internals
 from .agent import Agent
-from .base import Handle, Job, Request, Session, Worker, Workspace, ignore, usable_workers
+from .base import Job, Request, Session, Worker, Workspace, ignore, usable_workers
 from .cluster import ClusterBackend, ClusterSession, Wait, reaching
 from .trials import outside_dask_slot
 
@@ -157,12 +157,14 @@ class _DaskSession(ClusterSession):
         wait, silent = Wait(self.backend), set[str]()
         while True:
             addresses = sorted(set(self.client.nthreads()) - silent)
+            if len(addresses) < least:
+                wait.for_more(least, "", has=f"{len(addresses)} that answer")
+                continue
             described = self._run_on_all(addresses, _describe, request.device)
             for address in set(addresses) - set(described):
                 silent.add(address)
                 warn(f"Dask worker {address} does not answer.")
             if len(described) < least:
-                wait.for_more(least, "", has=f"{len(described)} that answer")
                 continue
             passed_over: list[str] = []
             usable = usable_workers([w for w, _ in described.values()], request, passed_over.append)
@@ -229,20 +231,14 @@ class _DaskSession(ClusterSession):
         if not any(partition.home == "dask" for job in jobs for partition in job.partitions):
             return super().run(jobs, on_message)
         # Only a task can have Dask bring the rows to a worker.
-        hold = partial(self.client.submit, _hold, self.key, pure=False, priority=100)
-        holding = [
-            hold([p.content for p in job.partitions], workers=[self.workers[job.worker].name])
-            for job in jobs
-        ]
-        self._finish(holding, while_waiting=Wait(self.backend).in_queue)
-        bare = [
-            replace(
-                job,
-                function=partial(_with_tables, tables, job.function),
-                partitions=[replace(partition, content=None) for partition in job.partitions],
-            )
-            for job, tables in zip(jobs, self.client.gather(holding), strict=True)
-        ]
+        submit = partial(self.client.submit, _deliver, self.key, pure=False, priority=100)
+        deliveries, bare = [], []
+        for job in jobs:
+            tables, name = [p.content for p in job.partitions], self.workers[job.worker].name
+            deliveries.append(submit(tables, workers=[name]))
+            own = [replace(partition, content=None) for partition in job.partitions]
+            bare.append(replace(job, function=partial(_with_tables, job.function), partitions=own))
+        self._finish(deliveries, while_waiting=Wait(self.backend).in_queue)
         return super().run(bare, on_message)
 
     def _finish(self, futures: list[Any], while_waiting: Callable[[], None]) -> None:
@@ -309,14 +305,12 @@ async def _call_agent(key: str, method: str, *arguments: Any, dask_worker: Any) 
     return await asyncio.to_thread(getattr(_agents(dask_worker)[key], method), *arguments)
 
 
-def _hold(key: str, tables: list[pa.Table]) -> Handle[list[pa.Table]]:
+def _deliver(key: str, tables: list[pa.Table]) -> None:
     from distributed import get_worker
 
-    return _agents(get_worker())[key].workspace.hold(tables)
+    _agents(get_worker())[key].workspace.inbox = tables
 
 
-def _with_tables(
-    tables: Handle[Any], function: Any, workspace: Workspace, partitions: Any, *arguments: Any
-) -> Any:
-    pairs = zip(partitions, workspace.take(tables), strict=True)
+def _with_tables(function: Any, workspace: Workspace, partitions: Any, *arguments: Any) -> Any:
+    pairs, workspace.inbox = zip(partitions, workspace.inbox, strict=True), None
     return function(workspace, [replace(p, content=table) for p, table in pairs], *arguments)

@@ -21,7 +21,6 @@ from ..._planning import host
 from ..base import Job, Request, Session, Workspace, ignore, usable_workers
 from ..cluster import ClusterBackend, ClusterSession, with_variable
 from .stage import Task, barrier_stage
-from .task import PARCELS
 
 _ASKED = "`backend='spark'`"
 
@@ -143,9 +142,9 @@ class _SparkSession(ClusterSession):
 
 
 def _keep(workspace: Workspace, _: Sequence[Partition], key: str, data: bytes) -> None:
-    workspace.get(PARCELS).put(key, data)
+    workspace.inbox.put(key, data)
 
 
 def _with_own_parcels(function: Any, workspace: Workspace, partitions: Any, *arguments: Any) -> Any:
-    own = [replace(p, content=Parcel(workspace.get(PARCELS), p.content)) for p in partitions]
+    own = [replace(p, content=Parcel(workspace.inbox, p.content)) for p in partitions]
     return function(workspace, own, *arguments)

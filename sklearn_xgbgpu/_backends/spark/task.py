@@ -20,10 +20,8 @@ from sklearn_xgbgpu_connectors.scratch import ParcelFile
 
 from ..._planning import host
 from ..agent import Agent, Failure, Status
-from ..base import Handle, Worker
+from ..base import Worker
 
-# The first thing that a task's workspace holds.
-PARCELS: Handle[ParcelFile] = Handle(0)
 _SERVE_AND_EXIT = """
 import os, pickle, sys
 serve, *arguments = pickle.load(sys.stdin.buffer)
@@ -122,7 +120,7 @@ def _serve(invitation: Invitation, index: int, descriptor: int, places: dict) ->
     worker = replace(worker, name=f"{address} pid {os.getpid()}", host=address)
     channel = Channel(link, invitation.secret, accepted=False, timeout=invitation.timeout)
     with channel, closing(Agent()) as agent, suppress(EOFError, OSError):
-        agent.workspace.hold(ParcelFile(descriptor, places))
+        agent.workspace.inbox = ParcelFile(descriptor, places)
         channel.send((index, worker, set(places)))
         while asked := channel.recv_bytes():
             try:  # a missing module is an answer too, and not the end of the task
