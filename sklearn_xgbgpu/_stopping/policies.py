@@ -202,7 +202,7 @@ class Patience(StoppingPolicy):
 
 def default_patience(metric: str = "macro_recall") -> Patience:
     """Give the policy of `early_stopping=True`. Smaller gains are within the noise of a seed."""
-    return Patience(16, metric, min_delta=0.003, follow_loss=True)
+    return Patience(12, metric, min_delta=0.002, follow_loss=True)
 
 
 class PatienceUntilOverfit(Patience):

@@ -9,7 +9,9 @@ from .hyperparameters import Hyperparameters
 # A feature's worth is its share of the gain in the trees that had it. It is in every tree once that
 # reaches the leaders' worth over 1 + this times the residual: late, weak gains are noise.
 _LENIENCE = 8
-_LOWEST_RATE, _FIRST_RATE_OF_UNRELATED, _DECAY = 0.05, 0.125, 0.98
+_LOWEST_RATE, _DECAY = 0.05, 0.98
+# Two tries come before the default patience can end a fit.
+_FIRST_RATE_OF_UNRELATED = 0.2
 # A tree that gains this much less than the last one with all related features may be missing some.
 _STALLED = 0.25
 # Gradients are scaled to a variance of about 1, so the best split of noise gains less than this.
