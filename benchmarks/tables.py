@@ -35,13 +35,16 @@ def catalog(folder):
     return opened, properties
 
 
-def as_tables(rows, folder, n_commits=1):
-    """Write the rows with each library's defaults. Gives each table, its options and its files."""
+def as_tables(rows, folder, n_commits=1, group_rows=2**20):
+    """Write the rows, by default as each library would. Gives each table, its options and its files."""
     opened, properties = catalog(folder)
-    table, size = opened.create_table("db.ledger", rows.schema), -(-len(rows) // n_commits)
+    settings = {"write.parquet.row-group-limit": str(group_rows)}
+    table = opened.create_table("db.ledger", rows.schema, properties=settings)
+    writer = deltalake.WriterProperties(max_row_group_size=group_rows, compression="SNAPPY")
+    size = -(-len(rows) // n_commits)
     for start in range(0, len(rows), size):
-        table.append(rows.slice(start, size))
-        deltalake.write_deltalake(f"{folder}/delta", rows.slice(start, size), mode="append")
+        table.append(piece := rows.slice(start, size))
+        deltalake.write_deltalake(f"{folder}/delta", piece, mode="append", writer_properties=writer)
     return {
         "Delta": (f"{folder}/delta", {}, Path(folder, "delta")),
         "Iceberg": (LEDGER, {"storage_options": properties}, Path(table.location()[7:], "data")),
@@ -90,21 +93,23 @@ def filtering(arguments, folder):
     """Count the bytes that this process reads for one year, logs and manifests included."""
     rows = ledger(arguments.data)
     [day] = [field.name for field in rows.schema if pa.types.is_temporal(field.type)]
-    rows, process = rows.sort_by(day), psutil.Process()
+    rows, process = rows.sort_by(day).combine_chunks(), psutil.Process()
     years = Counter(pc.year(rows[day]).drop_null().to_pylist())
-    header("Table", "Commits", "Year", "Rows", "Its share of the bytes", "Bytes read", "Ratio")
-    for n_commits in (1, 24):
-        (own := Path(folder, str(n_commits))).mkdir()
-        for name, (place, options, files) in as_tables(rows, own, n_commits).items():
-            n_bytes = sum(file.stat().st_size for file in files.glob("*.parquet"))
+    header("Table", "Files", "Rows a group", "Read / the year's bytes: median", "Most", "Over 2")
+    for n_commits, group_rows in ((1, 2**14), (24, 2**20), (1, 2**20)):
+        (own := Path(folder, f"{n_commits}-{group_rows}")).mkdir()
+        for name, (place, options, files) in as_tables(rows, own, n_commits, group_rows).items():
+            n_bytes, ratios = sum(file.stat().st_size for file in files.glob("*.parquet")), {}
             read_all(place, filters=[(day, "<", date(1900, 1, 1))], **options)  # for the imports
-            for year in sorted(years):
+            for year, n_rows in sorted(years.items()):
                 filters = [(day, ">=", date(year, 1, 1)), (day, "<", date(year + 1, 1, 1))]
                 before = process.io_counters().read_chars
-                assert read_all(place, filters=filters, **options) == years[year]
+                assert read_all(place, filters=filters, **options) == n_rows
                 read = process.io_counters().read_chars - before
-                share = n_bytes * years[year] // len(rows)
-                row(name, n_commits, year, years[year], share, read, f"{read / share:.2f}")
+                ratios[year] = read / (n_bytes * n_rows / len(rows))
+            median, most = np.percentile(list(ratios.values()), [50, 100])
+            over = [year for year, ratio in ratios.items() if ratio > 2]
+            row(name, n_commits, group_rows, f"{median:.2f}", f"{most:.2f}", over)
 
 
 def keyed_rows(start, stop):

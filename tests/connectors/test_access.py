@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 from collections import Counter
+from datetime import date, datetime
 
 import fsspec
 import numpy as np
@@ -86,6 +87,18 @@ def test_row_groups_that_a_filter_rules_out_are_not_fetched(tmp_path):
     source = open_source("store://rows.parquet", filters=[("n", ">=", 2690), ("n", "!=", 2700)])
     assert table_of(source)["n"].to_pylist() == [*range(2690, 2700), *range(2701, 3000)]
     assert Store.counts["bytes"] < 0.3 * (tmp_path / "rows.parquet").stat().st_size
+
+
+@pytest.mark.parametrize("as_value", [str, date.fromisoformat, datetime.fromisoformat])
+@pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("ns"), pa.timestamp("ms", "UTC")])
+def test_a_range_of_dates_rules_out_row_groups_that_have_gaps(tmp_path, kind, as_value):
+    days = [day for year in range(2020, 2024) for day in (datetime(year, 3, 1), None)]
+    pq.write_table(pa.table({"day": pa.array(days).cast(kind)}), tmp_path / "a", row_group_size=2)
+    filters = [("day", ">=", as_value("2021-01-01")), ("day", "<", as_value("2022-01-01"))]
+    if as_value is str and kind == pa.timestamp("ms", "UTC"):
+        filters = [(name, sign, f"{day}T00:00Z") for name, sign, day in filters]
+    [partition] = open_source(tmp_path / "a", filters=filters).partitions
+    assert partition.content.rows.indices == [1]
 
 
 @pytest.mark.parametrize("place", ["store://", "{}/"])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import reduce
+from itertools import pairwise
 from numbers import Number
 from operator import and_, or_
 from typing import Any
@@ -162,7 +163,7 @@ def _test(condition: Condition, kind: pa.DataType, is_key: bool) -> pc.Expressio
 
 def _alike(name: str, kind: pa.DataType, values: pa.Array, is_key: bool) -> tuple[Any, pa.Array]:
     """Cast both to one type. Arrow would find another for a list than for a comparison."""
-    casts = [kind := kind.value_type if pa.types.is_dictionary(kind) else kind]
+    stored, casts = kind, [kind := kind.value_type if pa.types.is_dictionary(kind) else kind]
     if kind in _TEXT and pa.types.is_temporal(values.type):
         is_zoned = getattr(values.type, "tz", None)
         casts.append(pa.timestamp("ns", "UTC") if is_zoned else pa.timestamp("us"))
@@ -171,6 +172,9 @@ def _alike(name: str, kind: pa.DataType, values: pa.Array, is_key: bool) -> tupl
         casts.append(pa.decimal256(60, 20) if is_number else values.type)
     elif values.type in _TEXT and (is_key or pa.types.is_temporal(kind)):
         values = values.cast(kind)
+    elif pa.types.is_date(kind) and pa.types.is_timestamp(values.type):
+        is_midnight = not values.type.tz and values.cast(kind).cast(values.type) == values
+        values = values.cast(kind) if is_midnight else values  # so that statistics apply
     elif pa.types.is_floating(kind) and values.type not in _TEXT:
         values = values.cast(kind, safe=False)  # 0.1 is another number in each precision
     elif pa.types.is_decimal(kind) and pa.types.is_floating(values.type):
@@ -178,4 +182,6 @@ def _alike(name: str, kind: pa.DataType, values: pa.Array, is_key: bool) -> tupl
     elif kind == pa.uint64() and pa.types.is_integer(values.type):
         casts.append(pa.decimal128(20))  # Arrow would take both for signed
     common = pc.coalesce(pa.array([], casts[-1]), values[:0]).type
-    return reduce(pc.Expression.cast, [*casts, common], pc.field(name)), values.cast(common)
+    # Arrow cannot use statistics through more than one cast, even if they change nothing.
+    changes = [after for before, after in pairwise([stored, *casts, common]) if after != before]
+    return reduce(pc.Expression.cast, changes, pc.field(name)), values.cast(common)

@@ -79,7 +79,8 @@ def open_files(
     stored = dict.fromkeys(c for part in with_rows or partitions for c in part.content.rows.stored)
     Source(name, tuple(stored), ()).require(text.column_types or ())
     source = Source(name, tuple(stored | dict.fromkeys(hive_keys)), tuple(with_rows))
-    source.require(in_filters)
+    known = (c for part in partitions for c in part.content.rows.stored)
+    Source(name, tuple(dict.fromkeys([*known, *hive_keys])), ()).require(in_filters)
     _warn_of_absent_columns(list(stored), with_rows)
     return retyped(source.converted(conversions), _key_columns(listing, of_each_file) | texts)
 

@@ -149,12 +149,15 @@ def _predicate(dnf: Dnf, schema: Any) -> Any:
 
 def _oldest_first(scan: Any) -> list[Any]:
     """Plan the files in the order in which they were added. Manifests come newest first."""
-    added = {
-        entry.data_file.file_path: (entry.sequence_number or 0, -index)
-        for index, entries in enumerate(scan._plan_manifest_entries())
-        for entry in entries
-    }
-    return sorted(scan.plan_files(), key=lambda task: added.get(task.file.file_path, (0, 0)))
+    snapshot, added = scan.snapshot(), {}
+
+    def note(entry: Any) -> bool:
+        added[entry.data_file.file_path] = entry.sequence_number or 0
+        return True
+
+    manifests = snapshot.manifests(scan.io)[::-1] if snapshot else []
+    tasks = scan._manifest_planner.plan_files(manifests, note)
+    return sorted(tasks, key=lambda task: added[task.file.file_path])
 
 
 def _constants(file: Any, metadata: Any) -> dict[str, Any]:
