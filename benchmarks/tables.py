@@ -36,7 +36,7 @@ def catalog(folder):
 
 
 def as_tables(rows, folder, n_commits=1, group_rows=2**20):
-    """Write the rows, by default as each library would. Gives each table, its options and its files."""
+    """Write the rows as each kind of table. Gives its name, its options and its files."""
     opened, properties = catalog(folder)
     settings = {"write.parquet.row-group-limit": str(group_rows)}
     table = opened.create_table("db.ledger", rows.schema, properties=settings)

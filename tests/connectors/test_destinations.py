@@ -272,10 +272,12 @@ def test_each_table_gives_the_model_of_its_live_rows(cluster, tmp_path, monkeypa
         def fitted(source):
             return clone(model).fit(open_source(source, columns=FEATURES), "label")
 
+        of_loose, of_whole = fitted(loose), fitted(whole)
+        assert np.count_nonzero(of_loose.rows_per_worker_) == n_workers
         for name, source in sources.items():
-            own, expected = fitted(source), fitted(whole if name == "sql" else loose)
+            own, expected = fitted(source), of_whole if name == "sql" else of_loose
             assert np.array_equal(own.predict_proba(FRAME), expected.predict_proba(FRAME)), name
-            assert len(own.rows_per_worker_) == n_workers
+            assert list(own.rows_per_worker_) == list(expected.rows_per_worker_)
             own.write_predictions(source, tmp_path / f"{name}.csv", keep=["id"])
             written = pd.read_csv(tmp_path / f"{name}.csv")
             assert written["id"].equals(FRAME["id"])
