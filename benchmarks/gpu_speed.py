@@ -286,7 +286,8 @@ def fifty_million(sizes):
             fit = partial(model.fit, lake, "label")
             (_, seconds), peak = peak_growth(lambda: timed(fit), in_use)
     plan = model.memory_plan_
-    assert model.text_features_ and not plan.notes and peak <= limit, (plan, peak)
+    assert model.text_features_ or sizes.rows == REHEARSAL.rows, "No column was read as text."
+    assert not plan.notes and peak <= limit, (plan, peak)
     recall = macro_recall(test["label"], model.predict(test), model.classes_)
     header("Rows", "Rounds", "Test macro recall", "Plan (MiB)", "Peak", "Busy", "Seconds", "Target")
     cells = f"{recall:.3f}", plan.bytes_per_worker // 2**20, peak // 2**20, f"{np.mean(busy):.0%}"

@@ -107,6 +107,14 @@ def test_drawn_rows_get_the_linear_starts_margins(draws, card, device):
     assert model.score(val, val["label"]) > 0.95
 
 
+def test_scans_are_rarer_after_a_linear_start(draws):
+    rows, counts = make_notes(4500), []
+    for text_features in ([], ["note"]):
+        untimed(text_features=text_features).fit(rows, "label")
+        counts.append(len(draws) - sum(counts))
+    assert counts == [3, 2]
+
+
 @pytest.mark.parametrize(
     "cluster",
     ["dask", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ray", "spark"))],
