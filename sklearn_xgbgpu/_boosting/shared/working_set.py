@@ -51,6 +51,8 @@ class WorkingSet:
     ceiling : the most that a row counts for outside the loss; see _data/row_weights.py
     """
 
+    rows: Rows
+
     def __init__(self, inputs: StrategyInputs, shares: np.ndarray) -> None:
         self._all, self._device, self._shares = inputs.rows, inputs.device, shares
         self._seed, self.ceiling = inputs.params["seed"], inputs.weighing.ceiling
@@ -171,7 +173,7 @@ class WorkingSet:
 
     def _adopt(self, rows: Rows, positions: np.ndarray) -> None:
         """Make these the set's rows. `positions` are theirs among all rows."""
-        self.rows: Rows = self._device.adopt(rows)
+        self.rows = self._device.adopt(rows)
         if linear := self._all.deferred:
             margins_of = linear.on(self._device)
             for span in self.rows.spans():
