@@ -147,15 +147,14 @@ class Buffers:
         add_own(self)
         if shape.linear_bytes:  # it is fitted before any other buffer exists
             beyond_others = shape.linear_peak + self.host["runtime"] - sum(self.host.values())
-            self.host["linear start"] = 2 * shape.linear_bytes + max(0, beyond_others)
+            self.host["linear start"] = 1.2 * shape.linear_bytes + max(0, beyond_others)
         self.host["runtime"] += _SLACK * sum(self.host.values())
 
     def _add_rows(self) -> None:
         shape, layout, row_bytes = self.shape, self.layout, self.shape.row_bytes
         n_all, n, m = self.n_all_rows, self.n_rows, self.n_val_rows
         kept = math.inf if shape.is_sparse else FEATURE_BUDGET
-        # A new working set is drawn beside the last one.
-        sets = (n_all, m, n, n) if self.is_drawn else (n_all, m)
+        sets = (n_all, m, n) if self.is_drawn else (n_all, m)
         self.host["encoded rows"] = sum(min(each * row_bytes, kept) + 8 * each for each in sets)
         n_blocks = shape.threads if layout.kernels_on_gpu else 1
         self.host["reading"] = 3 * min(n_all, n_blocks * shape.block_rows) * row_bytes
