@@ -116,7 +116,8 @@ class PredictionMixin(ClassifierMixin):
             Any input that `fit` takes, with the columns that the model was trained on.
         destination : path, URL, table or database
             A .parquet or .csv file, a folder (ending in /), a Delta or Iceberg table, or an ADBC
-            or DuckDB connection or its URI. A table is written in one commit.
+            or DuckDB connection or its URI. A table is written in one commit. Whatever is pending
+            on an ADBC connection is committed just before the rows are written.
         k : int, default=1
             How many labels.
         keep : list of str, optional
