@@ -1,8 +1,6 @@
 """Data, scoring and process helpers that the benchmarks share."""
 
 import multiprocessing
-import os
-import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -92,18 +90,6 @@ class Stopwatch:
 def timed(work):
     began = time.perf_counter()
     return work(), time.perf_counter() - began
-
-
-def stay_on_loopback():
-    """Keep Ray and S3 clients from asking cloud metadata addresses. Call before importing Ray."""
-    home = tempfile.mkdtemp()
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(
-        HOME=home,
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        AWS_EC2_METADATA_DISABLED="true",
-    )
 
 
 def row(*cells):
