@@ -14,9 +14,10 @@ from sklearn_xgbgpu import open_source
 
 def rows(n_rows, seed):
     """Sorted by label, so that each rank lacks half of the classes and categories. The features
-    have few values, so that the quantile sketch is exact."""
-    frame = make_frame(n_rows, seed=seed).sort_values("label", ignore_index=True)
-    return frame.round({"amount": 0, "b": 0, "c": 0, "d": 0}).assign(w=1.0 + frame.index % 3)
+    have few values, so that the quantile sketch is exact, but no two rows are copies."""
+    frame = make_frame(n_rows + 50, seed=seed).round({"amount": 0, "b": 0, "c": 0, "d": 0})
+    frame = frame.drop_duplicates()[:n_rows].sort_values("label", ignore_index=True)
+    return frame.assign(w=1.0 + frame.index % 3)
 
 
 FRAME, VAL = rows(3001, 0), rows(900, 1).set_axis(np.arange(900) * 3)
