@@ -103,6 +103,20 @@ def test_a_table_keeps_its_types_and_its_rows_outlast_a_failed_write(uri, autoco
     np.testing.assert_allclose(written["probability_1"], expected["probability_1"], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "uri", ["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)], indirect=True
+)
+def test_a_refused_write_leaves_the_users_own_work_pending(uri):
+    with connect(uri, autocommit=False) as connection:
+        connection.execute("delete from ledger").close()
+        for table, keep in (("ledger", ["id"]), ("new", ["typo"])):
+            with pytest.raises((FileExistsError, ValueError), match="exists already|no column"):
+                MODEL.write_predictions(FRAME, connection, table=table, keep=keep)
+        assert not open_source(connection, query="select id from ledger").partitions
+        connection.rollback()
+    assert len(rows_of(uri, query="select id from ledger")) == 200
+
+
 @pytest.mark.cluster
 def test_a_query_runs_once_and_numeric_is_a_number(postgresql):
     run(postgresql, "create sequence runs")

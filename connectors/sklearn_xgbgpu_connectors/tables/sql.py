@@ -164,21 +164,19 @@ class SqlTarget(Target):
         if not isinstance(table, str) or table.count(".") > 2:
             raise ArgumentError("A database needs a `table`, such as 'coded' or 'finance.coded'.")
         self._database, self._parts, self.name = database, table.split("."), f"The table {table!r}"
-        with self._transaction() as dialect:
-            self.schema = dialect.schema()
+        with self._opened() as opened:
+            self.schema = opened.schema()
         self.exists = self.schema is not None
 
     @contextmanager
-    def _transaction(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator[Any]:
         failure = f"{self.name} cannot be written"
         with _connected(self._database, failure, is_reading=False) as connection:
             kind = _AdbcTable if hasattr(connection, "adbc_connection") else _DuckTable
-            table = kind(connection, self._parts)
-            with table.transaction():
-                yield table
+            yield kind(connection, self._parts)
 
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
-        with self._transaction() as table:
+        with self._opened() as table, table.transaction():
             schema = portable(schema)
             if self.schema and table.has_types:
                 # Other columns are left to their defaults. Opaque types are the driver's to fill.
@@ -217,8 +215,14 @@ class _AdbcTable:
             raw.commit()
 
     def schema(self) -> pa.Schema | None:
+        """Look the table up, and leave alone what the user has pending."""
         import adbc_driver_manager as adbc
 
+        if self._vendor == "postgresql":  # where the error below would end the transaction
+            with self._connection.cursor() as cursor:
+                cursor.execute("SELECT to_regclass($1) IS NULL", [_quoted(self._parts)])
+                if cursor.fetchall() == [(True,)]:
+                    return None
         try:
             return self._connection.adbc_get_table_schema(
                 self._name, catalog_filter=self._catalog, db_schema_filter=self._namespace
@@ -226,12 +230,11 @@ class _AdbcTable:
         except adbc.Error as error:
             if error.status_code != adbc.AdbcStatusCode.NOT_FOUND:
                 raise
-            self._connection.adbc_connection.rollback()
             return None
 
     def empty(self) -> None:
+        mark = "`" if "bigquery" in self._vendor else '"'
         with self._connection.cursor() as cursor:
-            mark = "`" if "bigquery" in self._vendor else '"'
             cursor.execute(f"DELETE FROM {_quoted(self._parts, mark)} WHERE 1 = 1")
 
     def insert(self, rows: pa.RecordBatchReader, is_new: bool) -> None:
@@ -259,7 +262,8 @@ class _DuckTable:
     def schema(self) -> pa.Schema | None:
         import duckdb
 
-        with suppress(duckdb.CatalogException):
+        # Beginning fails at once if the user has a transaction open.
+        with suppress(duckdb.CatalogException), self.transaction():
             return self._connection.sql(f"FROM {self._name} LIMIT 0").to_arrow_table().schema
         return None
 
