@@ -51,7 +51,9 @@ ALIKE = {"colsample_bynode": 1, "colsample_bytree": 1, "max_depth": 3}
 
 
 def fit(**arguments):
+    """With no text, since the stand-in is slow to try one. Text has tests of its own."""
     arguments = {"early_stopping": KeepLast(), "prior_correction": 0.5} | arguments
+    arguments["text_features"] = []
     return classifier(**arguments).fit(FRAME, "label", X_val=VAL)
 
 
@@ -244,7 +246,7 @@ def test_many_batches_and_held_out_rows_reach_the_card_in_order(card, tmp_path, 
 
 def test_a_sweep_keeps_its_rows_on_the_host(card, tmp_path):
     FRAME[:1000].to_parquet(tmp_path / "rows.parquet")
-    search = GridSearchCV(classifier(n_estimators=2), {"max_depth": [2, 3]}, cv=2)
+    search = GridSearchCV(classifier(text_features=[], n_estimators=2), {"max_depth": [2, 3]}, cv=2)
     in_memory = search.fit(FRAME[:1000].drop(columns="label"), FRAME["label"][:1000]).cv_results_
     search.fit(*open_source(tmp_path).split_label("label"))
     assert search.best_estimator_.device_ == "cuda"
