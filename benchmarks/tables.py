@@ -84,7 +84,7 @@ def loading(arguments, folder):
         loose.mkdir()
         for file in files.glob("*.parquet"):
             (loose / file.name).hardlink_to(file)
-        for work, n_runs in ((read_all, 7), (fit, 2))[: 1 + arguments.fit]:
+        for work, n_runs in ((read_all, 25), (fit, 1))[: 1 + arguments.fit]:
             own, plain = least_seconds(work, [(place, options), (loose, {})], n_runs)
             row(name, work.__name__, f"{own:.3f}", f"{plain:.3f}", f"{own / plain:.2f}")
 

@@ -96,7 +96,8 @@ def _open(
 
     actions = pa.table(table.get_add_actions())
     actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
-    if unknown := set(table.protocol().reader_features or ()) - _READER_FEATURES:
+    features = set(table.protocol().reader_features or ())
+    if unknown := features - _READER_FEATURES:
         raise _unreadable(name, " and ".join(sorted(unknown)))
     if any(urlsplit(path).scheme or path[0] == "/" for path in actions["path"].to_pylist()):
         raise _unreadable(name, "files outside its folder")
@@ -108,7 +109,8 @@ def _open(
     schema = pa.schema(f.with_metadata(nowhere) if f.name in keys else f for f in fields)
 
     paths, live = list(map(unquote, actions["path"].to_pylist())), {}
-    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
+    has_vectors = "deletionVectors" in features  # to ask for them replays the log again
+    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()) if has_vectors else ():
         for url, mask in zip(batch["filepath"], batch["selection_vector"], strict=True):
             live[unquote(url.as_py()).removeprefix(root)] = mask.values
     passing = set(paths)
