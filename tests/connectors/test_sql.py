@@ -7,6 +7,7 @@ import traceback
 from decimal import Decimal
 from importlib import import_module
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -45,7 +46,7 @@ def uri(request, tmp_path):
 def connect(uri, **options):
     scheme, _, path = uri.partition(":///" if ":///" in uri else "://")
     if scheme == "duckdb":
-        return import_module("duckdb").connect(path)
+        return duckdb.connect(path)
     driver = import_module(f"adbc_driver_{scheme}.dbapi")
     return driver.connect(path if scheme == "sqlite" else uri, **{"autocommit": True} | options)
 
@@ -160,3 +161,11 @@ def test_a_missing_file_or_driver_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "adbc_driver_postgresql.dbapi", None)
     with pytest.raises(ImportError, match="the `postgresql` extra"):
         open_source("postgres://127.0.0.1/books", query="select 1")
+
+
+def test_duckdbs_open_transaction_outlasts_the_refusal():
+    connection = duckdb.connect().execute("create table mine (n int)").begin()
+    connection.execute("insert into mine values (1)")
+    with pytest.raises(ValueError, match="transaction open"):
+        MODEL.write_predictions(FRAME, connection, table="coded")
+    assert connection.commit().sql("from mine").fetchall() == [(1,)]

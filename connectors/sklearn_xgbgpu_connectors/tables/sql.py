@@ -71,6 +71,12 @@ def _connect(uri: str, is_reading: bool) -> Any:
     return connect(address if driver == "snowflake" else uri)
 
 
+def _vendor(connection: Any) -> str:
+    """Name the database behind an ADBC connection. DuckDB's own connection has no name."""
+    is_adbc = hasattr(connection, "adbc_connection")
+    return connection.adbc_get_info()["vendor_name"].lower() if is_adbc else ""
+
+
 def open_query(
     database: Any,
     query: str | None,
@@ -163,114 +169,79 @@ class SqlTarget(Target):
     def __init__(self, database: Any, table: str | None) -> None:
         if not isinstance(table, str) or table.count(".") > 2:
             raise ArgumentError("A database needs a `table`, such as 'coded' or 'finance.coded'.")
-        self._database, self._parts, self.name = database, table.split("."), f"The table {table!r}"
-        with self._opened() as opened:
-            self.schema = opened.schema()
+        parts, self.name = table.split("."), f"The table {table!r}"
+        self._catalog, self._namespace, self._table = [None, None, *parts][-3:]
+        self._connected = partial(_connected, database, f"{self.name} cannot be written", False)
+        with self._connected() as connection:
+            self._vendor = _vendor(connection)
+            mark = "`" if "bigquery" in self._vendor else '"'
+            self._quoted = ".".join(mark + part.replace(mark, 2 * mark) + mark for part in parts)
+            self.schema = (self._adbc_schema if self._vendor else self._duck_schema)(connection)
         self.exists = self.schema is not None
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        failure = f"{self.name} cannot be written"
-        with _connected(self._database, failure, is_reading=False) as connection:
-            kind = _AdbcTable if hasattr(connection, "adbc_connection") else _DuckTable
-            yield kind(connection, self._parts)
-
-    def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
-        with self._opened() as table, table.transaction():
-            schema = portable(schema)
-            if self.schema and table.has_types:
-                # Other columns are left to their defaults. Opaque types are the driver's to fill.
-                own = [(field, self.schema.field(field.name)) for field in schema]
-                schema = pa.schema(a if isinstance(b.type, pa.OpaqueType) else b for a, b in own)
-            if overwrite and self.exists:
-                table.empty()
-            table.insert(rows(schema), is_new=not self.exists)
-
-
-def _quoted(parts: Sequence[str], mark: str = '"') -> str:
-    return ".".join(mark + part.replace(mark, 2 * mark) + mark for part in parts)
-
-
-class _AdbcTable:
-    def __init__(self, connection: Any, parts: list[str]) -> None:
-        self._connection, self._parts = connection, parts
-        self._catalog, self._namespace, self._name = [None, None, *parts][-3:]
-        self._vendor = connection.adbc_get_info()["vendor_name"].lower()
-        self.has_types = self._vendor != "sqlite"  # whose driver guesses them from the rows
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        raw = self._connection.adbc_connection
-        with ExitStack() as cleanup:
-            if raw.get_option("adbc.connection.autocommit") == "true":
-                raw.set_autocommit(False)
-                cleanup.callback(raw.set_autocommit, True)
-            raw.commit()  # what the user has pending must not be rolled back with ours
-            try:
-                yield
-            except BaseException:
-                with suppress(Exception):
-                    raw.rollback()
-                raise
-            raw.commit()
-
-    def schema(self) -> pa.Schema | None:
+    def _adbc_schema(self, connection: Any) -> pa.Schema | None:
         """Look the table up, and leave alone what the user has pending."""
         import adbc_driver_manager as adbc
 
         if self._vendor == "postgresql":  # where the error below would end the transaction
-            with self._connection.cursor() as cursor:
-                cursor.execute("SELECT to_regclass($1) IS NULL", [_quoted(self._parts)])
+            with connection.execute("SELECT to_regclass($1) IS NULL", [self._quoted]) as cursor:
                 if cursor.fetchall() == [(True,)]:
                     return None
         try:
-            return self._connection.adbc_get_table_schema(
-                self._name, catalog_filter=self._catalog, db_schema_filter=self._namespace
+            return connection.adbc_get_table_schema(
+                self._table, catalog_filter=self._catalog, db_schema_filter=self._namespace
             )
         except adbc.Error as error:
             if error.status_code != adbc.AdbcStatusCode.NOT_FOUND:
                 raise
             return None
 
-    def empty(self) -> None:
-        mark = "`" if "bigquery" in self._vendor else '"'
-        with self._connection.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {_quoted(self._parts, mark)} WHERE 1 = 1")
-
-    def insert(self, rows: pa.RecordBatchReader, is_new: bool) -> None:
-        with self._connection.cursor() as cursor:
-            place = {"catalog_name": self._catalog, "db_schema_name": self._namespace}
-            cursor.adbc_ingest(self._name, rows, "create" if is_new else "append", **place)
-
-
-class _DuckTable:
-    has_types = False  # it casts by itself
-
-    def __init__(self, connection: Any, parts: list[str]) -> None:
-        self._connection, self._name = connection, _quoted(parts)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        self._connection.begin()
-        try:
-            yield
-        except BaseException:
-            self._connection.rollback()
-            raise
-        self._connection.commit()
-
-    def schema(self) -> pa.Schema | None:
+    def _duck_schema(self, connection: Any) -> pa.Schema | None:
         import duckdb
 
-        # Beginning fails at once if the user has a transaction open.
-        with suppress(duckdb.CatalogException), self.transaction():
-            return self._connection.sql(f"FROM {self._name} LIMIT 0").to_arrow_table().schema
+        # Trying to begin one would tell too, but would discard the work of the user's.
+        if len({connection.sql("SELECT txid_current()").fetchall()[0] for _ in range(2)}) == 1:
+            raise ArgumentError("The connection has a transaction open. Commit it first.")
+        with suppress(duckdb.CatalogException):
+            return connection.sql(f"FROM {self._quoted} LIMIT 0").to_arrow_table().schema
         return None
 
-    def empty(self) -> None:
-        self._connection.execute(f"DELETE FROM {self._name}")
+    def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
+        schema = portable(schema)
+        # SQLite's driver guesses types from the rows, and DuckDB casts by itself.
+        if self.schema and self._vendor not in ("sqlite", ""):
+            # Other columns are left to their defaults. Opaque types are the driver's to fill.
+            own = [(field, self.schema.field(field.name)) for field in schema]
+            schema = pa.schema(a if isinstance(b.type, pa.OpaqueType) else b for a, b in own)
+        with self._connected() as connection, _transaction(connection) as cursor:
+            if overwrite and self.exists:
+                cursor.execute(f"DELETE FROM {self._quoted} WHERE 1 = 1")
+            if self._vendor:
+                place = {"catalog_name": self._catalog, "db_schema_name": self._namespace}
+                mode = "append" if self.exists else "create"
+                cursor.adbc_ingest(self._table, rows(schema), mode, **place)
+            else:
+                start = "INSERT INTO {} BY NAME" if self.exists else "CREATE TABLE {} AS"
+                cursor.register(view := "sklearn_xgbgpu_rows", rows(schema))
+                cursor.execute(f"{start.format(self._quoted)} FROM {view}").unregister(view)
 
-    def insert(self, rows: pa.RecordBatchReader, is_new: bool) -> None:
-        start = f"CREATE TABLE {self._name} AS" if is_new else f"INSERT INTO {self._name} BY NAME"
-        view = "sklearn_xgbgpu_rows"
-        self._connection.register(view, rows).execute(f"{start} FROM {view}").unregister(view)
+
+@contextmanager
+def _transaction(connection: Any) -> Iterator[Any]:
+    """Give a cursor, all of whose work is committed or none."""
+    with ExitStack() as cleanup:
+        if (raw := getattr(connection, "adbc_connection", connection)) is connection:
+            cursor = connection.begin()  # DuckDB's own cursors are other connections
+        else:
+            if raw.get_option("adbc.connection.autocommit") == "true":
+                raw.set_autocommit(False)
+                cleanup.callback(raw.set_autocommit, True)
+            raw.commit()  # what the user has pending must not be rolled back with ours
+            cursor = cleanup.enter_context(connection.cursor())
+        try:
+            yield cursor
+        except BaseException:
+            with suppress(Exception):
+                raw.rollback()
+            raise
+        raw.commit()
