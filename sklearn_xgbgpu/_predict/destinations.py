@@ -17,7 +17,9 @@ import pyarrow.parquet as pq
 
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, warn
 from sklearn_xgbgpu_connectors.files.listing import list_files, locate
+from sklearn_xgbgpu_connectors.files.parts import FilePart
 from sklearn_xgbgpu_connectors.files.table_folders import is_delta_table
+from sklearn_xgbgpu_connectors.source import Source
 from sklearn_xgbgpu_connectors.tables import delta, iceberg, sql
 from sklearn_xgbgpu_connectors.tables.target import Rows, Target
 from sklearn_xgbgpu_connectors.urls import public, redacting, shown
@@ -95,6 +97,12 @@ class FileTarget(Target):
                 f"{self.name} exists already. Pass `mode='overwrite'`, or append to a folder."
             )
         storage.check_writable(self._url, self._options)
+
+    def check_apart(self, source: Source, features: Sequence[str], written: Sequence[str]) -> None:
+        parts = (p.content for p in source.partitions if isinstance(p.content, FilePart))
+        read = (os.path.realpath(part.rows.file.path) for part in parts)
+        if self.exists and os.path.realpath(locate(self._url, self._options)[1]) in read:
+            raise ArgumentError(f"{self.name} is one of the inputs. Write to another file.")
 
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
         with storage.replacing(self._url, self._options) as file:

@@ -385,3 +385,20 @@ def test_the_example_codes_an_iceberg_table_on_s3(tmp_path):
         coded = catalog.load_table("db.coded").scan().to_pandas()
     assert coded["id"].tolist() == FRAME["id"][4::5].tolist()
     assert (coded["prediction_1"] == FRAME["label"][4::5].to_numpy()).mean() > 0.7
+
+
+def test_predictions_never_take_the_place_of_their_rows(tmp_path):
+    rows = FRAME.assign(prediction_1="", probability_1=0.0)
+    rows.to_parquet(file := tmp_path / "rows.parquet")
+    (link := tmp_path / "link.parquet").symlink_to(file)
+    deltalake.write_deltalake(folder := tmp_path / "delta", rows)
+    (books := duckdb.connect()).from_df(rows).create("ledger")
+    for source, destination, table in (
+        (link, file, None),
+        (folder, folder, None),
+        (open_source(books, query="from ledger"), books, "ledger"),
+    ):
+        with pytest.raises(ValueError, match="one of the inputs|holds the rows to predict for"):
+            MODEL.write_predictions(source, destination, keep=["id"], table=table, mode="overwrite")
+    MODEL.write_predictions(folder, folder, keep=list(FRAME), mode="overwrite")
+    assert rows_of(folder)["prediction_1"].to_pylist() == EXPECTED["prediction_1"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from ..errors import DataError
+from ..source import Source
 
 # Gives the rows in this schema, as often as asked. A column that they lack is null.
 Rows = Callable[[pa.Schema], pa.RecordBatchReader]
@@ -31,6 +32,16 @@ class Target(ABC):
             raise DataError(
                 f"{self.name} lacks the columns {lacking}: it has {self.schema.names}. Add them "
                 "to it, or write to a new table."
+            )
+
+    def check_apart(self, source: Source, features: Sequence[str], written: Sequence[str]) -> None:
+        """Refuse the table of the rows. Its columns tell, since a query or a frame has no path."""
+        held = set(self.schema.names if self.schema else ())
+        lost = [name for name in source.columns if name in held and name not in written]
+        if lost and held.issuperset(features):
+            raise DataError(
+                f"{self.name} holds the rows to predict for, and the new ones would lack {lost}. "
+                "Write to another table, or `keep` those columns."
             )
 
 
