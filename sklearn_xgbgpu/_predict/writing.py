@@ -167,7 +167,7 @@ def _conformed(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
     for field in schema:
         column = table[field.name] if field.name in table.column_names else pa.nulls(len(table))
         try:
-            columns.append(column.cast(field.type))
+            columns.append(_cast(column, field.type))
         except pa.ArrowException as error:
             raise DataError(
                 f"{name} holds {field.type} in {field.name!r}, and the values do not fit: {error}."
@@ -177,3 +177,15 @@ def _conformed(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
                 f"{name} needs a value of {field.name!r} in every row, and some lack it."
             )
     return pa.table(columns, schema=schema).combine_chunks()
+
+
+def _cast(column: Any, kind: pa.DataType) -> Any:
+    """Cast a column, but never make two keys one, as Arrow would 007 and 7, or a day's times."""
+    is_text = column.type in (pa.string(), pa.large_string())
+    if pa.types.is_integer(column.type) and pa.types.is_decimal(kind):
+        column = column.cast(pa.decimal128(20))  # or Arrow would judge by the type, not the values
+    cast = column.cast(kind)
+    is_cut = pa.types.is_timestamp(column.type) and pa.types.is_date(kind)
+    if (is_cut or (is_text and pa.types.is_integer(kind))) and cast.cast(column.type) != column:
+        raise pa.ArrowInvalid("they would lose their leading zeros or times of day")
+    return cast

@@ -402,3 +402,20 @@ def test_predictions_never_take_the_place_of_their_rows(tmp_path):
             MODEL.write_predictions(source, destination, keep=["id"], table=table, mode="overwrite")
     MODEL.write_predictions(folder, folder, keep=list(FRAME), mode="overwrite")
     assert rows_of(folder)["prediction_1"].to_pylist() == EXPECTED["prediction_1"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fitting", "changed"),
+    [
+        ("bigint", "7", "007"),
+        ("bigint", 1.0, 1.5),
+        ("decimal(9)", 7, 10**9),
+        ("date", pd.Timestamp("2024-01-01"), pd.Timestamp("2024-01-01 05:00")),
+    ],
+)
+def test_a_cast_never_changes_a_key(kind, fitting, changed):
+    books, options = duckdb.connect(), {"table": "coded", "keep": ["id"], "mode": "append"}
+    books.execute(f"create table coded (id {kind}, prediction_1 text, probability_1 decimal(4, 3))")
+    assert MODEL.write_predictions(FRAME[:1].assign(id=fitting), books, **options) == 1
+    with pytest.raises(ValueError, match="in 'id', and the values do not fit"):
+        MODEL.write_predictions(FRAME[:1].assign(id=changed), books, **options)

@@ -206,13 +206,17 @@ class SqlTarget(Target):
             return connection.sql(f"FROM {self._quoted} LIMIT 0").to_arrow_table().schema
         return None
 
+    def _is_cast_here(self, kind: pa.DataType) -> bool:
+        """Opaque types are the driver's to fill. DuckDB casts well, but rounds without a word."""
+        is_exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_date(kind)
+        return not isinstance(kind, pa.OpaqueType) if self._vendor else is_exact
+
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
         schema = portable(schema)
-        # SQLite's driver guesses types from the rows, and DuckDB casts by itself.
-        if self.schema and self._vendor not in ("sqlite", ""):
-            # Other columns are left to their defaults. Opaque types are the driver's to fill.
+        if self.schema and self._vendor != "sqlite":  # whose driver guesses types from the rows
+            # Other columns are left to their defaults.
             own = [(field, self.schema.field(field.name)) for field in schema]
-            schema = pa.schema(a if isinstance(b.type, pa.OpaqueType) else b for a, b in own)
+            schema = pa.schema(its if self._is_cast_here(its.type) else our for our, its in own)
         with self._connected() as connection, _transaction(connection) as cursor:
             if overwrite and self.exists:
                 cursor.execute(f"DELETE FROM {self._quoted} WHERE 1 = 1")
