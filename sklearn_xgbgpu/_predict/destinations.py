@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, warn
 from sklearn_xgbgpu_connectors.files.listing import list_files, locate
 from sklearn_xgbgpu_connectors.files.parts import FilePart
@@ -166,7 +167,7 @@ def _inert(column: pa.Array) -> tuple[pa.Array, int]:
         raise TypeError(f"CSV cannot hold a column of {column.type}. Write a .parquet file.")
     if values.family_of(column, "A key") not in (values.TEXT, values.BYTES):
         return column, 0
-    text = names.as_text(column)
+    text = names.as_text(bytes_as_text(column) if column.type == pa.uuid() else column)
     is_formula = pc.and_not(
         pc.match_substring_regex(text, _LIKE_A_FORMULA),
         pc.match_substring_regex(text, _SIGNED_NUMBER),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError
 from sklearn_xgbgpu_connectors.scratch import ParcelFile
 from sklearn_xgbgpu_connectors.source import Partition, Source, count_rows, to_bytes
@@ -27,6 +28,7 @@ from .answerer import Answerer
 
 MODES = "error", "append", "overwrite"
 _BYTES_A_FETCH = 2**24
+_TEXT = pa.string(), pa.large_string()
 
 
 class Written(NamedTuple):
@@ -181,11 +183,13 @@ def _conformed(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
 
 def _cast(column: Any, kind: pa.DataType) -> Any:
     """Cast a column, but never make two keys one, as Arrow would 007 and 7, or a day's times."""
-    is_text = column.type in (pa.string(), pa.large_string())
-    if pa.types.is_integer(column.type) and pa.types.is_decimal(kind):
+    if column.type == pa.uuid() and kind in _TEXT:
+        column = bytes_as_text(column.combine_chunks())
+    elif pa.types.is_integer(column.type) and pa.types.is_decimal(kind):
         column = column.cast(pa.decimal128(20))  # or Arrow would judge by the type, not the values
     cast = column.cast(kind)
     is_cut = pa.types.is_timestamp(column.type) and pa.types.is_date(kind)
-    if (is_cut or (is_text and pa.types.is_integer(kind))) and cast.cast(column.type) != column:
+    is_parsed = column.type in _TEXT and pa.types.is_integer(kind)
+    if (is_cut or is_parsed) and cast.cast(column.type) != column:
         raise pa.ArrowInvalid("they would lose their leading zeros or times of day")
     return cast

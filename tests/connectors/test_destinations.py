@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import uuid
 from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -419,3 +420,14 @@ def test_a_cast_never_changes_a_key(kind, fitting, changed):
     assert MODEL.write_predictions(FRAME[:1].assign(id=fitting), books, **options) == 1
     with pytest.raises(ValueError, match="in 'id', and the values do not fit"):
         MODEL.write_predictions(FRAME[:1].assign(id=changed), books, **options)
+
+
+def test_keys_of_a_type_that_the_destination_lacks_become_text(tmp_path):
+    rows, key = pa.table(FRAME[:1]), uuid.uuid4()
+    rows = rows.append_column("key", pa.array([key.bytes], pa.uuid()))
+    for name, output_format in (("delta", "delta"), ("coded.csv", None)):
+        MODEL.write_predictions(rows, tmp_path / name, keep=["key"], output_format=output_format)
+        assert rows_of(tmp_path / name)["key"].to_pylist() == [str(key)]
+    rows, uri = FRAME[:1].assign(id=np.uint64(2**64 - 1)), f"sqlite:///{tmp_path}/books"
+    MODEL.write_predictions(rows, uri, table="coded", keep=["id"])
+    assert keys(uri, query="select id from coded") == [2**64 - 1 - 2**60]

@@ -193,7 +193,8 @@ class DeltaTarget(Target):
                 self.schema = pa.schema(table.schema().to_arrow())
 
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
-        schema, mode = self.schema or portable(schema), "overwrite" if overwrite else "append"
+        schema = self.schema or portable(schema, lambda k: k == pa.uuid() or pa.types.is_time(k))
+        mode = "overwrite" if overwrite else "append"
         if self._table:
             self._table.update_incremental()  # or newer rows would outlast an overwrite
             self._deltalake.write_deltalake(self._table, rows(schema), mode=mode)

@@ -212,7 +212,7 @@ class SqlTarget(Target):
         return not isinstance(kind, pa.OpaqueType) if self._vendor else is_exact
 
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
-        schema = portable(schema)
+        schema = portable(schema, lambda k: self._vendor == "sqlite" and pa.types.is_decimal(k))
         if self.schema and self._vendor != "sqlite":  # whose driver guesses types from the rows
             # Other columns are left to their defaults.
             own = [(field, self.schema.field(field.name)) for field in schema]

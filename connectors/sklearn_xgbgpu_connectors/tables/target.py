@@ -45,9 +45,10 @@ class Target(ABC):
             )
 
 
-def portable(schema: pa.Schema) -> pa.Schema:
-    """Choose types for a new table that every format and database has."""
-    return pa.schema((field.name, _portable(field.type)) for field in schema)
+def portable(schema: pa.Schema, is_lacked: Callable[..., bool] = pa.types.is_null) -> pa.Schema:
+    """Choose types for a new table that most formats have. One that this one lacks becomes text."""
+    kinds = (pa.string() if is_lacked(kind) else kind for kind in map(_portable, schema.types))
+    return pa.schema(zip(schema.names, kinds, strict=True))
 
 
 def _portable(kind: pa.DataType) -> pa.DataType:
