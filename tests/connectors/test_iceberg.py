@@ -121,3 +121,12 @@ def test_what_cannot_be_honoured_is_refused_by_name(table, tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "pyiceberg.catalog", None)
     with pytest.raises(ImportError, match="the `iceberg` extra"):
         open_source("iceberg://lake/db.t")
+
+
+def test_adopted_files_keep_the_values_of_renamed_nested_fields(tmp_path):
+    rows = pa.table({"s": [{"a": 1}], "l": [[{"a": 2}]]})
+    table = lakes.catalog(tmp_path).create_table("db.t", rows.schema)
+    pq.write_table(rows, file := tmp_path / "adopted.parquet")
+    table.add_files([str(file)])
+    table.update_schema().rename_column("s.a", "b").rename_column("l.element.a", "c").commit()
+    assert rows_of(table).to_pylist() == [{"s": {"b": 1}, "l": [{"c": 2}]}]

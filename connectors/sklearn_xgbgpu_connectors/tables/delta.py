@@ -35,7 +35,7 @@ from ..files.table_folders import is_delta_table
 from ..scratch import explaining_a_full_disk
 from ..source import Source
 from ..urls import redacting, shown
-from .snapshot import FIELD_ID, STORED_NAMES, DataFile, Snapshot
+from .snapshot import FIELD_ID, STORED_NAMES, DataFile, Snapshot, noted
 from .target import Rows, Target, portable
 
 _LOG_FILE = re.compile(
@@ -103,7 +103,7 @@ def _open(
         raise _unreadable(name, "files outside its folder")
     metadata, root = table.metadata(), unquote(table.table_uri)
     mode = metadata.configuration.get("delta.columnMapping.mode", "none")
-    fields = [_noted(field, mode) for field in pa.schema(table.schema().to_arrow())]
+    fields = [noted(field, partial(_notes, mode)) for field in pa.schema(table.schema().to_arrow())]
     # Only the log says what a partition's value is, even if a file has the column.
     keys, nowhere = metadata.partition_columns, {STORED_NAMES: "[]"}
     schema = pa.schema(f.with_metadata(nowhere) if f.name in keys else f for f in fields)
@@ -147,20 +147,14 @@ def _spelled(condition: Condition) -> Condition:
     return name, sign.replace("==", "="), text
 
 
-def _noted(field: pa.Field, mode: str) -> pa.Field:
-    """Note how files know a field, and those within it, under this mode of column mapping."""
-    kind, own = field.type, field.metadata or {}
-    if pa.types.is_struct(kind):
-        kind = pa.struct(_noted(child, mode) for child in kind.fields)
-    elif pa.types.is_map(kind):
-        kind = pa.map_(_noted(kind.key_field, mode).type, _noted(kind.item_field, mode).type)
-    elif pa.types.is_list(kind):
-        kind = pa.list_(_noted(kind.value_field, mode).type)
+def _notes(mode: str, field: pa.Field) -> dict[bytes, Any]:
+    """Say how files know a field under this mode of column mapping."""
+    own = field.metadata or {}
     physical = own.get(b"delta.columnMapping.physicalName") if mode != "none" else None
     notes = {STORED_NAMES: json.dumps([physical.decode() if physical else field.name])}
     if mode == "id" and physical:
         notes[FIELD_ID] = own[b"delta.columnMapping.id"]
-    return pa.field(field.name, kind, metadata=notes)
+    return notes
 
 
 def _vector_path(vector: Mapping[str, Any], root: str) -> str | None:

@@ -16,7 +16,7 @@ from ..files.filters import Dnf, for_statistics
 from ..frames.streams import open_stream
 from ..source import Source
 from ..urls import reason_of, redacting, shown
-from .snapshot import STORED_NAMES, DataFile, Snapshot
+from .snapshot import FIELD_ID, STORED_NAMES, DataFile, Snapshot, noted
 from .target import Rows, Target, portable
 
 _SCHEME = "iceberg://"
@@ -97,15 +97,16 @@ def _open_scan(scan: Any, name: str, dnf: Dnf) -> Source:
     schema = scan.update(selected_fields=("*",)).projection()
     metadata = scan.table_metadata.model_copy(update={"current_schema_id": schema.schema_id})
     scan, mapping = scan.update(table_metadata=metadata), metadata.name_mapping()
-    old_names = {field.field_id: field.names for field in (mapping.root if mapping else ())}
-    fields = []
-    for field, own in zip(schema.as_arrow(), schema.fields, strict=True):
-        notes = {STORED_NAMES: json.dumps(old_names.get(own.field_id, []))}
-        fields.append(field.with_metadata(field.metadata | notes))
+    old_names = dict(_old_names(mapping.root if mapping else ()))
+
+    def notes(field: pa.Field) -> dict[bytes, Any]:
+        number = field.metadata[FIELD_ID]
+        return {FIELD_ID: number, STORED_NAMES: json.dumps(old_names.get(int(number), []))}
+
     bound = bind(schema, scan.row_filter, scan.case_sensitive)
     tested = prune_columns(schema, extract_field_ids(bound))
     snapshot = Snapshot(
-        pa.schema(fields),
+        pa.schema(noted(field, notes) for field in schema.as_arrow()),
         dnf,
         expression=None if bound == AlwaysTrue() else expression_to_pyarrow(bound, schema),
         in_expression=[field.name for field in tested.fields],
@@ -129,6 +130,11 @@ def _open_scan(scan: Any, name: str, dnf: Dnf) -> Source:
         files.append(DataFile(StoredFile(own, path, "parquet"), _constants(file, metadata), live))
     source = snapshot.open(name, files)
     return replace(source, columns=tuple(field.name for field in scan.projection().fields))
+
+
+def _old_names(mapped: Any) -> Iterator[tuple[int, list[str]]]:
+    for field in mapped:
+        yield from [(field.field_id, field.names), *_old_names(field.fields)]
 
 
 def _predicate(dnf: Dnf, schema: Any) -> Any:

@@ -1,7 +1,7 @@
 """One version of a table, as Parquet files that the workers read by the table's schema."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from ..urls import shown
 # A field's notes on how files know it: by this number, or in a file without any, by these names.
 FIELD_ID, STORED_NAMES = b"PARQUET:field_id", b"stored names"
 _TEXT = {pa.string(), pa.large_string()}
+_LISTS = {pa.ListType: pa.list_, pa.LargeListType: pa.large_list}
 
 
 class DataFile(NamedTuple):
@@ -114,6 +115,18 @@ def _read(part: _Part, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         yield batch.select(columns)
 
 
+def noted(field: pa.Field, notes_of: Callable[[pa.Field], dict[bytes, Any]]) -> pa.Field:
+    """Note how files know a field, and those within it."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(noted(child, notes_of) for child in kind.fields)
+    elif pa.types.is_map(kind):
+        kind = pa.map_(noted(kind.key_field, notes_of).type, noted(kind.item_field, notes_of).type)
+    elif make := _LISTS.get(type(kind)):
+        kind = make(noted(kind.value_field, notes_of).type)
+    return pa.field(field.name, kind, metadata=notes_of(field))
+
+
 def _matches(stored: Sequence[pa.Field], wanted: Sequence[pa.Field]) -> dict[str, pa.Field]:
     """Find the table's field for each of a file's fields that has not been dropped since."""
     by_id = {(field.metadata or {}).get(FIELD_ID): field.name for field in stored}
@@ -144,7 +157,6 @@ def _renamed(stored: pa.DataType, wanted: pa.DataType) -> pa.DataType:
     if pa.types.is_map(stored):
         keys = _renamed(stored.key_type, wanted.key_type)
         return pa.map_(keys, _renamed(stored.item_type, wanted.item_type))
-    if isinstance(stored, pa.ListType | pa.LargeListType):
-        make = pa.list_ if isinstance(stored, pa.ListType) else pa.large_list
+    if make := _LISTS.get(type(stored)):
         return make(_renamed(stored.value_type, wanted.value_type))
     return stored
