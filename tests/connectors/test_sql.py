@@ -169,3 +169,11 @@ def test_duckdbs_open_transaction_outlasts_the_refusal():
     with pytest.raises(ValueError, match="transaction open"):
         MODEL.write_predictions(FRAME, connection, table="coded")
     assert connection.commit().sql("from mine").fetchall() == [(1,)]
+
+
+def test_types_that_a_driver_would_get_wrong(tmp_path):
+    run(uri := f"sqlite:///{tmp_path}/books", "create table t (x real)")
+    run(uri, f"insert into t values {'(null), ' * 2000} (1.5)")
+    assert rows_of(uri, query="select x from t")["x"][-1].as_py() == 1.5
+    with pytest.raises(ValueError, match="Cast it to VARCHAR"):
+        open_source(duckdb.connect(), query="select md5_number('a') as id")

@@ -116,12 +116,17 @@ def open_query(
 @contextmanager
 def _result(database: Any, query: str, parameters: Any) -> Iterator[pa.RecordBatchReader]:
     with _connected(database, "The query failed", is_reading=True) as connection:
-        if hasattr(connection, "adbc_connection"):
-            with connection.cursor() as cursor:
+        if vendor := _vendor(connection):
+            # SQLite's driver types each column by the first batch, and an empty one as integers.
+            options = {"adbc.sqlite.query.batch_rows": 2**18} if vendor == "sqlite" else {}
+            with connection.cursor(adbc_stmt_kwargs=options) as cursor:
                 yield cursor.execute(query, parameters).fetch_record_batch()
         elif (relation := connection.sql(query, params=parameters)) is None:
             raise ArgumentError("The query selects nothing.")
         else:
+            # Arrow lacks these types, and would get negative numbers or raw bytes.
+            if {"UHUGEINT", "BIGNUM"} & set(map(str, relation.types)):
+                raise ArgumentError("The query has a UHUGEINT or BIGNUM. Cast it to VARCHAR.")
             yield relation.to_arrow_reader(2**16)
 
 
