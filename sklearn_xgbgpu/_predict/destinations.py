@@ -50,8 +50,8 @@ def target_for(
     if sql.is_database(destination):
         return sql.SqlTarget(destination, table)
     if table is not None:
-        raise ArgumentError("`table` applies only to a database. Leave it out.")
-    if iceberg.is_table(destination):
+        raise ArgumentError("`table` is only for an ADBC or DuckDB connection, or a driver's URI.")
+    if iceberg.is_table(destination) and not hasattr(destination, "plan_files"):  # not a scan
         return iceberg.IcebergTarget(destination, options)
     if delta.is_object(destination):
         return delta.DeltaTarget(destination, options)

@@ -135,6 +135,8 @@ def test_a_table_keeps_its_types_partitions_and_other_columns(tmp_path):
             MODEL.write_predictions(FRAME, table, keep=["card"], mode="append")
         with pytest.raises(ValueError, match="holds int64 in 'id', and the values do not fit"):
             MODEL.write_predictions(FRAME.assign(id="x"), table, keep=["id"], mode="overwrite")
+    with pytest.raises(TypeError, match="not DataScan"):
+        MODEL.write_predictions(FRAME, of_iceberg.scan())
     assert (len(of_iceberg.snapshots()), of_delta.version()) == (1, 1)
 
 
@@ -169,7 +171,7 @@ def test_no_rows_make_a_table_with_the_keys_type(tmp_path):
         ("table/k=1/", {}, "holds a Delta table"),
         ("new", {}, "must end in .csv or .parquet"),
         ("new.csv", {"mode": "replace"}, "`mode` must be one of"),
-        ("new.csv", {"table": "coded"}, "only to a database"),
+        ("new.csv", {"table": "coded"}, "only for an ADBC or DuckDB connection"),
         ("new.csv", {"keep": ["ID"]}, "Did you mean 'id'"),
     ],
 )
