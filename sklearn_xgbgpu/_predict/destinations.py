@@ -77,9 +77,7 @@ def target_for(
         if output_format != "delta":
             return folder
         if folder.exists:
-            raise DataError(
-                f"{shown(destination)} has loose files. A new table needs its own folder."
-            )
+            raise DataError(f"{shown(destination)} has loose files. A table needs its own folder.")
         return delta.DeltaTarget(destination, options)
 
 
@@ -113,8 +111,7 @@ class FileTarget(Target):
                 with pq.ParquetWriter(file, schema) as writer:
                     for batch in rows(schema):
                         writer.write_batch(batch)
-        if escaped := {name: count for name, count in self.escaped.items() if count}:
-            counts = ", ".join(f"{count:,} of {name!r}" for name, count in escaped.items())
+        if counts := ", ".join(f"{n:,} of {name!r}" for name, n in self.escaped.items() if n):
             warn(
                 f"Escaped cells with an apostrophe, since a spreadsheet would run them as "
                 f"formulas: {counts}. A join on them will fail: write Parquet for that."

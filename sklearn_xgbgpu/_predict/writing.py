@@ -7,7 +7,7 @@ the destination is touched, and a database's transaction stays short.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -44,7 +44,7 @@ class _Parcel(NamedTuple):
     spool: Handle[ParcelFile]
     key: str
     schema: pa.Schema
-    n_bytes: int
+    offset: int
     n_empty: int
 
 
@@ -104,11 +104,10 @@ def _answer(
     for worker, positions in shares.items():
         arguments = worker, session.workers[worker].threads, local, data.roles, watch
         jobs.append(Job(worker, _answer_share, [partitions[at] for at in positions], arguments))
-    by_position: dict[int, list[_Parcel]] = {}
     results = session.run(jobs, reporter.add_rows)
-    for positions, (parcels, counts) in zip(shares.values(), results, strict=True):
-        by_position.update(zip(positions, parcels, strict=True))
-        watch.add([counts])
+    watch.add([counts for _, counts in results])
+    parcels = chain.from_iterable(own for own, _ in results)
+    by_position = dict(zip(chain(*shares.values()), parcels, strict=True))
     return [parcel for at in sorted(by_position) for parcel in by_position[at]]
 
 
@@ -128,10 +127,10 @@ def _answer_share(
         for batch in partition.batches(roles.columns):
             workspace.raise_if_cancelled()
             answers = pa.table(answerer.of_batch(batch, roles, partition.name, watch))
-            spool.put(key := str(len(spool.places)), data := to_bytes(answers))
+            spool.put(key := str(len(spool.places)), to_bytes(answers))
             workspace.report(len(answers))
             n_empty = answers["prediction_1"].null_count
-            yield _Parcel(worker, handle, key, answers.schema, len(data), n_empty)
+            yield _Parcel(worker, handle, key, answers.schema, spool.places[key][0], n_empty)
 
     with openmp_threads(threads):
         return [list(parcels(partition)) for partition in partitions], watch.counts
@@ -149,19 +148,14 @@ def _schema(source: Source, answerer: Answerer, parcels: Sequence[_Parcel]) -> p
 
 def _fetched(session: Session, parcels: Sequence[_Parcel]) -> Iterator[pa.Table]:
     """Fetch the parcels in order, some megabytes of one worker's at a time."""
-    asked: list[_Parcel] = []
-    for parcel, following in zip_longest(parcels, parcels[1:]):
-        asked.append(parcel)
-        is_full = sum(each.n_bytes for each in asked) >= _BYTES_A_FETCH
-        if is_full or following is None or following.worker != parcel.worker:
-            keys, asked = [each.key for each in asked], []
-            [streams] = session.run([Job(parcel.worker, _fetch, (), (parcel.spool, keys))])
-            tables = [pa.ipc.open_stream(stream).read_all() for stream in streams]
-            yield pa.concat_tables(tables, promote_options="permissive")
+    for (worker, _), group in groupby(parcels, lambda p: (p.worker, p.offset // _BYTES_A_FETCH)):
+        [streams] = session.run([Job(worker, _fetch, (), ([(p.spool, p.key) for p in group],))])
+        tables = [pa.ipc.open_stream(stream).read_all() for stream in streams]
+        yield pa.concat_tables(tables, promote_options="permissive")
 
 
-def _fetch(workspace: Workspace, _: Any, spool: Handle[ParcelFile], keys: list[str]) -> list[bytes]:
-    return list(map(workspace.get(spool).get, keys))
+def _fetch(workspace: Workspace, _: Any, asked: list[tuple[Any, str]]) -> list[bytes]:
+    return [workspace.get(spool).get(key) for spool, key in asked]
 
 
 def _conformed(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
@@ -175,9 +169,7 @@ def _conformed(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
                 f"{name} holds {field.type} in {field.name!r}, and the values do not fit: {error}."
             ) from error
         if column.null_count and not field.nullable:
-            raise DataError(
-                f"{name} needs a value of {field.name!r} in every row, and some lack it."
-            )
+            raise DataError(f"{name} needs a value of {field.name!r} in every row. Some lack it.")
     return pa.table(columns, schema=schema).combine_chunks()
 
 

@@ -68,7 +68,7 @@ def open_folder(
     with _local_copy(filesystem, root, version) as (table, copy):
         actions = pa.table(table.get_add_actions())
         vectors = actions["deletion_vector"] if "deletion_vector" in actions.column_names else []
-        paths = {_vector_path(each.as_py(), root) for each in vectors if each.is_valid} - {None}
+        paths = {_vector_path(each.as_py(), root) for each in vectors if each.is_valid}
         _fetch(filesystem, root, copy, list(filter(None, paths)))
         return _open(table, filesystem, f"{root}/", shown(root), filters)
 
@@ -251,16 +251,13 @@ def _local_copy(
     deltalake = imported("deltalake", name, "delta")
     with tempfile.TemporaryDirectory(prefix="sklearn_xgbgpu-") as folder:
         copy = Path(folder).resolve()
-        if action != "made":
-            filesystem.invalidate_cache()
-            version = _copy_log(filesystem, root, version, copy, name)
+        filesystem.invalidate_cache()
+        last = 0 if action == "made" else _copy_log(filesystem, root, version, copy, name)
         try:
-            yield None if action == "made" else deltalake.DeltaTable(copy, version), copy
+            yield None if action == "made" else deltalake.DeltaTable(copy, last), copy
         except deltalake.exceptions.DeltaError as error:
             reason = str(error).replace(str(copy), root).strip().splitlines()[0]
-            raise DataError(
-                f"{name} cannot be {action} at version {version or 0}: {reason}"
-            ) from error
+            raise DataError(f"{name} cannot be {action} at version {last}: {reason}") from error
 
 
 def _fetch(filesystem: fsspec.AbstractFileSystem, root: str, copy: Path, paths: list[str]) -> None:

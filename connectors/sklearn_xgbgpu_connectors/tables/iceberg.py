@@ -68,9 +68,7 @@ def open_table(data: Any, properties: Mapping[str, Any], version: int | None, dn
             catalog, table = _catalog(data, properties)
             scan = catalog.load_table(table).scan()
     elif properties:
-        raise ArgumentError(
-            "PyIceberg's objects have their own credentials. Drop `storage_options`."
-        )
+        raise ArgumentError("PyIceberg's objects have their credentials. Drop `storage_options`.")
     else:
         scan = data.scan() if hasattr(data, "scan") else data
         name = shown(".".join(scan.table_identifier or [scan.table_metadata.location]))
@@ -121,10 +119,8 @@ def _open_scan(scan: Any, name: str, dnf: Dnf) -> Source:
                 "only Parquet. Pass table.scan().to_arrow_batch_reader() instead."
             )
         if file.file_path in deleted:
-            live = np.ones(file.record_count, bool)
-            for positions in deleted[file.file_path]:
-                live[positions.to_numpy()] = False
-            live = pa.array(live)
+            gone = np.concatenate([each.to_numpy() for each in deleted[file.file_path]])
+            live = pa.array(np.isin(np.arange(file.record_count), gone, invert=True))
         is_local = file.file_path.startswith(("file:", "/"))
         own, path = fsspec.url_to_fs(file.file_path) if is_local else (store, file.file_path)
         files.append(DataFile(StoredFile(own, path, "parquet"), _constants(file, metadata), live))
@@ -173,7 +169,7 @@ def _constants(file: Any, metadata: Any) -> dict[str, Any]:
     for index, key in enumerate(metadata.specs()[file.spec_id].fields):
         if str(key.transform) == "identity":
             constants[schema.find_column_name(key.source_id)] = file.partition[index]
-    return {name: value for name, value in constants.items() if value is not None}
+    return constants
 
 
 class _Store:
@@ -209,7 +205,7 @@ class IcebergTarget(Target):
         self.name, self.exists = f"The Iceberg table {name}", self._table is not None
 
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
-        from pyiceberg.io.pyarrow import _dataframe_to_data_files
+        from pyiceberg.io.pyarrow import _dataframe_to_data_files, bin_pack_record_batches
 
         schema = self.schema or portable(schema)
         if self._table is None:
@@ -222,17 +218,7 @@ class IcebergTarget(Target):
                 transaction.delete("true")
             # PyIceberg's own `append` would hold all the rows, or make a snapshot of each piece.
             with transaction.update_snapshot().fast_append() as snapshot:
-                for piece in _pieces(rows(schema)):
+                pieces = bin_pack_record_batches(rows(schema), _BYTES_A_FILE)
+                for piece in map(pa.Table.from_batches, pieces):
                     for file in _dataframe_to_data_files(transaction.table_metadata, piece, io):
                         snapshot.append_data_file(file)
-
-
-def _pieces(batches: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    pending: list[pa.RecordBatch] = []
-    for batch in batches:
-        pending.append(batch)
-        if sum(each.nbytes for each in pending) >= _BYTES_A_FILE:
-            yield pa.Table.from_batches(pending)
-            pending = []
-    if pending:
-        yield pa.Table.from_batches(pending)

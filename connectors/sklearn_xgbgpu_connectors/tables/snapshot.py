@@ -130,9 +130,7 @@ def noted(field: pa.Field, notes_of: Callable[[pa.Field], dict[bytes, Any]]) -> 
 def _matches(stored: Sequence[pa.Field], wanted: Sequence[pa.Field]) -> dict[str, pa.Field]:
     """Find the table's field for each of a file's fields that has not been dropped since."""
     by_id = {(field.metadata or {}).get(FIELD_ID): field.name for field in stored}
-    by_name = {field.name.lower(): field.name for field in stored} | {
-        f.name: f.name for f in stored
-    }
+    by_name = {f.name.lower(): f.name for f in stored} | {f.name: f.name for f in stored}
     matches = {}
     for field in wanted:
         notes = field.metadata or {}

@@ -93,7 +93,8 @@ def open_query(
         source = Source("The query", tuple(reader.schema.names), ())
         source.require(in_filters := columns_of(filters))
         needed = [name for name in source.columns if is_wanted(name, wanted) or name in in_filters]
-        numerics = {name: _Numeric() for name in needed if _is_numeric(reader.schema.field(name))}
+        types = {field.name: field.type for field in reader.schema}
+        numerics = {n: _Numeric() for n in needed if getattr(types[n], "type_name", 0) == "numeric"}
 
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in (with_plain_types(batch.select(needed)) for batch in reader):
@@ -105,7 +106,6 @@ def open_query(
 
         partitions = list(spooled(batches(), ParcelFile.temporary(), "the query"))
     casts = {name: own.typed for name, own in numerics.items()}
-    types = {field.name: field.type for field in reader.schema}
     return replace(
         source,
         partitions=tuple(replace(p, read=partial(_read, p.read, casts)) for p in partitions),
@@ -139,10 +139,6 @@ def _changed(batch: pa.RecordBatch, changes: Mapping[str, Any]) -> pa.RecordBatc
         if name in changes:
             batch = batch.set_column(index, name, changes[name](batch[name]))
     return batch
-
-
-def _is_numeric(field: pa.Field) -> bool:
-    return isinstance(field.type, pa.OpaqueType) and field.type.type_name == "numeric"
 
 
 class _Numeric:
