@@ -412,6 +412,7 @@ def test_predictions_never_take_the_place_of_their_rows(tmp_path):
     [
         ("bigint", "7", "007"),
         ("bigint", 1.0, 1.5),
+        ("double", 7, 2**53 + 1),
         ("decimal(9)", 7, 10**9),
         ("date", pd.Timestamp("2024-01-01"), pd.Timestamp("2024-01-01 05:00")),
     ],

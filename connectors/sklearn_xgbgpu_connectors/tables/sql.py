@@ -209,8 +209,8 @@ class SqlTarget(Target):
 
     def _is_cast_here(self, kind: pa.DataType) -> bool:
         """Opaque types are the driver's to fill. DuckDB casts well, but rounds without a word."""
-        is_exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_date(kind)
-        return not isinstance(kind, pa.OpaqueType) if self._vendor else is_exact
+        tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_date
+        return not isinstance(kind, pa.OpaqueType) if self._vendor else any(t(kind) for t in tests)
 
     def write(self, rows: Rows, schema: pa.Schema, overwrite: bool) -> None:
         schema = portable(schema, lambda k: self._vendor == "sqlite" and pa.types.is_decimal(k))
