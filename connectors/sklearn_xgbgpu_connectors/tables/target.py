@@ -41,7 +41,7 @@ class Target(ABC):
         if lost and held.issuperset(features):
             raise DataError(
                 f"{self.name} holds the rows to predict for, and the new ones would lack {lost}. "
-                "Write to another table, or `keep` those columns."
+                "Write to another table."
             )
 
 
