@@ -250,6 +250,14 @@ def _listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(map(repr, names[:most])) + rest
 
 
+def types_of(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """Give each column's type, which for categories is that of their values."""
+    return {
+        each.name: each.type.value_type if pa.types.is_dictionary(each.type) else each.type
+        for each in schema
+    }
+
+
 def to_bytes(table: pa.Table) -> bytes:
     """Write a table as an Arrow IPC stream."""
     sink = pa.BufferOutputStream()

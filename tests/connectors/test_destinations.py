@@ -155,9 +155,15 @@ def test_a_commit_that_another_writer_gets_ahead_of_is_made_again(tmp_path, monk
     assert keys(url) == [0, 1, 2] and keys(url, version=1) == [0, 1]
 
 
-def test_no_rows_make_a_table_with_the_keys_type(tmp_path):
-    connection = duckdb.connect().register("ledger", FRAME)
-    nothing = open_source(connection, query="from ledger limit 0")
+@pytest.mark.parametrize("kind", ["query", "frame", "Arrow", "filter"])
+def test_no_rows_make_a_table_with_the_keys_type(tmp_path, kind):
+    FRAME.to_parquet(tmp_path / "rows.parquet")
+    nothing = {
+        "query": open_source(duckdb.connect().register("rows", FRAME), query="from rows limit 0"),
+        "frame": FRAME[:0],
+        "Arrow": pa.table(FRAME).slice(0, 0),
+        "filter": open_source(tmp_path / "rows.parquet", filters=[("id", "<", -1)]),
+    }[kind]
     assert MODEL.write_predictions(nothing, tmp_path / "t", keep=["id"], output_format="delta") == 0
     assert open_source(tmp_path / "t").types["id"] == pa.int64()
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..arrow_types import with_plain_types
 from ..errors import DataError, warn
-from ..source import LINE, Conversion, Partition, Source, Threaded, normal_name
+from ..source import LINE, Conversion, Partition, Source, Threaded, normal_name, types_of
 from ..text.decisions import TextColumn, decided, retyped
 from ..text.evidence import Evidence
 from ..text.options import TextOptions
@@ -61,9 +61,10 @@ def open_files(
         wanted = None if wanted is None else {*map(normal_name, wanted), *in_filters}
         of_each_file, texts = _scan(files, text, wanted)
         conversions: dict[str, Conversion] = {}
+        types: dict[str, pa.DataType] = {}
     else:
         by_statistics = [[c for c in each if c[0] not in hive_keys] for each in dnf]
-        of_each_file, conversions = _split(files, by_statistics)
+        of_each_file, conversions, types = _split(files, by_statistics)
         texts = {}
 
     for_filter, partitions = _for_filter(texts, dnf), []
@@ -78,7 +79,7 @@ def open_files(
 
     stored = dict.fromkeys(c for part in with_rows or partitions for c in part.content.rows.stored)
     Source(name, tuple(stored), ()).require(text.column_types or ())
-    source = Source(name, tuple(stored | dict.fromkeys(hive_keys)), tuple(with_rows))
+    source = Source(name, tuple(stored | dict.fromkeys(hive_keys)), tuple(with_rows), types=types)
     known = (c for part in partitions for c in part.content.rows.stored)
     Source(name, tuple(dict.fromkeys([*known, *hive_keys])), ()).require(in_filters)
     _warn_of_absent_columns(list(stored), with_rows)
@@ -112,18 +113,22 @@ def _partition(part: FilePart) -> Partition:
 
 def _split(
     files: list[StoredFile], dnf: Dnf
-) -> tuple[Sequence[Sequence[Rows]], dict[str, Conversion]]:
-    """Cut binary files into parts, and find the columns whose writer meant another type."""
+) -> tuple[Sequence[Sequence[Rows]], dict[str, Conversion], dict[str, pa.DataType]]:
+    """Give binary files' parts, the columns whose writer meant another type, and stored types."""
+    types: dict[str, pa.DataType] = {}
 
     def split(file: StoredFile) -> tuple[Sequence[Rows], dict[str, Conversion]]:
         if file.file_format == "arrow":
             return [ArrowFile.of(file)], {}
         footer = parquet.Footer(file)
+        if file is files[0]:
+            types.update(types_of(footer.schema))
         return footer.split(dnf), parquet.writers_types(footer.parsed)
 
     with ThreadPoolExecutor(16) as pool:
         found = list(pool.map(split, files))
-    return [parts for parts, _ in found], {n: c for _, own in found for n, c in own.items()}
+    conversions = {name: each for _, own in found for name, each in own.items()}
+    return [parts for parts, _ in found], conversions, types
 
 
 def _scan(

@@ -15,7 +15,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from ..errors import DataError
-from ..source import LABEL, WEIGHT, Source, is_wanted, table_partitions
+from ..source import LABEL, WEIGHT, Source, is_wanted, table_partitions, types_of
 from . import lazy_polars, matrices
 from .objects import from_objects
 
@@ -40,10 +40,12 @@ def open_in_memory(data: Any, name: str, wanted: Collection[str] | None = None) 
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         data = pd.DataFrame(list(data), dtype=object)  # or a null would turn integers into floats
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return Source(name, without_index(data.schema), table_partitions(pa.table(data), name))
+        partitions = table_partitions(pa.table(data), name)
+        return Source(name, without_index(data.schema), partitions, types=types_of(data.schema))
     if _is_frame(data):
-        names, is_named = names_of(data)
-        return Source(name, names, table_partitions(to_table(data, wanted), name), is_named)
+        (names, is_named), table = names_of(data), to_table(data, wanted)
+        partitions = table_partitions(table, name)
+        return Source(name, names, partitions, is_named, types=types_of(table.schema))
 
     matrix = _as_matrix(data, name)
     if matrix.dtype.kind not in "biuf":

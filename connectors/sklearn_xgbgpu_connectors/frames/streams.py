@@ -22,6 +22,7 @@ from ..source import (
     is_vector,
     read_table,
     to_bytes,
+    types_of,
     width_of,
 )
 from .in_memory import without_index
@@ -82,8 +83,7 @@ def open_stream(stream: Any, name: str) -> Source:
     reader = pa.RecordBatchReader.from_stream(stream)
     if not (partitions := tuple(spooled(reader, ParcelFile.temporary(), name))):
         warn(f"{name} is an empty stream. A stream can be read only once.")
-    types = {field.name: field.type for field in reader.schema}
-    return Source(name, without_index(reader.schema), partitions, types=types)
+    return Source(name, without_index(reader.schema), partitions, types=types_of(reader.schema))
 
 
 def spooled(
