@@ -108,10 +108,11 @@ class Answerer(Predictor):
         """Give a few rows at a time: their span, probabilities, classes and any parents."""
         allowed, start = self.rules.allowed, 0
         if allowed:
-            positions = allowed.positions([batch[key] for key in roles.keys], len(batch), where)
+            keys, n_classes = [batch[key] for key in roles.keys], len(self.model.schema.classes)
+            listed, positions = allowed.matched(keys, len(batch), n_classes, where)
         for probabilities in self.outputs([(batch, where)], roles, watch):
             span = slice(start, start := start + len(probabilities))
-            is_allowed = allowed.classes[positions[span]].toarray() if allowed else None
+            is_allowed = listed[positions[span]].toarray() if allowed else None
             yield span, probabilities, *self._choose(probabilities, is_allowed)
 
     def _choose(

@@ -17,8 +17,9 @@ from sklearn_xgbgpu_connectors.frames.in_memory import to_column
 from .._data import values
 from .._data.names import as_text
 
-# Text that would lose something as a number, such as 007 or 1.50.
-_CODE = r"^(\+|-?0\d)[\d.]*$|^-?\d*\.\d*0$"
+# Text that is like a number but not its name, such as 007, 1.50 or 1,5.
+_CODE = r"^(\+|-?0\d|-?[\d.]*\d[, ])[\d., ]*$|^-?\d*\.\d*0$"
+_SPELLINGS = {"(?i)^true$": "1", "(?i)^false$": "0", r"^(-?\d+)\.0$": r"\1"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,45 +69,69 @@ class Decision:
 
 @dataclass(frozen=True, eq=False)
 class Allowed:
-    """`classes` has a row for each of `keys`, and then an empty one for rows that match none."""
+    """The listed rows: their cells in X's `columns`, and their classes' `codes`."""
 
     columns: dict[str, pa.Array]
-    keys: pa.Array
-    classes: sparse.csr_array
+    codes: np.ndarray
 
     @classmethod
     def of(cls, frame: pd.DataFrame, classes: pa.Array) -> "Allowed":
         if "label" not in frame or frame.empty or not frame.columns.is_unique:
             raise DataError("`allowed` needs rows, one column 'label', and columns of X once each.")
-        codes = class_codes(frame["label"], classes, "`allowed`")
         others = frame.drop(columns="label").items()
         columns = {str(name): to_column(cells, f"Column {name!r}") for name, cells in others}
-        keys = _keys(list(columns.values()), len(frame)).dictionary_encode()
-        shape = len(keys.dictionary) + 1, len(classes)
-        listed = sparse.csr_array((np.ones(len(frame), bool), (keys.indices, codes)), shape)
-        return cls({name: own.unique() for name, own in columns.items()}, keys.dictionary, listed)
+        return cls(columns, class_codes(frame["label"], classes, "`allowed`"))
 
-    def positions(self, arrays: Sequence[pa.Array], n_rows: int, where: str) -> np.ndarray:
-        """Find each row's row of `classes`, from its cells in `columns`."""
-        for (name, listed), cells in zip(self.columns.items(), arrays, strict=True):
-            there, here = (values.family_of(own, f"Column {name!r}") for own in (listed, cells))
-            if there == here or None in (there, here):
-                continue
-            text = as_text(listed if there == values.TEXT else cells)
-            has_codes = pc.match_substring_regex(text, _CODE).true_count
-            if {there, here} != {values.NUMBER, values.TEXT} or has_codes:
-                raise DataError(
-                    f"Column {name!r} is {there} in `allowed` but {here} in {where}, so the rows "
-                    "would not match. Give both one type."
-                )
-        found = pc.index_in(_keys(arrays, n_rows), self.keys)
-        return np.asarray(found.fill_null(len(self.keys)))
+    def matched(
+        self, arrays: Sequence[pa.Array], n_rows: int, n_classes: int, where: str
+    ) -> tuple[sparse.csr_array, np.ndarray]:
+        """Give keys x classes, and each row's key. The last is for rows that match none."""
+        pairs = zip(self.columns.items(), arrays, strict=True)
+        names = [_key_names(name, listed, cells, where) for (name, listed), cells in pairs]
+        keys = _joined([listed for listed, _ in names], len(self.codes)).dictionary_encode()
+        found = pc.index_in(_joined([cells for _, cells in names], n_rows), keys.dictionary)
+        n_keys, entries = (
+            len(keys.dictionary),
+            (np.ones(len(keys), bool), (keys.indices, self.codes)),
+        )
+        return sparse.csr_array(entries, (n_keys + 1, n_classes)), np.asarray(
+            found.fill_null(n_keys)
+        )
 
 
-def _keys(arrays: Sequence[pa.Array], n_rows: int) -> pa.Array:
-    """Write each row's cells as one text. A missing value matches a missing value."""
-    parts = [as_text(array).fill_null("\1") for array in arrays]
-    separator = pa.scalar("\0", pa.large_string())
+def _key_names(name: str, listed: pa.Array, cells: pa.Array, where: str) -> list[pa.Array]:
+    there, here = (values.family_of(own, f"Column {name!r}") for own in (listed, cells))
+    names = [_names(listed, cells), _names(cells, listed)]
+    if there == here or None in (there, here):
+        return names
+    text, other = (listed, here) if there == values.TEXT else (cells, there)
+    if values.TEXT in (there, here) and (
+        not any(pc.match_substring_regex(own, _CODE).true_count for own in names)
+        if other == values.NUMBER
+        else other in values.DATES and values.as_dates(text, other) is not None
+    ):
+        return names
+    raise DataError(
+        f"Column {name!r} is {there} in `allowed` but {here} in {where}, so the rows would not "
+        "match. Give both one type."
+    )
+
+
+def _names(cells: pa.Array, others: pa.Array) -> pa.Array:
+    """Name cells to match `others`. Files and JSON have text for True, 3.0 and dates."""
+    text, family = as_text(cells), values.type_family(others.type)
+    if values.type_family(cells.type) != values.TEXT or others.null_count == len(others):
+        return text
+    if family in values.DATES and (dates := values.as_dates(text, family)) is not None:
+        return as_text(dates)
+    for spelling, name in _SPELLINGS.items() if family == values.NUMBER else ():
+        text = pc.replace_substring_regex(text, spelling, name)
+    return text
+
+
+def _joined(names: Sequence[pa.Array], n_rows: int) -> pa.Array:
+    """Write each row's names as one text. A missing value matches a missing value."""
+    separator, parts = pa.scalar("\0", pa.large_string()), [own.fill_null("\1") for own in names]
     return pc.binary_join_element_wise(pa.repeat(separator, n_rows), *parts, separator)
 
 
@@ -177,9 +202,9 @@ def _costs(frame: pd.DataFrame, classes: pa.Array) -> np.ndarray:
 
 
 def class_codes(labels: Any, classes: pa.Array, what: str) -> np.ndarray:
-    """Find each label among the classes. Text may stand for a number, as in a file's header."""
+    """Find each label among the classes."""
     labels = to_column(labels, what)
-    codes = pc.index_in(as_text(labels), as_text(classes))
+    codes = pc.index_in(_names(labels, classes), _names(classes, labels))
     if codes.null_count:
         unknown = labels.filter(codes.is_null()).unique()
         raise DataError(

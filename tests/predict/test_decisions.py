@@ -68,6 +68,8 @@ def test_each_part_equals_plain_numpy(model, real, seed, parts):
         ({"allowed": pd.DataFrame({"label": CLASSES, "Site": "n"})}, "Did you mean 'site'"),
         ({"allowed": pd.DataFrame({"label": CLASSES, "id": "007"})}, "'id' is text in `allowed`"),
         ({"allowed": pd.DataFrame({"label": CLASSES, "day": 1})}, "'day' is a number in"),
+        ({"allowed": pd.DataFrame({"label": CLASSES, "id": "1,5"})}, "'id' is text in `allowed`"),
+        ({"allowed": pd.DataFrame({"label": CLASSES, "day": "1/2/24"})}, "'day' is text in"),
         ({"allowed": list(CLASSES)}, "must be a pandas frame"),
         ({"costs": COSTS.rename(index={CLASSES[0]: "rent"})}, "index of `costs` has 1.*'rent'"),
         ({"costs": COSTS.iloc[:, 1:]}, "header of `costs` lacks the class 'class 00'"),
@@ -137,3 +139,22 @@ def test_the_curve_and_the_scores_follow_the_decision(model):
         "parent_recall": top["parent"] == true_parent,
     }
     np.testing.assert_allclose(found[list(hits)], pd.DataFrame(hits).groupby(true_parent).mean())
+
+
+@pytest.mark.parametrize(
+    "cells", [[False, True], [2023.0, 2024.0], pd.to_datetime(["2024-01-01", "2024-01-02"])]
+)
+def test_text_matches_the_value_that_it_spells(cells):
+    typed = pd.Series(cells)
+    text, (X, y) = typed.astype(str), make_arrays(60, 2)
+    for own, listed in ((typed, text), (text, typed)):
+        rows = pd.DataFrame({"a": X[:, 0], "label": own.array[y]})
+        model = classifier(n_estimators=2).fit(rows, "label")
+        decision = Decision(
+            allowed=pd.DataFrame({"key": listed, "label": listed.array[::-1]}),
+            costs=pd.DataFrame(1 - np.eye(2), listed, listed),
+            parents=dict(zip(listed, "ab", strict=True)),
+        )
+        top = model.predict_top_k(rows[:2].assign(key=own), 1, decision=decision)
+        assert top["prediction_1"].tolist() == own.tolist()[::-1]
+        assert top["parent"].tolist() == ["b", "a"]
