@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sklearn_xgbgpu_connectors.errors import DataError
+
 from .._backends.base import ignore
 from .._data import records
 from .._data.alignment import matched
@@ -68,8 +70,13 @@ def compare(
     total, labels, _ = tallied(new, data, of_batch)
 
     confusion = confusion_of(total["pairs"], labels, new.model)
-    cells = confusion.cells.assign(old=codes_of(schemas[0].classes, labels)[confusion.cells["old"]])
-    confusion = replace(confusion, cells=cells)
+    cells, old_codes = confusion.cells, codes_of(schemas[0].classes, labels)
+    if not cells["true"].isin(old_codes).any():  # any new model would pass for better
+        raise DataError(
+            "The old model knows no label of the rows to score. Its classes look like "
+            f"{schemas[0].classes[:3].to_pylist()}."
+        )
+    confusion = replace(confusion, cells=cells.assign(old=old_codes[cells["old"]]))
     before, after = (confusion.counts(own, mean_and_error(total[own])[0]) for own in ("old", "new"))
     margins = confusion.margins("new", mean_and_error(total["difference"])[1], less="old")
     scores = pd.DataFrame({"old": scores_of(before), "new": scores_of(after)}, margins.index)

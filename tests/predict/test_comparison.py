@@ -64,3 +64,9 @@ def test_the_interval_of_macro_recall_is_as_wide_as_a_long_tail_makes_it():
     confusion = Confusion(rows.groupby(["true", "predicted"], as_index=False).sum(), sizes)
     exact = 1.96 * np.sqrt((recall * (1 - recall) / sizes).sum()) / 200
     assert confusion.margins("predicted", 0)["macro_recall"] == pytest.approx(exact, rel=0.15)
+
+
+def test_an_old_model_with_other_spellings_is_not_simply_worse(new):
+    old = classifier(n_estimators=1).fit(TRAIN.assign(label=TRAIN["label"].str.upper()), "label")
+    with pytest.raises(ValueError, match="old model knows no label.*'CLASS 00'"):
+        compare_models(old, new, ROWS, "label")
