@@ -128,12 +128,10 @@ def compare(
     lines = [f"{f'{found.n_rows:,} rows':<16}   old     new   change  95% interval"]
     row = "  {:<14}{:.4f}  {:.4f}  {:+.4f}  ({:+.4f} to {:+.4f})"
     lines += [row.format(*own) for own in scores.itertuples()]
-    lost = found.classes.eval("difference * rows").sort_values(kind="stable")
-    losers = found.classes.loc[lost.index[lost < 0][:_ROWS_IN_TEXT]]
-    lines += ["Classes that lost the most rows: their rows, old and new recall"] * (
-        not losers.empty
-    )
-    for name, rows, was, now, _ in losers.itertuples():
+    lost = found.classes.eval("lost = difference * rows").query("lost < 0")
+    if len(losers := lost.nsmallest(_ROWS_IN_TEXT, "lost")):
+        lines.append("Classes that lost the most rows: their rows, old and new recall")
+    for name, rows, was, now, *_ in losers.itertuples():
         lines.append(f"  {format_rows(rows):>7}  {was:.3f}  {now:.3f}  {label_text(name)}")
     lines.append(f"{'Pass' if passes else 'Fail'}: by {metric}, the new model is {verdict}.")
     return Outcome(facts, lines, 0 if passes else ANSWER_IS_NO)

@@ -73,3 +73,11 @@ def test_the_files_of_a_decision_give_what_its_frames_do(models):
     decision.costs.rename_axis("true").reset_index().to_parquet("costs.parquet")
     text = run(line.replace("costs.csv", "costs.parquet"))
     assert "By parent" in text and f"0.800 keeps {expected['coverage'][800]:.1%}" in text
+
+
+def test_the_gate_takes_boolean_labels():
+    rows = ROWS.assign(label=ROWS["label"] == "00")
+    rows.to_csv("rows.csv", index=False)
+    classifier(n_estimators=3).fit(rows, "label").save_model("good.ubj")
+    classifier(n_estimators=1).fit(rows[["c", "label"]], "label").save_model("weak.ubj")
+    assert "lost the most rows" in run("compare good.ubj weak.ubj rows.csv --label label", 3)
