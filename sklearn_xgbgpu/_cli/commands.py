@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .._version import __version__
-from . import decisions, options
+from . import options
 from .doctor import CHECKS, examine
 from .shell import Group, Outcome
 
@@ -121,8 +121,8 @@ def fit(**given: Any) -> Outcome:
     metavar="K",
     help="Write the K likeliest labels with their probabilities.",
 )
-@decisions.flags
-@decisions.explain
+@options.decision
+@options.explain
 @click.option("--backend", metavar="NAME", help="dask or ray, to predict on a cluster's workers.")
 @_address
 @options.running
@@ -141,7 +141,7 @@ def predict(**given: Any) -> Outcome:
 @options.unlabelled
 @options.weight
 @click.option("--report", metavar="FILE", help="Write pictures and every class as an HTML page.")
-@decisions.flags
+@options.decision
 @options.running
 @options.reading
 def evaluate(**given: Any) -> Outcome:

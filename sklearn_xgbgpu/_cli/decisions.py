@@ -1,48 +1,60 @@
-"""The flags that make a `Decision`, and the one that asks for reasons."""
+"""A `Decision` from its flags. Its small tables are read whole, and codes such as 007 stay text."""
 
-from typing import TYPE_CHECKING, Any
+import csv
+from typing import Any
 
 import click
+import pandas as pd
+import pyarrow as pa
 
-from . import options
+from sklearn_xgbgpu_connectors.errors import DataError
+from sklearn_xgbgpu_connectors.sources import open_source
+from sklearn_xgbgpu_connectors.text.decisions import with_codes
+from sklearn_xgbgpu_connectors.urls import shown
 
-if TYPE_CHECKING:
-    from .._predict.decision import Decision
-    from .files import Files
-
-flags = options.together(
-    click.option(
-        "--allowed", metavar="FILE", help="Columns of DATA, and a `label` that such rows may get."
-    ),
-    click.option(
-        "--costs", metavar="FILE", help="True classes down the first column, predicted ones across."
-    ),
-    click.option("--parents", metavar="FILE", help="Two columns: `label` and its parent."),
-    click.option(
-        "--min-probability", type=float, metavar="P", help="Leave a less likely prediction empty."
-    ),
-)
-explain = click.option(
-    "--explain",
-    "n_reasons",
-    type=click.IntRange(0),
-    is_flag=False,
-    flag_value=5,
-    default=0,
-    metavar="[K]",
-    help="Write the K largest reasons for each prediction: 5 by default.",
-)
-FILES = "allowed", "costs", "parents"
+from .._model import storage
+from .._predict.decision import Decision
+from .files import Files
 
 
-def taken_from(given: dict[str, Any], files: "Files") -> "Decision | None":
-    """Take the values of `flags` out of `given`, and read the files that they name."""
-    from .._predict.decision import Decision
-    from .decision_files import read_matrix, read_table
-
-    urls, least = {name: given.pop(name) for name in FILES}, given.pop("min_probability")
-    if least is not None and not 0 <= least <= 1:
+def taken_from(given: dict[str, Any], files: Files) -> tuple[Decision | None, list[str]]:
+    """Take the values of `options.decision` out of `given`. Also list the files that were read."""
+    readers = {"allowed": _table, "costs": _matrix, "parents": _table}
+    urls = {name: url for name in readers if (url := given.pop(name)) is not None}
+    if (least := given.pop("min_probability")) is not None and not 0 <= least <= 1:
         raise click.UsageError(f"--min-probability must be from 0 to 1, not {least}.")
-    read = {"allowed": read_table, "costs": read_matrix, "parents": read_table}
-    parts = {name: read[name](url, files) for name, url in urls.items() if url is not None}
-    return Decision(**parts, min_probability=least) if parts or least is not None else None
+    parts = {name: readers[name](url, files) for name, url in urls.items()}
+    decision = Decision(**parts, min_probability=least) if parts or least is not None else None
+    return decision, list(urls.values())
+
+
+def _table(url: str, files: Files) -> pd.DataFrame:
+    encoding = files.options.get("encoding")
+    opened = open_source(url, storage_options=files.storage_options, encoding=encoding)
+    source = with_codes(opened, opened.columns)
+    tables = [pa.table(own) for part in source.partitions for own in part.batches(source.columns)]
+    if not tables:
+        raise DataError(f"{source.name} has no rows.")
+    table = pa.concat_tables(tables, promote_options="permissive")
+    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+
+
+def _matrix(url: str, files: Files) -> pd.DataFrame:
+    """Read a frame with its index, which `open_source` would leave out."""
+    filesystem, path = storage.located(url, files.storage_options)
+    with filesystem.open(path) as file:
+        if path.lower().endswith(".parquet"):
+            frame = pd.read_parquet(file)
+            return frame.set_index(frame.columns[0]) if frame.shape[1] > len(frame) else frame
+        form = {"sep": None, "engine": "python", "encoding": files.options.get("encoding")}
+        try:
+            frame = pd.read_csv(file, **form, dtype=str, na_filter=False, skipinitialspace=True)
+        except (ValueError, csv.Error) as error:
+            raise DataError(f"{shown(url)} is not CSV, or needs `encoding`: {error}.") from error
+    # R leaves the first field out of the header, and pandas has then taken the index itself.
+    frame = frame.set_index(frame.columns[0]) if isinstance(frame.index, pd.RangeIndex) else frame
+    frame = frame[(frame != "").any(axis=1) | (frame.index != "")]
+    has_commas = frame.stack().str.fullmatch(r"-?\d+,(\d\d?|\d{4,})").any()
+    return (
+        frame.map(lambda cell: cell.translate(str.maketrans(",.", ".,"))) if has_commas else frame
+    )

@@ -33,8 +33,8 @@ def evaluate(
     quiet: bool,
     **given: Any,
 ) -> Outcome:
-    files, rules = Files.taken_from(given), [given[name] for name in decisions.FILES if given[name]]
-    decision = decisions.taken_from(given, files)
+    files = Files.taken_from(given)
+    decision, rules = decisions.taken_from(given, files)
     if report is not None:
         require_matplotlib()
         files.check_output(report, [model, *data, *rules])

@@ -213,3 +213,25 @@ running = together(
     click.option("--n-jobs", type=int, metavar="N", help="Threads for each worker."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
 )
+decision = together(
+    click.option(
+        "--allowed", metavar="FILE", help="Columns of DATA, and a `label` that such rows may get."
+    ),
+    click.option(
+        "--costs", metavar="FILE", help="True classes down the first column, predicted ones across."
+    ),
+    click.option("--parents", metavar="FILE", help="Two columns: `label` and its parent."),
+    click.option(
+        "--min-probability", type=float, metavar="P", help="Leave a less likely prediction empty."
+    ),
+)
+explain = click.option(
+    "--explain",
+    "n_reasons",
+    type=click.IntRange(0),
+    is_flag=False,
+    flag_value=5,
+    default=0,
+    metavar="[K]",
+    help="Write the K largest reasons for each prediction: 5 by default.",
+)

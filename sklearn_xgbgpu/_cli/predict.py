@@ -33,9 +33,8 @@ def run(
     **given: Any,
 ) -> Outcome:
     files, keep = Files.taken_from(given), list(dict.fromkeys(keep or []))
-    inputs = [model, *data, *filter(None, map(given.get, decisions.FILES))]
-    files.check_apart(output, inputs)
-    decision = decisions.taken_from(given, files)
+    decision, rules = decisions.taken_from(given, files)
+    files.check_apart(output, [model, *data, *rules])
     if backend and not address:
         raise click.UsageError("--backend needs --address: no cluster is started to predict.")
     estimator = files.load(model, backend=address and cluster_at(address, backend), **given)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def folder(models, tmp_path, monkeypatch):
 def run(line, exit_code=0):
     result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
     assert result.exit_code == exit_code, result.output
-    return result.stdout
+    return result.stderr if exit_code == 1 else result.stdout
 
 
 @pytest.mark.parametrize(
@@ -81,3 +82,23 @@ def test_the_gate_takes_boolean_labels():
     classifier(n_estimators=3).fit(rows, "label").save_model("good.ubj")
     classifier(n_estimators=1).fit(rows[["c", "label"]], "label").save_model("weak.ubj")
     assert "lost the most rows" in run("compare good.ubj weak.ubj rows.csv --label label", 3)
+
+
+def test_costs_as_spreadsheets_save_them(models):
+    costs = pd.DataFrame((1 - np.eye(4)) * [9.5, 0.25, 3, 4], CLASSES, CLASSES)
+    expected = models["good"].predict_top_k(ROWS, 1, decision=Decision(costs=costs))
+    line, file = "predict good.ubj rows.csv -o out.parquet --costs costs.csv", Path("costs.csv")
+    for text in (costs.to_csv(sep=";", decimal=",") + ";;;;\n", costs.to_csv(index_label=False)):
+        file.write_text(text, encoding="utf-8-sig")
+        run(line)
+        assert pd.read_parquet("out.parquet")["prediction"].equals(expected["prediction_1"])
+    costs.iloc[:, 1:].to_csv(file)
+    assert "header of --costs lacks the class '00'" in run(line, 1)
+    costs.to_csv(file, encoding="utf-16")
+    assert "'costs.csv' is not CSV, or needs --encoding" in run(line, 1)
+
+
+def test_the_lines_of_a_file_are_never_taken_for_its_true_classes():
+    classifier(n_estimators=1).fit(ROWS.astype({"label": int}), "label").save_model("good.ubj")
+    pd.DataFrame(1 - np.eye(4), columns=[3, 2, 1, 0]).to_csv("costs.csv", index=False)
+    assert "--costs" in run("predict good.ubj rows.csv -o out.csv --costs costs.csv", 1)
