@@ -39,7 +39,7 @@ def session_of(exported):
 
 def as_input(cells, described):
     if described.type == "tensor(string)":
-        return np.array(["\0" if pd.isna(cell) else str(cell) for cell in cells], object)
+        return np.array(["\x01" if pd.isna(cell) else str(cell) for cell in cells], object)
     if len(described.shape) == 2:
         return np.stack([c if np.ndim(c) else np.full(described.shape[1], np.nan) for c in cells])
     if cells.dtype.kind == "M":
@@ -227,3 +227,11 @@ def test_the_command_exports_a_model_that_reads_texts(tmp_path, monkeypatch):
     model = load_model("model.ubj")
     assert len(model.text_features_) == 2
     check(model, with_gaps(pd.read_parquet(rows)), exported=onnx.load("model.onnx"))
+
+
+@pytest.mark.parametrize("text_features", [[], ["note"]])
+def test_a_missing_text_is_not_an_empty_one(text_features):
+    rows = pd.DataFrame({"note": np.array(["", None, "paid"])[CODES]})
+    model = classifier(n_estimators=2, text_features=text_features).fit(rows, CODES)
+    assert model.predict(rows[:3]).tolist() == [0, 1, 2]
+    check(model, rows)
