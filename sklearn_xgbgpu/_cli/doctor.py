@@ -97,7 +97,7 @@ def examine(required: Collection[str]) -> Outcome:
         lines += ["This machine", f"  {machine['threads']} thread(s)"]
         lines.append(f"  {format_size(machine['free_bytes'])} of RAM free")
         gpus = [
-            f"  {gpu['name']}, {format_size(gpu['free_bytes'])} free" for gpu in machine["gpus"]
+            f"  {own['name']}, {format_size(own['free_bytes'])} free" for own in machine["gpus"]
         ]
         lines += gpus or ["  no GPU"]
     lines.append("Usable")

@@ -70,10 +70,8 @@ def evaluate(
             cells = "  ".join(f"{share:.3f}" for share in shares)
             lines.append(f"  {format_rows(rows):>7}  {cells}  {label_text(name)}")
     lines += ["Most confused, in rows"] * (not mistakes.empty)
-    for pair in facts["confused"][:_ROWS_IN_TEXT]:
-        lines.append(
-            f"  {format_rows(pair['rows']):>7}  {pair['true']}  taken for  {pair['predicted']}"
-        )
+    for true, predicted, rows, _ in map(dict.values, facts["confused"][:_ROWS_IN_TEXT]):
+        lines.append(f"  {format_rows(rows):>7}  {true}  taken for  {predicted}")
     if report is not None:
         content = page(estimator, found, shown(model), source.name).encode()
         storage.write_atomically(report, content, files.storage_options)

@@ -26,9 +26,8 @@ def find_tokens(term: TextTerm, texts: Value) -> tuple[Value, Value]:
     for _ in range(_COMPOSITIONS):
         symbols = _composed(symbols, alphabet)
     letters = _without_punctuation(_expanded(symbols, alphabet.spellings), alphabet)
-    rows, pieces = _pieces(
-        letters, alphabet, max(map(len, " ".join(term.names).split()), default=1)
-    )
+    longest_word = max(map(len, " ".join(term.names).split()), default=1)
+    rows, pieces = _pieces(letters, alphabet, longest_word)
     # Here the marks at a text's ends are words like any other.
     names = [re.sub(r"^\^ ", f" {BETWEEN_TEXTS} ", name) for name in term.names]
     names = [re.sub(r"(?<=\S) \$$", f" {BETWEEN_TEXTS} ", name) for name in names]
@@ -52,9 +51,8 @@ def _symbols(texts: Value, alphabet: Alphabet) -> Value:
 
     keys, values = zip(*alphabet.listed.items(), strict=True)
     rows = chars.op("LabelEncoder", keys_strings=keys, values_int64s=values)
-    rows = rows.replaced(
-        rows < 0, matches(alphabet.patterns[0]) + matches(alphabet.patterns[1]) * 2
-    )
+    parts_words, is_word = map(matches, alphabet.patterns)
+    rows = rows.replaced(rows < 0, parts_words + is_word * 2)
     one, two, three = (matches(rf"[^\x00-\x{{{last:x}}}]") for last in (0x7F, 0x7FF, 0xFFFF))
     is_past = (one + two + three + 1).op("CumSum", 1) > MOST_BYTES
     marked = rows.replaced(is_past, alphabet.listed[""]).op("Pad", [0, 1, 0, 0], 3)

@@ -74,33 +74,22 @@ class Answerer(Predictor):
     def _keys(self) -> list[str]:
         return list(self.rules.allowed.columns) if self.rules.allowed else []
 
-    @property
-    def wanted(self) -> list[str] | None:
-        """The columns of X that are read, or None for all."""
-        schema = self.model.schema
-        return [*schema.names, *self.keep, *self._keys] if schema.is_named else None
-
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         """Match X to the model. Kept columns and keys are copied first, as X has them."""
         schema, others = self.model.schema, [*self.keep, *self._keys]
-        data = open_input(
-            records.completed(X, schema, [*others, y, sample_weight]),
-            y,
-            sample_weight,
-            wanted=self.wanted,
-        )
+        X = records.completed(X, schema, [*others, y, sample_weight])
+        wanted = [*schema.names, *others] if schema.is_named else None
+        data = open_input(X, y, sample_weight, wanted=wanted)
         data.source.require(others)
         if not schema.is_named and len(data.roles.features) > len(schema.columns):
-            data = data.with_roles(
-                features=tuple(n for n in data.roles.features if n not in others)
-            )
+            features = tuple(name for name in data.roles.features if name not in others)
+            data = data.with_roles(features=features)
         source, kept = with_verbatim(data.source, self.keep)
         as_codes = with_codes(source, self._keys)
         keys = {f"{name} as a key": as_codes.conversion(name) for name in self._keys}
         data = matched(replace(data, source=source.converted(keys)), schema)
-        return replace(
-            data, roles=RolesWithCopies(**vars(data.roles), kept=tuple(kept), keys=tuple(keys))
-        )
+        roles = RolesWithCopies(**vars(data.roles), kept=tuple(kept), keys=tuple(keys))
+        return replace(data, roles=roles)
 
     def decided(
         self, batch: pa.RecordBatch, roles: Any, where: str, watch: Watch | None = None
@@ -170,7 +159,10 @@ class Answerer(Predictor):
                 rows, codes = batch[span], classes.codes[:, 0]
                 columns += reason_columns(self.model, rows, roles, where, codes, self.n_reasons)
             pieces.append(columns)
-        kept = [_plain(batch[name]) for name in roles.kept]
+        kept = [batch[name] for name in roles.kept]
+        kept = [
+            own.dictionary_decode() if pa.types.is_dictionary(own.type) else own for own in kept
+        ]
         answers = map(pa.concat_arrays, zip(*pieces, strict=True))
         return pa.record_batch([*kept, *answers], [*self.keep, *self.schema.names])
 
@@ -218,10 +210,6 @@ def _labelled(choices: Choices, labels: pa.Array) -> list[pa.Array]:
         own = labels.take(pa.array(codes, mask=codes < 0))
         columns += [own, pa.array(chances, from_pandas=True)]
     return columns
-
-
-def _plain(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _tables_of_batch(

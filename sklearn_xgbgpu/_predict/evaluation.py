@@ -243,12 +243,9 @@ def _tally(
     )
     if tree := answerer.rules.parents:
         pairs["parent_hits"] = known * (parent == tree.of_classes[codes])
-        tally["fallen_back"] = np.array(
-            [
-                coverage.passing(parent_steps, amounts) - coverage.passing(steps, amounts)
-                for amounts in (weights, pairs["parent_hits"])
-            ]
-        )
+        passing, amounts = coverage.passing, (weights, pairs["parent_hits"])
+        fallen_back = [passing(parent_steps, own) - passing(steps, own) for own in amounts]
+        tally["fallen_back"] = np.array(fallen_back)
     tally["pairs"] = Cells(pa.table(pairs), "predicted")
     on_rows(len(batch))
     return tally

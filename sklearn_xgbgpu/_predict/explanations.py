@@ -75,12 +75,10 @@ def reason_columns(
         places, cells = (found["rank"], rows[found["row"]]), found[["column", "value"]].to_numpy()
         texts[places] = [f"{name}: {'(empty)' if cell is None else cell}" for name, cell in cells]
         sizes[places] = found["contribution"]
-    pairs = zip(texts, sizes, strict=True)
-    return [
-        column
-        for text, size in pairs
-        for column in (pa.array(text, pa.string()), pa.array(size, from_pandas=True))
-    ]
+    columns = []
+    for text, size in zip(texts, sizes, strict=True):
+        columns += [pa.array(text, pa.string()), pa.array(size, from_pandas=True)]
+    return columns
 
 
 def _mapped(predictor: Predictor, data: Input, of_piece: Callable[..., Any]) -> list[Any]:
@@ -152,9 +150,8 @@ def _reasons(
     parts = [pd.DataFrame(cells)]
     if linear := model.linear:
         weights = linear.weights.matrix(linear.n_classes)
-        for term, at, first in zip(
-            linear.terms, linear.positions, linear.first_tokens, strict=False
-        ):
+        terms = zip(linear.terms, linear.positions, linear.first_tokens, strict=False)
+        for term, at, first in terms:
             if isinstance(term, TextTerm):
                 texts = term.cells(roles.feature(batch, at), where)
                 parts.append(_by_word(term, texts, weights, first, codes[:, 0]).assign(column=at))
@@ -187,13 +184,8 @@ def _by_word(
     starts, stops = found.spans[is_known].T
     first, last = word_at[starts], word_at[stops - 1] - (found.chars[stops - 1] == ord(" "))
     first, last = first + is_mark[first], last - is_mark[last]
-    shares = pd.DataFrame(
-        {
-            "row": np.tile(rows, 2),
-            "value": words[np.r_[first, last]],
-            "contribution": np.tile(halves, 2),
-        }
-    )
+    shares = pd.DataFrame({"row": np.tile(rows, 2), "value": words[np.r_[first, last]]})
+    shares["contribution"] = np.tile(halves, 2)
     summed = shares.groupby(["row", "value"], as_index=False, sort=False).sum()
     return summed[summed["contribution"] != 0].astype({"value": object, "contribution": np.float32})
 

@@ -18,8 +18,8 @@ from sklearn_xgbgpu_connectors.errors import DataError
 from sklearn_xgbgpu_connectors.frames import engine_internals, engines, modin_frames, spark_frames
 from sklearn_xgbgpu_connectors.frames.in_memory import library_of
 
+from .._model.model import label_text
 from .answerer import Answerer
-from .answers import as_arrow, as_pandas
 from .predictor import Predictor
 
 # A worker runs many tasks of one collection, and parses the model for the first only.
@@ -40,13 +40,19 @@ def _predict_frame(X: Any, predictor: Predictor, first_row: int = 0) -> Any:
     if isinstance(predictor, Answerer):
         return predictor.frame(X, first_row)
     index = X.index.to_pandas() if library_of(X) == "cudf" else X.index
-    return as_pandas(predictor.predict(X), predictor.model.classes, index)
+    output, classes = predictor.predict(X), predictor.model.classes
+    if predictor.probabilities:
+        return pd.DataFrame(output, index, classes)
+    return pd.Series(pd.Series(classes).array.take(output), index, name="prediction")
 
 
 def _predict_table(rows: Any, predictor: Predictor) -> pa.Table:
     if isinstance(predictor, Answerer):
         return predictor.table(rows)
-    return pa.table(as_arrow(predictor.predict(rows), predictor.model.schema.classes))
+    output, classes = predictor.predict(rows), predictor.model.schema.classes
+    if predictor.probabilities:
+        return pa.table(list(output.T), list(map(label_text, classes.to_pylist())))
+    return pa.table({"prediction": classes.take(output)})
 
 
 def _kept(key: str, load: Callable[[], Predictor]) -> Predictor:

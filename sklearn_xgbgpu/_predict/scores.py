@@ -39,10 +39,8 @@ class Confusion:
     def counts(self, side: str, loss: float, rows: np.ndarray | None = None) -> ClassCounts:
         """Count the predictions of the column `side`, with any other `rows` for the cells."""
         true, predicted = self.cells["true"].to_numpy(), self.cells[side].to_numpy()
-        rows, n_labels = (
-            self.cells["rows"].to_numpy() if rows is None else rows,
-            len(self.training_rows),
-        )
+        rows = self.cells["rows"].to_numpy() if rows is None else rows
+        n_labels = len(self.training_rows)
         return ClassCounts(
             hits=np.bincount(true, rows * (true == predicted), n_labels),
             totals=np.bincount(true, rows, n_labels),
