@@ -1,6 +1,7 @@
 """A `Decision` from its flags. Its small tables are read whole, and codes such as 007 stay text."""
 
 import csv
+import io
 from typing import Any
 
 import click
@@ -42,18 +43,21 @@ def _table(url: str, files: Files) -> pd.DataFrame:
 def _matrix(url: str, files: Files) -> pd.DataFrame:
     """Read a frame with its index, which `open_source` would leave out."""
     filesystem, path = storage.located(url, files.storage_options)
-    with filesystem.open(path) as file:
-        if path.lower().endswith(".parquet"):
-            frame = pd.read_parquet(file)
-            return frame.set_index(frame.columns[0]) if frame.shape[1] > len(frame) else frame
-        form = {"sep": None, "engine": "python", "encoding": files.options.get("encoding")}
-        try:
-            frame = pd.read_csv(file, **form, dtype=str, na_filter=False, skipinitialspace=True)
-        except (ValueError, csv.Error) as error:
-            raise DataError(f"{shown(url)} is not CSV, or needs `encoding`: {error}.") from error
-    # R leaves the first field out of the header, and pandas has then taken the index itself.
-    frame = frame.set_index(frame.columns[0]) if isinstance(frame.index, pd.RangeIndex) else frame
-    frame = frame[(frame != "").any(axis=1) | (frame.index != "")]
+    data = filesystem.cat_file(path)
+    if path.lower().endswith(".parquet"):
+        frame = pd.read_parquet(io.BytesIO(data))
+        return frame.set_index(frame.columns[0]) if frame.shape[1] > len(frame) else frame
+    try:
+        text = data.decode(files.options.get("encoding", "utf-8")).removeprefix("\ufeff")
+        separator = csv.Sniffer().sniff(text.strip("\r\n").partition("\n")[0], ",;\t|").delimiter
+        lines = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        header, *rows = filter(any, lines)
+        frame = pd.DataFrame(rows).fillna("").set_index(0)
+        frame.columns = header[-frame.shape[1] :]  # R writes no field above the index
+    except (ValueError, KeyError, csv.Error) as error:
+        raise DataError(f"{shown(url)} is no table in CSV, or needs `encoding`.") from error
     has_commas = frame.stack().str.fullmatch(r"-?\d+,(\d\d?|\d{4,})").any()
     return (
         frame.map(lambda cell: cell.translate(str.maketrans(",.", ".,"))) if has_commas else frame

@@ -95,7 +95,7 @@ def test_costs_as_spreadsheets_save_them(models):
     costs.iloc[:, 1:].to_csv(file)
     assert "header of --costs lacks the class '00'" in run(line, 1)
     costs.to_csv(file, encoding="utf-16")
-    assert "'costs.csv' is not CSV, or needs --encoding" in run(line, 1)
+    assert "'costs.csv' is no table in CSV, or needs --encoding" in run(line, 1)
 
 
 def test_the_lines_of_a_file_are_never_taken_for_its_true_classes():
