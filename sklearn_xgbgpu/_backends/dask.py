@@ -247,7 +247,8 @@ class _DaskSession(ClusterSession):
 
         while any(future.status != "finished" for future in futures):
             try:
-                wait(futures, timeout=1)
+                with self.client.as_current():  # `wait` takes no client
+                    wait(futures, timeout=1)
             except (TimeoutError, concurrent.futures.CancelledError):
                 while_waiting()
             if unfinished := [future for future in futures if future.status != "finished"]:
