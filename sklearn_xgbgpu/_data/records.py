@@ -42,11 +42,12 @@ def as_records(body: Any) -> Any:
     return body
 
 
-def completed(X: Any, schema: Schema, others: Sequence[Any] = ()) -> Any:
+def completed(X: Any, schema: Schema, others: Sequence[Any] = (), keys: Sequence[str] = ()) -> Any:
     """Turn records, or a dict of columns, into a list of records that each have every column.
 
     Writers of JSON often leave nulls out, and a row must mean the same alone as among others.
-    The names among `others` are keys that the caller reads. Other inputs stay as they are.
+    The caller reads the names among `others` too, and `keys` as it does the model's columns.
+    Other inputs stay as they are.
     """
     is_dict = isinstance(X, Mapping) and not sparse.issparse(X)  # as SciPy's DOK format is
     rows = _records_of(X, schema) if is_dict else X
@@ -60,17 +61,17 @@ def completed(X: Any, schema: Schema, others: Sequence[Any] = ()) -> Any:
         return rows
     if any(type(key) is not str for key in rows[0]):  # a frame's columns may have been numbers
         rows = [{str(key): cell for key, cell in row.items()} for row in rows]
-    names = set(schema.names)
+    names = {*schema.names, *keys}
     if not (incomplete := dict.fromkeys(tuple(row) for row in rows if not names <= row.keys())):
         return rows
     known = names | {name for name in others if isinstance(name, str)}
-    doubts = [doubt for keys in incomplete if (doubt := _doubt(keys, schema, known))]
-    if doubts:
+    needed = [*(column.name for column in schema.columns if not isinstance(column, Groups)), *keys]
+    if doubts := [doubt for own in incomplete if (doubt := _doubt(own, schema, needed, known))]:
         warn(doubts[0])
-    return [dict.fromkeys(schema.names) | dict(row) for row in rows]
+    return [dict.fromkeys([*schema.names, *keys]) | dict(row) for row in rows]
 
 
-def _doubt(keys: Sequence[Any], schema: Schema, known: set[str]) -> str | None:
+def _doubt(keys: Sequence[Any], schema: Schema, needed: list[str], known: set[str]) -> str | None:
     """Refuse a record's keys if they are plainly wrong, and say why if they may be."""
     if set(schema.names).isdisjoint(keys):
         has = f"the key {keys[0]!r} and" if keys else "an empty record, with"
@@ -78,7 +79,7 @@ def _doubt(keys: Sequence[Any], schema: Schema, known: set[str]) -> str | None:
             f"X has {has} none of the model's columns, such as {schema.names[0]!r}. Pass a dict "
             "of one row's cells, or a list of those, with None for a missing value."
         )
-    absent = [c.name for c in schema.columns if c.name not in keys and not isinstance(c, Groups)]
+    absent = [name for name in dict.fromkeys(needed) if name not in keys]
     unknown = {str(key).lower(): key for key in keys if key not in known}
     for name in absent if unknown else ():
         if similar := difflib.get_close_matches(name.lower(), unknown, n=1, cutoff=0.8):

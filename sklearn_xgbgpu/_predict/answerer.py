@@ -77,7 +77,7 @@ class Answerer(Predictor):
     def open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         """Match X to the model. Kept columns and keys are copied first, as X has them."""
         schema, others = self.model.schema, [*self.keep, *self._keys]
-        X = records.completed(X, schema, [*others, y, sample_weight])
+        X = records.completed(X, schema, [*self.keep, y, sample_weight], self._keys)
         wanted = [*schema.names, *others] if schema.is_named else None
         data = open_input(X, y, sample_weight, wanted=wanted)
         data.source.require(others)
@@ -168,7 +168,7 @@ class Answerer(Predictor):
 
     def table(self, X: Any) -> pa.Table:
         """Answer all of X, here or on the cluster that has it."""
-        X = records.completed(X, self.model.schema, [*self.keep, *self._keys])
+        X = records.completed(X, self.model.schema, self.keep, self._keys)
         needs_rows = self.keep or self.rules.allowed or self.n_reasons
         if not needs_rows and (probabilities := self._predict_one(X)) is not None:
             return pa.table(self._columns(*self._choose(probabilities)), schema=self.schema)

@@ -158,3 +158,14 @@ def test_text_matches_the_value_that_it_spells(cells):
         top = model.predict_top_k(rows[:2].assign(key=own), 1, decision=decision)
         assert top["prediction_1"].tolist() == own.tolist()[::-1]
         assert top["parent"].tolist() == ["b", "a"]
+
+
+def test_a_record_with_a_misspelt_key_is_refused_among_others_too(model):
+    decision = Decision(allowed=pd.DataFrame({"site": ["n", None], "label": CLASSES[:2]}))
+    good, other = ROWS.drop(columns="id")[:2].to_dict("records")
+    site = other.pop("site")
+    for before in ([], [good]):
+        found = model.predict_top_k([*before, other], 1, decision=decision)
+        assert found["prediction_1"].iloc[-1] == CLASSES[1]
+        with pytest.raises(ValueError, match="Did you mean 'Site'"):
+            model.predict_top_k([*before, other | {"Site": site}], decision=decision)
