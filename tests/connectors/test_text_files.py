@@ -309,7 +309,7 @@ def test_broken_archives(monkeypatch):
         ({"column_types": {"amonut": "text"}}, "Did you mean 'amount'"),
         ({"file_format": "xlsx"}, "`file_format` must be one of"),
         ({"file_format": "parquet", "skip_rows": 1}, "skip_rows=1` does not apply"),
-        ({"version": 1}, "only to the root folder of one Delta table"),
+        ({"version": 1}, "`version` does not apply to loose files"),
     ],
 )
 def test_bad_options(options, message):

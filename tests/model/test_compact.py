@@ -74,13 +74,13 @@ def test_a_compact_model_is_whole_and_its_booster_is_stock(strategy, rows, tmp_p
     assert files["before.ubj"] == files["after.ubj"]
     assert files["small"] == files["again"]
     assert len(files["small"]) < len(files["before.ubj"]) * 0.7
-    assert (files["stock.ubj"] == files["before.ubj"]) == (strategy == "per_class")
+    assert files["stock.ubj"] == files["before.ubj"]
 
     assert loaded.get_params() == model.get_params()
     assert loaded.get_booster().attributes() == model.get_booster().attributes()
     np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)
     found = loaded.predict_proba(rows)
-    np.testing.assert_allclose(found, model.predict_proba(rows), atol=6 / 512)
+    np.testing.assert_array_equal(found, model.predict_proba(rows))
     for booster in (loaded.get_booster(), xgboost.Booster(model_file=tmp_path / "stock.ubj")):
         np.testing.assert_allclose(booster.predict(loaded.to_dmatrix(rows)), found, atol=1e-6)
 

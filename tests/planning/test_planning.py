@@ -213,7 +213,7 @@ print((peak() - before) / planned)
 
 def test_deep_trees_on_wide_data_are_refused_before_training():
     with pytest.raises(MemoryError, match=r"histograms +[\d.]+ GiB"):
-        classifier(max_depth=12, memory_limit="4GiB").fit(*make_arrays(5000, 400, 500))
+        classifier(max_depth=14, memory_limit="4GiB").fit(*make_arrays(5000, 400, 500))
 
 
 @pytest.mark.slow
