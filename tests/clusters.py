@@ -177,8 +177,10 @@ def _spark_frame(pieces):
 def s3_server():
     """Yields the storage options of a server with one empty bucket, `lake`."""
     import s3fs
+    from moto.s3.models import s3_backends
     from moto.server import ThreadedMotoServer
 
+    s3_backends.reset()  # moto keeps its objects from one server to the next
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
     try:

@@ -361,10 +361,9 @@ def test_the_objects_that_mark_folders_on_s3(tmp_path):
 def test_an_object_that_another_client_replaces_on_s3_is_noticed():
     with s3_server() as options:
         writer = fsspec.filesystem("s3", skip_instance_cache=True, **options)
-        writer.mkdir("replaced")  # moto keeps its objects from one server to the next
-        writer.pipe_file("replaced/t/a.csv", b"n\n1\n")
-        source = open_source("s3://replaced/t", storage_options=options)
+        writer.pipe_file("lake/t/a.csv", b"n\n1\n")
+        source = open_source("s3://lake/t", storage_options=options)
         assert read(source) == [1]
-        writer.pipe_file("replaced/t/a.csv", b"n\n2\n")
+        writer.pipe_file("lake/t/a.csv", b"n\n2\n")
         with pytest.raises(ValueError, match="a.csv' has changed since it was opened"):
             read(source)
