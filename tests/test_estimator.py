@@ -85,6 +85,13 @@ def test_untransformed_validation_rows_are_pointed_out():
         classifier().fit(X, y, eval_set=[(X_val, y_val)])
 
 
+def test_later_validation_dates_are_not_taken_for_another_scale():
+    rows = make_frame()[["shop", "day", "label"]]
+    later = rows.assign(day=rows["day"] + pd.Timedelta(days=365))
+    with warnings.catch_warnings(action="error"):
+        assert classifier().fit(rows, "label", X_val=later).best_score_ > 0
+
+
 def test_object_array_from_a_column_transformer():
     frame = make_frame().drop(columns="day")
     X, y = frame.drop(columns="label"), frame["label"]

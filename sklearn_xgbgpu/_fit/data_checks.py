@@ -83,7 +83,7 @@ def warn_if_untransformed(training: Profile, validation: Profile) -> None:
         training.columns.items(), validation.columns.values(), strict=False
     ):
         counts, sums, squares = np.transpose([before.moments, now.moments])
-        if counts.min() < 30:
+        if counts.min() < 30 or before.is_date:  # later dates are the usual validation
             continue
         means = sums / counts
         spreads = np.sqrt(np.maximum(squares / counts - means**2, 0))
