@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,7 @@ def ours(data, name, from_files=False, **arguments):
     return times | {"recall": recall, "peak": peak, "rounds": len(model.history_)}
 
 
-def stock_xgboost(data, name, n_jobs):
+def stock_xgboost(data, name, n_jobs, random_state):
     """The matrix and the first rounds, with the settings that its search chose."""
     from features import encoded
     from peers import xgboost_trees
@@ -55,7 +56,7 @@ def stock_xgboost(data, name, n_jobs):
     settings = json.loads((HERE / "peer_settings.json").read_text())[f"{name}: XGBoost, per class"]
     train, val, _ = load(data, name)
     table = encoded(train, val[:10], settings.pop("text"), None)
-    rounds = xgboost_trees(table, n_jobs, None, **settings)
+    rounds = xgboost_trees(table, n_jobs, None, seed=random_state, **settings)
     return {"wall": [next(rounds)[0] for _ in range(XGBOOST_ROUNDS)][-1]}
 
 
@@ -98,12 +99,15 @@ def two_threads(options):
     header("Set", "One thread", "Two", "Our gain", "XGBoost's", "Serial share of CPU time")
     sleeping = [("OMP_WAIT_POLICY", "passive")]
     for name in options.sets or SETS:
-        one, two = (in_child(options, ours, name, n_jobs=n, random_state=0) for n in (1, 2))
-        stock = [in_child(options, stock_xgboost, name, n_jobs=n)["wall"] for n in (1, 2)]
-        run = in_child(options, ours, name, environment=sleeping, n_jobs=2, random_state=0)
-        gains = (f"{a / b:.2f}" for a, b in ((one["wall"], two["wall"]), stock))
-        serial = 2 * run["wall"] / run["cpu"] - 1
-        row(name, f"{one['wall']:.1f}", f"{two['wall']:.1f}", *gains, f"{serial:.0%}")
+        runs = []
+        for seed in range(options.seeds):
+            run = partial(in_child, options, name=name, random_state=seed)
+            walls = [run(each, n_jobs=n)["wall"] for each in (ours, stock_xgboost) for n in (1, 2)]
+            asleep = run(ours, environment=sleeping, n_jobs=2)
+            runs.append([*walls, asleep["wall"], asleep["cpu"]])
+        one, two, their_one, their_two, wall, cpu = np.mean(runs, axis=0)
+        gains = f"{one / two:.2f}", f"{their_one / their_two:.2f}"
+        row(name, f"{one:.1f}", f"{two:.1f}", *gains, f"{2 * wall / cpu - 1:.0%}")
 
 
 def under_a_limit(options):
