@@ -43,14 +43,17 @@ def measure(options):
             )
             for name in options.sets
         }
-        found, longer = {}, []
+        found, others = {}, []
         for name, (ours, peers) in futures.items():
             runs = {peer: run.result() for peer, run in peers.items()}
             found[name] = [run.result() for run in ours], runs
-            for peer in () if options.leaders else capped_leaders(runs):
-                again = of_peer(name, peer, options.long_cap, runs[peer]["settings"])
-                longer.append((runs, peer, again))
-        for runs, peer, again in longer:
+            for peer in (
+                slow_network(runs, options.cap) if options.leaders else capped_leaders(runs)
+            ):
+                cap = options.cap if options.leaders else options.long_cap
+                again = of_peer(name, peer, cap, runs[peer]["settings"])
+                others.append((runs, peer, again))
+        for runs, peer, again in others:
             runs[peer] = max(again.result(), runs[peer], key=on_val)
         return found
 
@@ -61,6 +64,11 @@ def capped_leaders(runs):
     best = {PEERS[peer].is_boosting: peer for peer in ranked}.values()
     leaders = {*best, "neural network"}  # which starts slowly, and may then pass the others
     return [peer for peer in runs if peer in leaders and runs[peer]["end"] == "the cap"]
+
+
+def slow_network(runs, cap):
+    """Its rate falls to 0 at its cap, so it may score better under the shorter one."""
+    return [peer for peer in runs if peer == "neural network" and runs[peer]["seconds"] > cap]
 
 
 def seconds_to(run, recall):
