@@ -19,7 +19,7 @@ from sklearn_xgbgpu_connectors.arrow_types import bytes_as_text
 from sklearn_xgbgpu_connectors.errors import ArgumentError, DataError, warn
 from sklearn_xgbgpu_connectors.files.listing import list_files, locate
 from sklearn_xgbgpu_connectors.files.parts import FilePart
-from sklearn_xgbgpu_connectors.files.table_folders import is_delta_table
+from sklearn_xgbgpu_connectors.files.table_folders import is_delta_table, refuse_tables
 from sklearn_xgbgpu_connectors.source import Source
 from sklearn_xgbgpu_connectors.tables import delta, iceberg, sql
 from sklearn_xgbgpu_connectors.tables.target import Rows, Target
@@ -65,6 +65,13 @@ def target_for(
         filesystem, path = locate(destination, options)
         if is_delta_table(filesystem, path):
             return delta.DeltaTarget(destination, options)
+        try:
+            refuse_tables(filesystem, [posixpath.dirname(path)], [])
+        except DataError:
+            raise DataError(
+                f"{shown(destination)} is inside a table's folder, whose clean-up would delete it. "
+                "Write to the table itself, or beside it."
+            ) from None
         is_folder = destination.endswith("/") or filesystem.isdir(path)
         if suffix in ("parquet", "csv") and not is_folder and output_format in (None, suffix):
             return FileTarget(destination, suffix, options, exists=filesystem.isfile(path))
@@ -97,7 +104,9 @@ class FileTarget(Target):
             )
         storage.check_writable(self._url, self._options)
 
-    def check_apart(self, source: Source, features: Sequence[str], written: Sequence[str]) -> None:
+    def check_apart(
+        self, source: Source, features: Sequence[str], written: Sequence[str], overwrite: bool
+    ) -> None:
         parts = (p.content for p in source.partitions if isinstance(p.content, FilePart))
         read = (os.path.realpath(part.rows.file.path) for part in parts)
         if self.exists and os.path.realpath(locate(self._url, self._options)[1]) in read:

@@ -63,7 +63,7 @@ def write_answers(
     names = names or {name: name for name in (*answerer.keep, *answerer.schema.names)}
     target.check(list(names.values()), mode)
     data, watch = answerer.open(X), answerer.model.watch()
-    target.check_apart(data.source, data.roles.features, list(names.values()))
+    target.check_apart(data.source, data.roles.features, list(names.values()), mode == "overwrite")
     if getattr(data.source, "order", None) is not None and not answerer.keep:
         raise DataError("A shuffled view is not read in its own order. Pass a key as `keep`.")
     reporter.start(f"Predicting {data.source.name}.", count_rows(data.source))

@@ -174,7 +174,7 @@ def test_no_rows_make_a_table_with_the_keys_type(tmp_path, kind):
         ("rows", {"mode": "overwrite"}, "holds other data, such as.*part-0"),
         ("rows", {"output_format": "delta"}, "has loose files"),
         ("rows/part-0.parquet", {"mode": "append"}, "append to a folder"),
-        ("table/k=1/", {}, "holds a Delta table"),
+        ("table/k=1/", {}, "inside a table's folder"),
         ("new", {}, "must end in .csv or .parquet"),
         ("new.csv", {"mode": "replace"}, "`mode` must be one of"),
         ("new.csv", {"table": "coded"}, "only for an ADBC or DuckDB connection"),
@@ -409,6 +409,12 @@ def test_predictions_never_take_the_place_of_their_rows(tmp_path):
     ):
         with pytest.raises(ValueError, match="one of the inputs|holds the rows to predict for"):
             MODEL.write_predictions(source, destination, keep=["id"], table=table, mode="overwrite")
+    some = open_source(folder, columns=FEATURES)
+    with pytest.raises(ValueError, match=r"would lack \['id'\]"):
+        MODEL.write_predictions(some, folder, keep=FEATURES, mode="overwrite")
+    for inside in ("coded.parquet", "coded/"):
+        with pytest.raises(ValueError, match="inside a table's folder"):
+            MODEL.write_predictions(FRAME, f"{folder}/{inside}", keep=["id"])
     MODEL.write_predictions(folder, folder, keep=list(FRAME), mode="overwrite")
     assert rows_of(folder)["prediction_1"].to_pylist() == EXPECTED["prediction_1"]
 

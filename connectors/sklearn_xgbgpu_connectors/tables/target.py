@@ -34,11 +34,13 @@ class Target(ABC):
                 "to it, or write to a new table."
             )
 
-    def check_apart(self, source: Source, features: Sequence[str], written: Sequence[str]) -> None:
+    def check_apart(
+        self, source: Source, features: Sequence[str], written: Sequence[str], overwrite: bool
+    ) -> None:
         """Refuse the table of the rows. Its columns tell, since a query or a frame has no path."""
-        held = set(self.schema.names if self.schema else ())
-        lost = [name for name in source.columns if name in held and name not in written]
-        if lost and held.issuperset(features):
+        held = self.schema.names if self.schema else []
+        lost = [n for n in held if n not in written and (overwrite or n in source.columns)]
+        if lost and set(features) <= set(held):
             raise DataError(
                 f"{self.name} holds the rows to predict for, and the new ones would lack {lost}. "
                 "Write to another table."
