@@ -13,7 +13,7 @@ import pyarrow as pa
 from sklearn_xgbgpu_connectors import ulimits
 
 # Returning freed memory takes milliseconds, which a fit on fewer rows would notice.
-ROWS_WORTH_A_TRIM = 2**18
+ROWS_WORTH_A_TRIM = 2**16
 _CGROUP_FILES = (
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
