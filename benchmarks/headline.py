@@ -153,6 +153,7 @@ def draw(results, path):
             if run["curve"]:
                 [lines[label]] = axes.plot(*np.transpose(run["curve"]), color=colour, linewidth=1)
         axes.grid(alpha=0.3)
+        axes.tick_params(which="minor", labelbottom=False)
     figure.supxlabel("Seconds from the data frame")
     figure.supylabel("Validation macro recall")
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
