@@ -85,6 +85,13 @@ def test_untransformed_validation_rows_are_pointed_out():
         classifier().fit(X, y, eval_set=[(X_val, y_val)])
 
 
+def test_one_large_payment_is_not_taken_for_another_scale():
+    (X, y), (X_val, y_val) = make_arrays(), make_arrays(seed=1)
+    X[0, 0] = 1000
+    with warnings.catch_warnings(action="error"):
+        assert classifier().fit(X[:, :1], y, X_val=X_val[:, :1], y_val=y_val).best_score_ > 0
+
+
 def test_later_validation_dates_are_not_taken_for_another_scale():
     rows = make_frame()[["shop", "day", "label"]]
     later = rows.assign(day=rows["day"] + pd.Timedelta(days=365))

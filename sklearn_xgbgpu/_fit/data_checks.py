@@ -78,7 +78,7 @@ def validation_labels(scored: Table, known: pa.Array, key: Key | None) -> pa.Arr
 
 def warn_if_untransformed(training: Profile, validation: Profile) -> None:
     """Notice a Pipeline that scales X and passes X_val on as it is."""
-    compared, apart = 0, []
+    compared, apart, is_shifted = 0, [], False
     for (name, before), now in zip(
         training.columns.items(), validation.columns.values(), strict=False
     ):
@@ -89,9 +89,11 @@ def warn_if_untransformed(training: Profile, validation: Profile) -> None:
         spreads = np.sqrt(np.maximum(squares / counts - means**2, 0))
         if spreads.min() > 0:
             compared += 1
-            if np.ptp(means) > 4 * spreads.min() or spreads.max() > 8 * spreads.min():
+            is_shifted |= (moved := np.ptp(means) > 4 * spreads.min())
+            if moved or spreads.max() > 8 * spreads.min():
                 apart.append(name)
-    if len(apart) > compared / 2:
+    # One large payment is enough to widen one column.
+    if len(apart) > compared / 2 and (is_shifted or len(apart) > 1):
         warn(
             f"The validation columns {apart[:5]} are on another scale than in training. In a "
             "Pipeline, `X_val` is transformed only with metadata routing on and "
