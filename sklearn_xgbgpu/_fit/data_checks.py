@@ -89,8 +89,10 @@ def warn_if_untransformed(training: Profile, validation: Profile) -> None:
         spreads = np.sqrt(np.maximum(squares / counts - means**2, 0))
         if spreads.min() > 0:
             compared += 1
-            is_shifted |= (moved := np.ptp(means) > 4 * spreads.min())
-            if moved or spreads.max() > 8 * spreads.min():
+            if np.ptp(means) > 4 * spreads.min():
+                apart.append(name)
+                is_shifted = True
+            elif spreads.max() > 8 * spreads.min():
                 apart.append(name)
     # One large payment is enough to widen one column.
     if len(apart) > compared / 2 and (is_shifted or len(apart) > 1):
